@@ -1,0 +1,1 @@
+"""Deterministic Bayesian inference for latent Gaussian models."""

@@ -1,0 +1,1 @@
+"""Design, terms and likelihood as one exact, fully normalised density."""

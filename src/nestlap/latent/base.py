@@ -1,0 +1,70 @@
+"""The contract of a latent Gaussian model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Sparse
+from nestlap.priors import Hyperparameter
+
+
+class LatentModel(ABC):
+    """A Gaussian vector x with sparse precision Q = Σ cₖ Sₖ.
+
+    The symmetric matrices Sₖ are fixed and only the coefficients cₖ move with the
+    hyperparameters, so one piece of code refills, batches and differentiates every model.
+    The values of `hyperparameters` arrive as positional arguments, in order, each an array over
+    a batch of points.
+
+    On the subspace where `constraints() @ x = 0`, in orthonormal coordinates, the log density is
+
+        (log_det − rank·log 2π − (x − mean)ᵀ Q (x − mean)) / 2,
+
+    with rank = size − constraints − flat_directions.
+    """
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The length of x."""
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        """The parameters that the methods read. Other parts of a model may share them."""
+        return ()
+
+    @abstractmethod
+    def structures(self) -> Sequence[Sparse]:
+        """The matrices Sₖ."""
+
+    @abstractmethod
+    def coefficients(self, /, *values: Any, **unused: Any) -> Sequence[Floats | float]:
+        """The coefficients cₖ, smooth in the values."""
+
+    @abstractmethod
+    def log_det(self, /, *values: Any, **unused: Any) -> Floats | float:
+        """The log product of the nonzero eigenvalues of Q on the constrained subspace."""
+
+    def constraints(self) -> Sparse:
+        """Independent rows C with C x = 0."""
+        return sparse.csr_array((0, self.size))
+
+    def null_space(self) -> Floats:
+        """Independent columns that span the null space of Q, before any constraint."""
+        return np.zeros((self.size, 0))
+
+    @property
+    def flat_directions(self) -> int:
+        """How many null directions the constraints leave. Any makes the prior improper."""
+        return 0
+
+    def mean(self) -> Floats:
+        """The prior mean, which must meet the constraints."""
+        return np.zeros(self.size)
+
+    def derived(self, /, *values: Any, **unused: Any) -> dict[str, Floats]:
+        """Reported quantities that are functions of several hyperparameters, by name."""
+        return {}

@@ -1,0 +1,46 @@
+"""Normal noise around the predictor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Floats
+from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.priors import Hyperparameter
+
+
+@dataclass(frozen=True)
+class Gaussian(Likelihood):
+    """y ~ N(eta, sigma²). The engine is exact here, and works from sufficient statistics."""
+
+    sigma: Hyperparameter
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self.sigma,)
+
+    def log_kernel(self, y: Floats, eta: Floats, sigma: Floats) -> Floats:
+        return -0.5 * ((y - eta) / sigma) ** 2
+
+    def log_constant(self, y: Floats, sigma: Floats) -> Floats:
+        return np.zeros_like(y) - np.log(sigma * math.sqrt(2 * math.pi))
+
+    def derivatives(self, y: Floats, eta: Floats, sigma: Floats) -> Derivatives:
+        first = (y - eta) / sigma**2
+        zero = np.zeros_like(first)
+        return Derivatives(first, zero - sigma**-2, zero)
+
+    def start(self, y: Floats) -> Floats:
+        """The response on the scale where it is normal."""
+        return y
+
+    def mean(self, eta: Floats, sigma: Floats) -> Floats:
+        return eta
+
+    def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, sigma: Floats) -> Floats:
+        return rng.normal(eta, sigma)
+
+    def cdf(self, y: Floats, eta: Floats, sigma: Floats) -> Floats:
+        return special.ndtr((y - eta) / sigma)
