@@ -1,0 +1,142 @@
+"""Sparse Cholesky factors of many matrices that share one pattern."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints, Sparse
+from nestlap.linalg.backends import Backend, Numeric, analyse_fill, chosen_backend, index_arrays
+
+
+class Supernodes(NamedTuple):
+    """The layout of a factor in dense panels; see `takahashi`."""
+
+    first: Ints
+    row_start: Ints
+    rows: Ints
+    panel_start: Ints
+
+
+class SparseCholesky:
+    """The symbolic analysis of a symmetric pattern, made once.
+
+    `rows` and `columns` list the entries of the lower triangle, column by column, with the whole
+    diagonal. Values are passed and returned in that order:
+
+        analysis = SparseCholesky(abs(A) + abs(B))
+        factor = analysis.factor(analysis.values_of(A) + t * analysis.values_of(B))
+    """
+
+    def __init__(self, pattern: Sparse) -> None:
+        self.size = pattern.shape[0]
+        stored = sparse.coo_array(pattern)
+        diagonal = np.arange(self.size)
+        rows = np.concatenate([np.maximum(stored.row, stored.col), diagonal]).astype(np.int32)
+        columns = np.concatenate([np.minimum(stored.row, stored.col), diagonal]).astype(np.int32)
+        self._lower = sparse.csc_array((np.ones(len(rows)), (rows, columns)), shape=pattern.shape)
+        self.rows = self._lower.indices
+        self.columns = np.repeat(diagonal, np.diff(self._lower.indptr))
+        self.diagonal = self._lower.indptr[:-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseCholesky, (self._lower,)  # the libraries' own objects do not pickle
+
+    def values_of(self, matrix: Sparse) -> Floats:
+        """The entries of a symmetric matrix that lies within the pattern."""
+        return sparse.csc_array(matrix, dtype=float)[self.rows, self.columns]
+
+    def factor(self, values: Floats) -> "SparseFactor":
+        """Factor the matrix with these entries; `log_det` is NaN if it is not positive definite."""
+        _ = self.counts  # refuses a factor that is too large, before it is allocated
+        matrix = sparse.csc_array((values, self.rows, self._lower.indptr), shape=self._lower.shape)
+        valid = np.isfinite(values).all()
+        return SparseFactor(self, self.backend.factor(matrix) if valid else None)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return chosen_backend()(self._lower)
+
+    @property
+    def counts(self) -> Ints:
+        """The number of entries in each column of the factor."""
+        return self._fill[1]
+
+    @cached_property
+    def _ordered(self) -> Sparse:
+        """The permuted upper triangle. Each value is its entry's number."""
+        rank = np.argsort(self.backend.order)
+        a, b = rank[self.rows], rank[self.columns]
+        entries = (np.arange(len(a)), (np.minimum(a, b), np.maximum(a, b)))
+        return sparse.csc_array(entries, shape=self._lower.shape)
+
+    @cached_property
+    def _fill(self) -> tuple[Ints, Ints]:
+        return analyse_fill(self._ordered)
+
+    @cached_property
+    def _layout(self) -> tuple[Supernodes, Ints]:
+        """The supernodes, and the one that owns each column."""
+        from nestlap.linalg import elimination
+
+        parent, counts = self._fill
+        opens = elimination.opens_supernode(parent, counts)
+        owner = np.cumsum(opens) - 1
+        first = np.append(np.flatnonzero(opens), self.size)
+        widths = np.diff(first)
+        heights = widths + counts[first[1:] - 1] - 1
+        row_start = np.append(0, np.cumsum(heights))
+        rows = elimination.supernode_rows(
+            *index_arrays(self._ordered), parent, owner, first, row_start
+        )
+        return Supernodes(first, row_start, rows, np.append(0, np.cumsum(widths * heights))), owner
+
+    @cached_property
+    def _ordered_lower(self) -> Sparse:
+        return self._ordered.T.tocsc()
+
+    def invert(self, root: Sparse) -> Floats:
+        """The pattern's entries of the inverse, from the permuted factor L."""
+        from nestlap.linalg import takahashi
+
+        supernodes, owner = self._layout
+        panels = np.zeros(supernodes.panel_start[-1])
+        takahashi.copy_panels(True, panels, *index_arrays(root), root.data, *supernodes)
+        takahashi.invert_panels(panels, *supernodes, owner, np.diff(supernodes.row_start).max())
+        wanted = self._ordered_lower
+        found, entries = np.empty((2, wanted.nnz))
+        takahashi.copy_panels(False, panels, *index_arrays(wanted), found, *supernodes)
+        entries[wanted.data] = found
+        return entries
+
+
+class SparseFactor:
+    """One factored matrix A. If it is not positive definite, every result is NaN."""
+
+    def __init__(self, analysis: SparseCholesky, numeric: Numeric | None) -> None:
+        self._analysis, self._numeric = analysis, numeric
+        self.log_det = np.nan if numeric is None else float(numeric.log_det)
+
+    def solve(self, right: Floats) -> Floats:
+        """A⁻¹ times a vector, or times the columns of a matrix."""
+        if self._numeric is None or right.size == 0:
+            return np.full(right.shape, np.nan)
+        return self._numeric.solve(np.asarray(right, dtype=float))
+
+    def selected_inverse(self) -> Floats:
+        """The entries of A⁻¹ on the pattern of A."""
+        if self._numeric is None:
+            return np.full(len(self._analysis.rows), np.nan)
+        return self._analysis.invert(self._numeric.lower())
+
+    def inverse_diagonal(self) -> Floats:
+        """The diagonal of A⁻¹."""
+        return self.selected_inverse()[self._analysis.diagonal]
+
+    def colour(self, noise: Floats) -> Floats:
+        """Columns of standard normal noise, mapped to draws with covariance A⁻¹."""
+        right = np.empty_like(noise)
+        if self._numeric is not None:
+            right[self._analysis.backend.order] = self._numeric.lower() @ noise
+        return self.solve(right)

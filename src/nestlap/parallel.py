@@ -1,0 +1,90 @@
+"""Spread tasks that share one large payload over a `concurrent.futures.Executor`."""
+
+import pickle
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Any
+
+from nestlap.errors import ModelError
+from nestlap.threads import one_blas_thread
+
+#: In each worker process, the payloads that it has been sent, oldest first.
+_held: OrderedDict[str, Any] = OrderedDict()
+_lock = threading.Lock()
+_MOST_HELD = 4
+
+
+class Workers:
+    """Runs `function(payload, task)`, in this process if there is no executor.
+
+    An Executor cannot address one worker, so tasks travel without the payload. A worker that
+    lacks it (a new one, or one that replaces a dead one) says so, and the task is sent again
+    with the payload, which the worker then keeps. Only one copy is in flight at a time.
+    """
+
+    def __init__(self, executor: Executor | None, payload: Any) -> None:
+        if executor is not None and not hasattr(executor, "submit"):
+            raise ModelError(
+                f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}."
+            )
+        # A Dask client has `submit`, but its futures are of another kind.
+        self._executor = executor.get_executor() if hasattr(executor, "get_executor") else executor  # type: ignore[union-attr]
+        self._payload, self._key = payload, uuid.uuid4().hex
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self._payload, pickle.HIGHEST_PROTOCOL)
+
+    def map(self, function: Callable[[Any, Any], Any], tasks: Iterable[Any]) -> list[Any]:
+        """The results, in the order of the tasks. `function` must be importable."""
+        executor, tasks = self._executor, list(tasks)
+        if executor is None:
+            return [function(self._payload, task) for task in tasks]
+        if isinstance(executor, ThreadPoolExecutor):
+            return list(executor.map(lambda task: function(self._payload, task), tasks))
+        running: dict[Future[Any], tuple[int, bool]] = {}
+
+        def submit(index: int, carries: bool) -> None:
+            pickled = self._pickled if carries else None
+            # The last argument keeps Dask from answering a retry with the first try's result.
+            call = (self._key, pickled, function, tasks[index], uuid.uuid4().hex)
+            running[executor.submit(_run, *call)] = index, carries
+
+        results: list[Any] = [None] * len(tasks)
+        refused: list[int] = []
+        try:
+            for index in range(len(tasks)):
+                submit(index, False)
+            while running:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    index, _ = running.pop(future)
+                    ran, results[index] = future.result()
+                    if not ran:
+                        refused.append(index)
+                if refused and not any(carries for _, carries in running.values()):
+                    for position, index in enumerate(refused):
+                        submit(index, position == 0)
+                    refused.clear()
+        finally:
+            for future in running:
+                future.cancel()
+        return results
+
+
+def _run(
+    key: str, pickled: bytes | None, function: Callable[[Any, Any], Any], task: Any, _: str
+) -> tuple[bool, Any]:
+    with _lock:
+        if key not in _held:
+            if pickled is None:
+                return False, None
+            _held[key] = pickle.loads(pickled)
+            if len(_held) > _MOST_HELD:
+                _held.popitem(last=False)
+        payload = _held[key]
+    with one_blas_thread():
+        return True, function(payload, task)

@@ -1,0 +1,202 @@
+"""A posterior distribution of one number, held as a table."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from nestlap.arrays import Floats
+from nestlap.errors import ModelError
+
+QUANTILES = (0.025, 0.5, 0.975)
+SUMMARY_COLUMNS = ("mean", "sd", *(f"q{p}" for p in QUANTILES), "mode")
+_TABLE_POINTS = 800
+
+
+class Marginal:
+    """The distribution of `transform(t)`, where t has the given log density on a rising grid.
+
+    The log density needs no normalising; it is interpolated by cubics and is zero off the grid.
+    `transform` must be monotone. Moments of order `tail_index` and above do not exist, and are
+    reported as infinite.
+    """
+
+    def __init__(
+        self,
+        grid: Floats,
+        log_density: Floats,
+        transform: Callable[[Floats], Floats] | None = None,
+        tail_index: float = math.inf,
+    ) -> None:
+        t, log_density = _refine(np.asarray(grid, float), np.asarray(log_density, float))
+        density = np.exp(log_density - log_density.max())
+        self._t, self._density = t, density / np.trapezoid(density, t)
+        self._set_values(t if transform is None else transform(t))
+        self.tail_index = tail_index
+
+    @classmethod
+    def from_samples(
+        cls, values: Floats, weights: Floats | None = None, tail_index: float = math.inf
+    ) -> "Marginal":
+        """Smooth the quantiles of weighted samples. The mean and sd stay the samples' own."""
+        order = np.argsort(values, axis=None)
+        x = np.ravel(values)[order]
+        w = np.full(x.size, 1 / x.size) if weights is None else weights[order] / weights.sum()
+        scores = special.ndtri(np.clip(np.cumsum(w) - w / 2, 1e-12, 1 - 1e-12))
+        z = np.linspace(max(scores[0], -5), min(scores[-1], 5), _TABLE_POINTS + 1)
+        bandwidth = 0.7 * (w @ w) ** 0.2 / (z[1] - z[0])
+        raw = np.interp(z, scores, x)
+        smooth = _smooth(raw, bandwidth)
+        smooth += _smooth(raw - smooth, bandwidth)  # a second pass removes the first one's bias
+        smooth = np.maximum.accumulate(np.clip(smooth, x[0], x[-1]))
+        marginal = cls(z, -0.5 * z**2, lambda _: smooth, tail_index)
+        marginal._atoms = x, w
+        return marginal
+
+    def _set_values(self, x: Floats) -> None:
+        if x[0] > x[-1]:
+            self._t, self._density, x = -self._t[::-1], self._density[::-1], x[::-1]
+        self._x = x
+        steps = np.diff(self._t, prepend=self._t[0], append=self._t[-1])
+        self._atoms = x, self._density * (steps[1:] + steps[:-1]) / 2
+
+    @cached_property
+    def _cumulative(self) -> Floats:
+        areas = np.diff(self._t) * (self._density[1:] + self._density[:-1]) / 2
+        return np.append(0, np.cumsum(areas)) / areas.sum()
+
+    @cached_property
+    def _pdf(self) -> Floats:
+        x, t = (np.concatenate([v[:1], v, v[-1:]]) for v in (self._x, self._t))
+        rise = x[2:] - x[:-2]
+        # Values that rounding has merged, at a bound, carry no usable density.
+        distinct = rise > 1e-13 * np.abs(self._x)
+        return self._density * (t[2:] - t[:-2]) / np.where(distinct, rise, np.inf)
+
+    def mean(self) -> float:
+        """The posterior mean; infinite if it does not exist."""
+        x, w = self._atoms
+        return float(w @ x) if self.tail_index > 1 else math.inf
+
+    def var(self) -> float:
+        """The posterior variance; infinite if it does not exist."""
+        x, w = self._atoms
+        return float(w @ (x - w @ x) ** 2) if self.tail_index > 2 else math.inf
+
+    def std(self) -> float:
+        """The posterior standard deviation; infinite if it does not exist."""
+        return math.sqrt(self.var())
+
+    def median(self) -> float:
+        """The value with half of the probability on each side."""
+        return float(self.ppf(0.5))
+
+    def mode(self) -> float:
+        """The value of highest density."""
+        inside = np.abs(self._cumulative - 0.5) < 0.5 - 1e-4  # the far ends are mostly rounding
+        peak = int(np.argmax(self._pdf * inside))
+        if not (inside[peak - 1] and inside[peak + 1]):
+            return float(self._x[0 if inside[peak + 1] else -1])
+        x, height = self._x[peak - 1 : peak + 2], self._pdf[peak - 1 : peak + 2]
+        with np.errstate(all="ignore"):
+            left, right = np.diff(height) / np.diff(x)
+            vertex = (x[0] + x[1]) / 2 + left / (left - right) * (x[2] - x[0]) / 2
+        return float(vertex if np.isfinite(vertex) else x[1])
+
+    def pdf(self, x: ArrayLike) -> Any:
+        """The density at x."""
+        return np.interp(np.asarray(x, float), self._x, self._pdf, left=0, right=0)
+
+    def cdf(self, x: ArrayLike) -> Any:
+        """The probability of a value at or below x."""
+        return np.interp(np.asarray(x, float), self._x, self._cumulative)
+
+    def sf(self, x: ArrayLike) -> Any:
+        """The probability of a value above x."""
+        return 1 - self.cdf(x)
+
+    def ppf(self, p: ArrayLike) -> Any:
+        """The quantile at probability p."""
+        p = np.asarray(p, float)
+        if not ((p >= 0) & (p <= 1)).all():
+            raise ModelError(f"A probability must lie between 0 and 1, not {p}.")
+        return np.interp(p, self._cumulative, self._x)
+
+    def hdi(self, probability: float = 0.95) -> tuple[float, float]:
+        """The shortest interval that holds this probability."""
+        if not 0 < probability < 1:
+            raise ModelError(f"A probability must lie between 0 and 1, not {probability}.")
+        below = np.linspace(0, 1 - probability, 2001)
+        low, high = self.ppf(below), self.ppf(np.minimum(below + probability, 1))
+        best = np.argmin(high - low)
+        return float(low[best]), float(high[best])
+
+    def transform(self, function: Callable[[Floats], Floats]) -> "Marginal":
+        """The distribution of a monotone function of the value, such as `np.exp`."""
+        with np.errstate(all="ignore"):
+            x = np.asarray(function(self._x), float)
+        # Far enough out, a function may overflow or leave its domain without mattering.
+        keep = np.isfinite(x)
+        mass = np.gradient(self._cumulative)
+        steps = np.diff(x[keep])
+        if mass[~keep].sum() > 1e-6 or not ((steps >= 0).all() or (steps <= 0).all()):
+            raise ModelError(
+                "transform needs a function that is finite and monotone over the posterior, "
+                f"from {self._x[0]:.4g} to {self._x[-1]:.4g}. For others, use fit.draws()."
+            )
+        result = object.__new__(Marginal)
+        result._t, result._density = self._t[keep], self._density[keep]
+        result._set_values(x[keep])
+        result.tail_index = self._tail_index_after(function)
+        return result
+
+    def _tail_index_after(self, function: Callable[[Floats], Floats]) -> float:
+        """A power tail of index a becomes one of index a / k under a function that grows as x^k."""
+        if self.tail_index == math.inf:
+            return math.inf
+        with np.errstate(all="ignore"):
+            near, far = np.abs(function(np.array([1e30, 1e60])))
+            power = round(float(np.log(far / near) / np.log(1e30)), 6) if far < np.inf else np.inf
+        return self.tail_index / power if power > 0.02 else math.inf
+
+    def summary(self) -> Floats:
+        """The figures named in `SUMMARY_COLUMNS`."""
+        return np.array([self.mean(), self.std(), *self.ppf(QUANTILES), self.mode()])
+
+    def __repr__(self) -> str:
+        mean, sd, low, _, high, _ = self.summary()
+        return f"Marginal(mean={mean:.4g}, sd={sd:.4g}, 95% from {low:.4g} to {high:.4g})"
+
+
+def _refine(grid: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Subdivide a table evenly, with the cubic through the four nearest entries."""
+    keep = np.isfinite(values)
+    grid, values = grid[keep], values[keep]
+    parts = _TABLE_POINTS // (len(grid) - 1)
+    if parts < 2:
+        return grid, values
+    cell = np.arange(len(grid) - 1)
+    t = grid[:-1, None] + np.diff(grid)[:, None] * (np.arange(parts) / parts)
+    order = min(4, len(grid))
+    start = np.clip(cell - 1, 0, len(grid) - order)
+    differences = [values]
+    for k in range(1, order):
+        differences.append(np.diff(differences[-1]) / (grid[k:] - grid[:-k]))
+    fine = np.zeros_like(t)
+    for k in reversed(range(order)):
+        fine = fine * (t - grid[start + k, None]) + differences[k][start, None]
+    # Beside a cliff a cubic overshoots, and the exponential would magnify it.
+    fine = np.minimum(fine, np.maximum(values[:-1], values[1:])[:, None] + 0.5)
+    return np.append(t, grid[-1]), np.append(fine, values[-1])
+
+
+def _smooth(values: Floats, bandwidth: float) -> Floats:
+    """A Gaussian filter that leaves straight lines as they are, up to both ends."""
+    reach = min(int(4 * bandwidth) + 1, len(values) - 1)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / bandwidth) ** 2)
+    padded = np.pad(values, reach, mode="reflect", reflect_type="odd")
+    return np.convolve(padded, kernel / kernel.sum(), mode="valid")
