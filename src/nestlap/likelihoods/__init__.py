@@ -1,6 +1,28 @@
 """Observation models: the density of a response given its linear predictor."""
 
 from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.binomial import Binomial
+from nestlap.likelihoods.continuous import Gamma, LogNormal, StudentT
+from nestlap.likelihoods.counts import NegativeBinomial, Poisson, ZeroInflated
 from nestlap.likelihoods.gaussian import Gaussian
+from nestlap.likelihoods.ordinal import Ordinal
+from nestlap.likelihoods.proportions import Beta, BetaBinomial
+from nestlap.likelihoods.survival import Exponential, Weibull
 
-__all__ = ["Derivatives", "Gaussian", "Likelihood"]
+__all__ = [
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Derivatives",
+    "Exponential",
+    "Gamma",
+    "Gaussian",
+    "Likelihood",
+    "LogNormal",
+    "NegativeBinomial",
+    "Ordinal",
+    "Poisson",
+    "StudentT",
+    "Weibull",
+    "ZeroInflated",
+]

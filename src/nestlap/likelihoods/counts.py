@@ -1,0 +1,133 @@
+"""Counts with a log link. Exposure enters as an offset."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Bools, Floats
+from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.links import LINKS
+from nestlap.likelihoods.special import at_counts, is_count, log_factorial, log_rising_ratio
+from nestlap.priors import Hyperparameter
+
+
+class Counts(Likelihood):
+    """What the families of unbounded counts share. `log_constant` is 0 at a count of 0."""
+
+    discrete = True
+    support = "a whole number, 0 or more"
+
+    def in_support(self, y: Floats) -> Bools:
+        return is_count(y)
+
+    def start(self, y: Floats) -> Floats:
+        return np.log(y + 0.5)
+
+    def mean(self, eta: Floats, *values: Floats) -> Floats:
+        return np.exp(eta)
+
+
+def _poisson_draws(rng: np.random.Generator, mean: Floats) -> Floats:
+    # NumPy refuses means near 2⁶³, which wide priors reach; there the noise is below 1e-9.
+    huge = mean > 1e18
+    return np.where(huge, mean, rng.poisson(np.where(huge, 0, mean)))
+
+
+@dataclass(frozen=True)
+class Poisson(Counts):
+    """Counts with mean exp(eta)."""
+
+    def log_kernel(self, y: Floats, eta: Floats) -> Floats:
+        out = y * eta
+        out -= np.exp(eta)
+        return out
+
+    def log_constant(self, y: Floats) -> Floats:
+        return -log_factorial(y)
+
+    def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
+        second = -np.exp(eta)
+        return Derivatives(y + second, second, second)
+
+    def draw(self, rng: np.random.Generator, y: Floats, eta: Floats) -> Floats:
+        return _poisson_draws(rng, np.exp(eta))
+
+    def cdf(self, y: Floats, eta: Floats) -> Floats:
+        return np.where(y < 0, 0.0, special.gammaincc(y + 1, np.exp(eta)))
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """Counts with mean μ = exp(eta) and variance μ + μ²/shape."""
+
+    shape: Hyperparameter
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self.shape,)
+
+    def log_kernel(self, y: Floats, eta: Floats, shape: Floats) -> Floats:
+        return y * eta - (y + shape) * np.log1p(np.exp(eta) / shape)
+
+    def log_constant(self, y: Floats, shape: Floats) -> Floats:
+        return at_counts(lambda n: log_rising_ratio(shape, n) - special.gammaln(n + 1), y)
+
+    def derivatives(self, y: Floats, eta: Floats, shape: Floats) -> Derivatives:
+        # In eta, this is y successes and `shape` failures with odds μ/shape.
+        return LINKS["logit"].derivatives(y, shape, eta - np.log(shape))
+
+    def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats) -> Floats:
+        return _poisson_draws(rng, rng.gamma(shape, np.exp(eta) / shape))
+
+    def cdf(self, y: Floats, eta: Floats, shape: Floats) -> Floats:
+        inside = special.betaincc(y + 1, shape, special.expit(eta - np.log(shape)))
+        return np.where(y < 0, 0.0, inside)
+
+
+@dataclass(frozen=True)
+class ZeroInflated(Counts):
+    """0 with probability `zero_prob`, and otherwise a draw from `counts`, which may be 0 too."""
+
+    counts: Counts
+    zero_prob: Hyperparameter
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self.zero_prob, *self.counts.hyperparameters)
+
+    def log_kernel(self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats) -> Floats:
+        kernel = self.counts.log_kernel(y, eta, *values)
+        at_zero = np.log(zero_prob + (1 - zero_prob) * np.exp(np.minimum(kernel, 0)))
+        return np.where(y == 0, at_zero, kernel)
+
+    def log_constant(self, y: Floats, zero_prob: Floats, *values: Floats) -> Floats:
+        return self.counts.log_constant(y, *values) + np.where(y == 0, 0, np.log1p(-zero_prob))
+
+    def derivatives(
+        self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats
+    ) -> Derivatives:
+        first, second, third = self.counts.derivatives(y, eta, *values)
+        kernel = self.counts.log_kernel(y, eta, *values)
+        # The log odds that a row came from `counts`, and not from the extra zeros.
+        odds = np.where(y == 0, kernel - special.logit(zero_prob), np.inf)
+        counted, extra = special.expit(odds), special.expit(-odds)
+        # Multiplying by this first lets a zero weight win over a huge derivative.
+        moved = counted * extra * first
+        return Derivatives(
+            counted * first,
+            counted * second + moved * first,
+            counted * third + 3 * moved * second + moved * first * first * (extra - counted),
+        )
+
+    def mean(self, eta: Floats, *values: Floats) -> Floats:
+        return (1 - values[0]) * np.exp(eta)
+
+    def draw(
+        self, rng: np.random.Generator, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats
+    ) -> Floats:
+        counts = self.counts.draw(rng, y, eta, *values)
+        return np.where(rng.random(counts.shape) < zero_prob, 0.0, counts)
+
+    def cdf(self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats) -> Floats:
+        return zero_prob * (y >= 0) + (1 - zero_prob) * self.counts.cdf(y, eta, *values)

@@ -1,0 +1,88 @@
+"""Ordered categories."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Bools, Floats
+from nestlap.errors import ModelError
+from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.links import LINKS, softplus
+from nestlap.likelihoods.special import is_count
+from nestlap.priors import Hyperparameter
+
+
+@dataclass(frozen=True)
+class Ordinal(Likelihood):
+    """The cumulative logit model, P(y ≤ k) = expit(cutpoint[k] − eta), for y = 0, 1, ...
+
+    The cutpoints average zero, which leaves their common position to the intercept. The
+    hyperparameters are the `gaps` between them, one for each of `levels` but the first and last.
+    """
+
+    levels: tuple[str, ...]
+    gaps: tuple[Hyperparameter, ...]
+    discrete = True
+    support = "the position of a level, counted from 0"
+
+    def __post_init__(self) -> None:
+        if len(self.gaps) != len(self.levels) - 2:
+            raise ModelError(
+                "An ordinal likelihood needs two or more levels, and a gap for each inner one, "
+                f"not {len(self.levels)} levels and {len(self.gaps)} gaps."
+            )
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return self.gaps
+
+    def cutpoints(self, *gaps: Floats) -> list[Floats]:
+        """The cutpoints, lowest first."""
+        positions = np.cumsum(np.broadcast_arrays(0.0, *gaps), axis=0)
+        return list(positions - positions.mean(axis=0))
+
+    def _limits(self, y: Floats, gaps: tuple[Floats, ...]) -> tuple[Floats, Floats]:
+        """The cutpoints below and above each row's level."""
+        edges = np.broadcast_arrays(np.array([-np.inf]), *self.cutpoints(*gaps), np.inf)
+        table, level = np.concatenate(edges, axis=-1), y.astype(np.intp)
+        return table.take(level, axis=-1), table.take(level + 1, axis=-1)
+
+    def log_kernel(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
+        # expit(a) − expit(b) = expit(a)·expit(−b)·(1 − exp(b − a)), which cannot cancel.
+        low, high = self._limits(y, gaps)
+        return -(softplus(eta - high) + softplus(low - eta))
+
+    def log_constant(self, y: Floats, *gaps: Floats) -> Floats:
+        widths = np.concatenate(np.broadcast_arrays(np.array([np.inf]), *gaps, np.inf), axis=-1)
+        return np.log(-np.expm1(-widths)).take(y.astype(np.intp), axis=-1)
+
+    def derivatives(self, y: Floats, eta: Floats, *gaps: Floats) -> Derivatives:
+        low, high = self._limits(y, gaps)
+        above = LINKS["logit"].success_derivatives(eta - low)
+        below = LINKS["logit"].failure_derivatives(eta - high)
+        return Derivatives(*(one + other for one, other in zip(above, below, strict=True)))
+
+    def in_support(self, y: Floats) -> Bools:
+        return is_count(y) & (y < len(self.levels))
+
+    def start(self, y: Floats) -> Floats:
+        cutpoints = np.array(self.cutpoints(*(np.array(gap.start) for gap in self.gaps)))
+        edges = np.r_[cutpoints[0] - 2, cutpoints, cutpoints[-1] + 2]
+        return ((edges[:-1] + edges[1:]) / 2)[y.astype(np.intp)]
+
+    def derived(self, *gaps: Floats) -> dict[str, Floats]:
+        names = (f"cutpoint[{low}|{high}]" for low, high in pairwise(self.levels))
+        return dict(zip(names, self.cutpoints(*gaps), strict=True)) if gaps else {}
+
+    def mean(self, eta: Floats, *gaps: Floats) -> Floats:
+        """The expected position of the level."""
+        return np.sum([special.expit(eta - cut) for cut in self.cutpoints(*gaps)], axis=0)
+
+    def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
+        score = eta + rng.logistic(size=np.broadcast(eta, *gaps).shape)
+        return np.sum([score > cut for cut in self.cutpoints(*gaps)], axis=0, dtype=float)
+
+    def cdf(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
+        return special.expit(self._limits(y, gaps)[1] - eta)

@@ -1,0 +1,73 @@
+"""Times to an event, with right-censoring and proportional hazards."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Bools, Floats
+from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.priors import Hyperparameter
+
+
+@dataclass(frozen=True)
+class Exponential(Likelihood):
+    """y = (time, event) with hazard exp(eta); event is 1 if observed and 0 if censored.
+
+    The methods take a Weibull shape, which is 1 here.
+    """
+
+    support = "a positive time, with an event of 1 (observed) or 0 (censored)"
+
+    def _cumulative_hazard(self, y: Floats, eta: Floats, shape: Floats | float) -> Floats:
+        return np.exp(eta + shape * np.log(y[0]))
+
+    def log_kernel(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        return y[1] * eta - self._cumulative_hazard(y, eta, shape)
+
+    def derivatives(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Derivatives:
+        second = -self._cumulative_hazard(y, eta, shape)
+        return Derivatives(y[1] + second, second, second)
+
+    def in_support(self, y: Floats) -> Bools:
+        return np.isfinite(y[0]) & (y[0] > 0) & ((y[1] == 0) | (y[1] == 1))
+
+    def start(self, y: Floats) -> Floats:
+        return pooled_log_hazard(y, 1.0) + np.zeros(y.shape[-1])
+
+    def mean(self, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        return np.exp(special.gammaln(1 + 1 / shape) - eta / shape)
+
+    def draw(
+        self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats | float = 1.0
+    ) -> Floats:
+        """Times without censoring."""
+        hazard = rng.standard_exponential(np.broadcast(eta, shape).shape)
+        return np.exp((np.log(hazard) - eta) / shape)
+
+    def cdf(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        """F(time); for a censored row (1 + F)/2, the expected value of F at the unseen time."""
+        below = -np.expm1(-self._cumulative_hazard(y, eta, shape))
+        return np.where(y[1] == 0, (1 + below) / 2, below)
+
+
+@dataclass(frozen=True)
+class Weibull(Exponential):
+    """y = (time, event) with hazard shape·time^(shape − 1)·exp(eta)."""
+
+    shape: Hyperparameter
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return (self.shape,)
+
+    def log_constant(self, y: Floats, shape: Floats) -> Floats:
+        return y[1] * (np.log(shape) + (shape - 1) * np.log(y[0]))
+
+    def start(self, y: Floats) -> Floats:
+        return pooled_log_hazard(y, self.shape.start) + np.zeros(y.shape[-1])
+
+
+def pooled_log_hazard(y: Floats, shape: float) -> float:
+    """The best common eta, log(events / Σ time^shape), counting at least half an event."""
+    return float(np.log(max(y[1].sum(), 0.5)) - special.logsumexp(shape * np.log(y[0])))
