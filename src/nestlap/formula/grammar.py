@@ -1,0 +1,146 @@
+"""Formulaic's grammar, with the bars of mixed models."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import ASTNode, Operator
+
+from nestlap.errors import FormulaError, LimitError
+from nestlap.formula.expression import Expression
+
+MAX_PRODUCTS = 20_000
+Products = tuple[tuple[Expression, ...], ...]
+#: Effects, groupings, whether correlated, whether nested.
+Bar = tuple[Products, Products, bool, bool]
+
+
+def _misplaced_bar(*_: Any) -> None:
+    raise FormulaError(
+        "A group term must be added on its own and in parentheses, as in y ~ x + (1 + x | g)."
+    )
+
+
+class _Resolver(DefaultOperatorResolver):
+    @property
+    def operators(self) -> list[Operator]:
+        bars = [
+            Operator(symbol, arity=2, precedence=50, to_terms=_misplaced_bar)
+            for symbol in ("|", "||")
+        ]
+        return [operator for operator in super().operators if operator.symbol != "|"] + bars
+
+
+PARSER = DefaultFormulaParser(operator_resolver=_Resolver(), include_intercept=False)
+
+
+def read_sides(text: str, columns: tuple[str, ...]) -> tuple[Expression, Products, list[Bar]]:
+    """The response, the products of the right-hand side, and its group terms."""
+    try:
+        tree = PARSER.get_ast(text)
+        if _symbol(tree) != "~" or len(tree.args) != 2:
+            raise FormulaError(f"The formula {text!r} needs a response and a ~, as in 'y ~ x'.")
+        left, right = tree.args
+        if isinstance(left, ASTNode) or left.kind.value == "value":
+            raise FormulaError(
+                f"The left side of {text!r} must be one response. Put arithmetic inside I(...), "
+                "and give binomial totals with trials=."
+            )
+        if _symbol(right) in ("|", "||") and not re.search(r"~\s*\(", text):
+            _misplaced_bar()
+        ((response,),) = _products(left, {})
+        context = {
+            "__formulaic_variables_available__": columns,
+            "__formulaic_variables_used_lhs__": response.columns(columns, ()),
+        }
+        bars: list[Bar] = []
+        return response, _sum(right, context, bars), bars
+    except (FormulaicError, SyntaxError, RecursionError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise FormulaError(
+            f"Cannot read the formula {text!r}: {reason}. "
+            "A column name with spaces or symbols goes in backticks."
+        ) from None
+
+
+def _symbol(node: Any) -> str | None:
+    return node.operator.symbol if isinstance(node, ASTNode) else None
+
+
+def _summands(node: Any) -> Iterator[tuple[bool, Any]]:
+    """The parts of a sum from left to right, each with whether it is added."""
+    pending = [(True, node)]
+    while pending:
+        added, node = pending.pop()
+        if added and _symbol(node) in ("+", "-"):
+            pending.append((_symbol(node) == "+", node.args[-1]))
+            pending += [(True, first) for first in node.args[:-1]]
+        else:
+            yield added, node
+
+
+def _sum(node: Any, context: dict[str, Any], bars: list[Bar] | None) -> Products:
+    """The products of a sum that starts from an intercept. Group terms go to `bars`."""
+    kept: dict[frozenset[Expression], tuple[Expression, ...]] = {frozenset(): ()}
+    for added, part in _summands(node):
+        if added and bars is not None and _symbol(part) in ("|", "||"):
+            bars.append(_bar(part, context))
+            continue
+        for product in _products(part, context):
+            if added:
+                kept.setdefault(frozenset(product), product)
+            else:
+                kept.pop(frozenset(product), None)
+    return tuple(sorted(kept.values(), key=len))
+
+
+def _bar(node: Any, context: dict[str, Any]) -> Bar:
+    effects, groupings = _sum(node.args[0], context, None), _products(node.args[1], context)
+    if not effects or not groupings or not all(groupings):
+        raise FormulaError(
+            "A group term needs effects before the bar and a column after it, as in (1 | g)."
+        )
+    return effects, groupings, _symbol(node) == "|", _symbol(node.args[1]) == "/"
+
+
+def _products(node: Any, context: dict[str, Any]) -> Products:
+    if _expansion(node, len(context.get("__formulaic_variables_available__", ()))) > MAX_PRODUCTS:
+        raise LimitError(
+            f"The formula expands to more than {MAX_PRODUCTS:,} products. Use fewer interactions."
+        )
+    return tuple(
+        tuple(_expression(factor) for factor in term.factors if not _is_one(factor))
+        for term in node.to_terms(context=context)
+    )
+
+
+def _expansion(node: Any, columns: int) -> float:
+    """An upper bound on the products that Formulaic forms to expand a node."""
+    symbol = _symbol(node)
+    if symbol is None or symbol == ".":
+        return columns if symbol else 1
+    if symbol in ("+", "-"):
+        return sum(_expansion(part, columns) for part in node.args)
+    left, right = (_expansion(side, columns) for side in node.args)
+    if symbol in ("**", "^"):
+        power = str(getattr(node.args[1], "token", ""))
+        if not power.isdecimal() or not 0 < int(power) <= 20:
+            raise FormulaError("The power of a sum of terms must be a whole number from 1 to 20.")
+        return left ** int(power)
+    return left * right + {"*": left + right, ":": 0}.get(symbol, left)
+
+
+def _is_one(factor: Any) -> bool:
+    return factor.eval_method.value == "literal" and factor.expr == "1"
+
+
+def _expression(factor: Any) -> Expression:
+    if factor.eval_method.value == "literal":
+        raise FormulaError(
+            f"The constant {factor.expr} cannot be a term. Put arithmetic inside I(...), and a "
+            "column name with spaces or a leading digit in backticks."
+        )
+    lookup = factor.eval_method.value == "lookup"
+    return Expression.column(factor.expr) if lookup else Expression.parse(factor.expr)
