@@ -1,0 +1,215 @@
+"""The Bayes factor given every g, for any design, on a lattice in log g.
+
+    B(g) = exp(-L/2) Q^(-(N-1)/2),   L = log|I + G XᵀX|,   Q = 1 - yᵀX (XᵀX + G⁻¹)⁻¹ Xᵀy.
+
+The random terms are eliminated first. That step is the dear one, but lattice points share their
+random g's, within a model and across the models of a table, so its results are kept.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.jzs_quadrature.gram import Gram, dense
+from nestlap.jzs_quadrature.rules import log_prior_weight, trapezoid_step
+
+DIGITS = 7
+_BATCH_CELLS = 300_000
+_MOST_KEPT_CELLS = 10_000_000
+
+
+class Lattice:
+    """Nodes log g = log r² + step·k for some terms; a point is a row of integers k."""
+
+    def __init__(self, gram: Gram, terms: Sequence[int]) -> None:
+        self.widths = gram.widths[list(terms)]
+        self.steps = np.array([trapezoid_step(width, DIGITS) for width in self.widths])
+        self._origins = 2 * np.log(gram.scales[list(terms)])
+        diagonal = gram.matrix.diagonal()
+        self._least = np.array([1e-13 * diagonal[gram.columns(term)].max() for term in terms])
+
+    def precisions(self, points: Ints) -> tuple[Floats, Floats]:
+        """1/g of each term, kept large enough for a singular XᵀX to factorise, and log|G|."""
+        log_g = self._origins + self.steps * points
+        return np.maximum(np.exp(-log_g), self._least), log_g @ self.widths
+
+
+class RandomPart:
+    """What the random terms and the intercept leave of the fixed columns' and y's cross-products.
+
+    The terms of the largest random factor form one small matrix for each of its levels. Levels
+    with the same pattern of rows share it, so a balanced subject costs nothing extra.
+    """
+
+    def __init__(self, gram: Gram, terms: Sequence[int]) -> None:
+        self.rows, self.lattice = gram.rows, Lattice(gram, terms)
+        inner = largest_factor(gram.factors, gram.widths, terms)
+        outer = [term for term in terms if term not in inner]
+        fixed = [term for term, factor in enumerate(gram.factors) if factor is None]
+        self._inner_axes = _axes(terms, inner, [gram.widths[t] // gram.levels[t] for t in inner])
+        self._outer_axes = _axes(terms, outer, gram.widths[outer])
+        #: The term of each column of the result, but for the last, which is y.
+        self.owners = np.repeat(fixed, gram.widths[fixed])
+        intercept = gram.starts[-1]
+        rest = np.concatenate(
+            [*map(gram.columns, outer), [intercept], *map(gram.columns, fixed), [intercept + 1]]
+        )
+        self._rest = dense(gram.matrix[rest][:, rest])
+        self._cells = self._rest.size
+        if inner:
+            columns = np.hstack([gram.columns(t).reshape(gram.levels[t], -1) for t in inner])
+            self._group_levels(gram.matrix, columns, rest)
+            self._cells += self._patterns.size + self._links.size
+        self._kept: dict[bytes, tuple[float, Floats]] = {}
+
+    @property
+    def work(self) -> float:
+        """Roughly the floating-point operations for one set of random g's."""
+        return self._cells * (100 + len(self._rest) / 3)
+
+    def _group_levels(self, matrix: Matrix, columns: Ints, rest: Ints) -> None:
+        levels, size = columns.shape
+        own = matrix[np.repeat(columns, size, axis=1).ravel(), np.tile(columns, size).ravel()]
+        own = own.reshape(levels, size * size)
+        first, self._pattern_of = distinct_rows(own.round(9))
+        self._patterns = own[first].reshape(-1, size, size)
+        self._counts = np.bincount(self._pattern_of)
+        links = matrix[columns.ravel()][:, rest]
+        if sparse.issparse(links) and links.size < 0.05 * levels * size * len(rest):
+            self._links = links
+            return
+        # Only Σ linkᵀ(·)link over a pattern's levels matters, and a QR root has the same sum.
+        order = np.argsort(self._pattern_of, kind="stable")
+        parts = np.split(dense(links).reshape(levels, -1)[order], np.cumsum(self._counts)[:-1])
+        parts = [np.linalg.qr(part, "r") if len(part) > part.shape[1] else part for part in parts]
+        self._pattern_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        self._links = np.vstack(parts).reshape(-1, size, len(rest))
+
+    def __call__(self, points: Ints) -> tuple[Floats, Floats]:
+        """The random terms' share of L, and the remaining cross-products, at distinct points."""
+        if len(self._kept) * (len(self.owners) + 6) ** 2 > _MOST_KEPT_CELLS:
+            self._kept = {}
+        kept, keys = self._kept, [point.tobytes() for point in points]
+        new = [index for index, key in enumerate(keys) if key not in kept]
+        count = max(1, _BATCH_CELLS // self._cells)
+        for start in range(0, len(new), count):
+            batch = new[start : start + count]
+            results = zip(*self._eliminate(points[batch]), strict=True)
+            kept.update(zip((keys[index] for index in batch), results, strict=True))
+        log_dets, remainders = zip(*(kept[key] for key in keys), strict=True)
+        return np.array(log_dets), np.array(remainders)
+
+    def _eliminate(self, points: Ints) -> tuple[Floats, Floats]:
+        precisions, log_det = self.lattice.precisions(points)
+        rest = np.tile(self._rest, (len(points), 1, 1))
+        if len(self._inner_axes):
+            prior = precisions[:, None, self._inner_axes, None] * np.eye(len(self._inner_axes))
+            roots = np.linalg.cholesky(self._patterns + prior)
+            log_det = log_det + _log_det(roots) @ self._counts
+            rest -= self._explained(_invert_lower(roots)[:, self._pattern_of])
+        outer = np.arange(len(self._outer_axes))
+        rest[:, outer, outer] += precisions[:, self._outer_axes]
+        lead = len(outer) + 1  # the intercept has a flat prior, so it gains no precision
+        root, remainder = _schur(rest, lead, self._rest.diagonal()[lead:] + 1)
+        return log_det + _log_det(root) - np.log(self.rows), remainder
+
+    def _explained(self, whiteners: Floats) -> Floats:
+        if isinstance(self._links, np.ndarray):
+            white = (whiteners @ self._links).reshape(len(whiteners), -1, len(self._rest))
+            return white.transpose(0, 2, 1) @ white
+        pointers = np.arange(whiteners.shape[1] + 1)
+        blocks = (sparse.bsr_array((w, pointers[:-1], pointers)).tocsr() for w in whiteners)
+        whites = (block @ self._links for block in blocks)
+        return np.array([(white.T @ white).toarray() for white in whites])
+
+
+class Integrand:
+    """One model's B(g) and prior weights. Its axes are the random terms, then the fixed."""
+
+    def __init__(
+        self, gram: Gram, random: RandomPart, random_terms: Sequence[int], fixed: Sequence[int]
+    ) -> None:
+        self.rows, self.random = gram.rows, random
+        self.random_axes, self._fixed = len(random_terms), Lattice(gram, fixed)
+        self.steps = np.append(random.lattice.steps, self._fixed.steps)
+        self.widths = np.append(random.lattice.widths, self._fixed.widths)
+        chosen = [np.flatnonzero(random.owners == term) for term in fixed]
+        self._columns = np.concatenate([*chosen, [len(random.owners)]])
+        #: Roughly the floating-point operations for one point, once the random part is known.
+        self.work = len(self._columns) ** 2 * (30 + len(self._columns) / 3) + 1000
+
+    def parts(self, points: Ints) -> tuple[Floats, Floats]:
+        """L and Q at each point."""
+        first, which = distinct_rows(points[:, : self.random_axes])
+        order = np.argsort(which, kind="stable")
+        log_det, residual = np.empty((2, len(points)))
+        count = max(1, _BATCH_CELLS // len(self._columns) ** 2)
+        diagonal = np.arange(len(self._columns) - 1)
+        for start in range(0, len(points), count):
+            batch = order[start : start + count]
+            low, high = which[batch[0]], which[batch[-1]]
+            shares, remainders = self.random(points[first[low : high + 1], : self.random_axes])
+            cross = remainders[:, self._columns[:, None], self._columns][which[batch] - low]
+            precisions, log_g = self._fixed.precisions(points[batch, self.random_axes :])
+            cross[:, diagonal, diagonal] += np.repeat(precisions, self._fixed.widths, axis=1)
+            root, left = _schur(cross, len(diagonal), np.ones(1))
+            log_det[batch] = shares[which[batch] - low] + log_g + _log_det(root)
+            residual[batch] = left[:, 0, 0]
+        return log_det, np.maximum(residual, 1e-15)
+
+    def __call__(self, points: Ints) -> tuple[Floats, Floats]:
+        """log[B(g) × the prior's mass at the node], and Q."""
+        log_det, residual = self.parts(points)
+        prior = log_prior_weight(points * self.steps, self.steps).sum(axis=1)
+        return prior - 0.5 * (log_det + (self.rows - 1) * np.log(residual)), residual
+
+
+def largest_factor(
+    factors: Sequence[int | None], widths: Sequence[int] | Ints, terms: Sequence[int]
+) -> list[int]:
+    """Of some random terms, those of the grouping factor that has the most coefficients."""
+    families = [[k for k in terms if factors[k] == factors[j]] for j in terms]
+    return max(families, key=lambda family: sum(widths[k] for k in family), default=[])
+
+
+def distinct_rows(rows: Floats | Ints) -> tuple[Ints, Ints]:
+    """Where each distinct row first occurs, and which of them each row is."""
+    order = np.lexsort(rows.T) if rows.size else np.arange(len(rows))
+    ordered = rows[order]
+    fresh = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
+    which = np.empty(len(rows), dtype=int)
+    which[order] = np.cumsum(fresh) - 1
+    return order[fresh], which
+
+
+def _axes(terms: Sequence[int], chosen: Sequence[int], counts: Sequence[int] | Ints) -> Ints:
+    return np.repeat(np.array([terms.index(term) for term in chosen], dtype=int), counts)
+
+
+def _log_det(roots: Floats) -> Floats:
+    return 2 * np.log(np.diagonal(roots, axis1=-2, axis2=-1)).sum(axis=-1)
+
+
+def _schur(matrices: Floats, lead: int, padding: Floats) -> tuple[Floats, Floats]:
+    """The Cholesky root of each leading block, and its Schur complement. Overwrites `matrices`.
+
+    The complement may be singular, so its diagonal is padded to let one batched call do it all.
+    """
+    trailing = matrices[:, lead:, lead:].copy()
+    matrices[:, lead:, lead:] += np.diag(padding)
+    roots = np.linalg.cholesky(matrices)
+    below = roots[:, lead:, :lead]
+    return roots[:, :lead, :lead], trailing - below @ below.transpose(0, 2, 1)
+
+
+def _invert_lower(roots: Floats) -> Floats:
+    """Forward substitution across the batch, several times faster than LAPACK on each matrix."""
+    lower = np.ascontiguousarray(np.moveaxis(roots, (-2, -1), (0, 1)))
+    inverse = np.zeros_like(lower)
+    for row in range(len(lower)):
+        inverse[row, :row] = -np.einsum("k...,kj...->j...", lower[row, :row], inverse[:row, :row])
+        inverse[row, row] = 1
+        inverse[row, : row + 1] /= lower[row, row]
+    return np.moveaxis(inverse, (0, 1), (-2, -1))

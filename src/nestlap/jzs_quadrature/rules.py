@@ -1,0 +1,121 @@
+"""The one-dimensional rules that every JZS integral is built from."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.errors import DataError
+
+#: The share of the response's variance below which a residual is lost in rounding.
+LEAST_RESIDUAL = 1e-11
+#: Relative rounding error of a residual sum of squares, against the total.
+ROUNDING = 1e-15
+
+
+class Estimate(NamedTuple):
+    """A log Bayes factor and a cautious bound on its absolute error."""
+
+    log_bf: Any
+    error: Any
+
+
+def log_sum_exp(values: Floats, axis: int = -1) -> Any:
+    """log Σ exp(values), at a tenth of the overhead of SciPy's."""
+    top = values.max(axis=axis, keepdims=True)
+    return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def trapezoid_step(dimension: float, digits: float) -> float:
+    """The step in log g (or log precision) at which the trapezoid rule errs by 10^-digits.
+
+    A variance informed by d directions has a log-gamma posterior of shape a = (d + 1) / 2 at its
+    sharpest. The rule's error is then 2|Γ(a + iω)| / Γ(a) with ω = 2π / step, which falls as
+    exp(-ω² / 2a) for large a and as exp(-πω / 2) for small.
+    """
+    decay = digits * math.log(10)
+    return 2 * math.pi / math.sqrt((dimension + 1) * decay + (2 * decay / math.pi + 1.5) ** 2)
+
+
+def log_prior_weight(excess: Floats, step: float | Floats) -> Floats:
+    """The InverseGamma(1/2, r²/2) mass of a node at log g = log r² + excess."""
+    return np.log(step / math.sqrt(2 * math.pi)) - 0.5 * (excess + np.exp(-excess))
+
+
+def g_nodes(
+    scale: float, dimension: int, largest: float, digits: float, tail: float | None = None
+) -> tuple[Floats, Floats]:
+    """Nodes g and log prior weights for a term whose data favour no g above `largest`.
+
+    Past that point the integrand falls as g^-(tail + 1)/2, `tail` being the dimension by default.
+    """
+    step, decay = trapezoid_step(dimension, digits), digits * math.log(10)
+    shape = ((dimension if tail is None else tail) + 1) / 2
+    low = -math.log(dimension + 1 + 2 * decay) - 1
+    high = math.log(max(1, largest / scale**2)) + decay / shape + math.sqrt(2 * decay / shape)
+    excess = step * np.arange(math.floor(low / step), math.ceil(high / step) + 1)
+    return scale**2 * np.exp(excess), log_prior_weight(excess, step)
+
+
+def walk(log_density: Callable[[int], Floats], start: int, drop: float) -> tuple[int, Floats]:
+    """Evaluate numbered stretches of an axis outward until both ends are `drop` below the peak.
+
+    Returns the number of the first stretch, and all the values in order.
+    """
+    first = last = start
+    values = log_density(start)
+    while values[0] > values.max() - drop:
+        first -= 1
+        values = np.concatenate([log_density(first), values])
+    while values[-1] > values.max() - drop:
+        last += 1
+        values = np.concatenate([values, log_density(last)])
+    return first, values
+
+
+def rounding_error(rows: int, residual: Floats, weights: Floats) -> float:
+    """What rounding does to a log Bayes factor, given the posterior of the residual share."""
+    if weights[residual < LEAST_RESIDUAL].sum() > 1e-3:
+        raise exact_fit()
+    return float(weights @ np.minimum(rows * ROUNDING / residual, 1))
+
+
+def exact_fit() -> DataError:
+    """The error for data without noise, whose Bayes factor is infinite."""
+    return DataError(
+        "A model fits the response exactly (it leaves under a 1e-11th of the variance), so its "
+        "Bayes factor is not finite. Check that no predictor is a copy of the response, and that "
+        "the response varies within subjects and cells."
+    )
+
+
+def panel_edges(low: float, high: float, features: Iterable[tuple[float, float]]) -> Floats:
+    """Panels of [low, high] that double in width away from each (position, width) feature."""
+    edges = [np.array([low, high])]
+    for position, width in features:
+        reach = max(abs(high - position), abs(low - position), width)
+        distances = width * 2.0 ** np.arange(math.ceil(math.log2(reach / width)) + 1)
+        edges += [position - distances, np.array([position]), position + distances]
+    return np.unique(np.clip(np.concatenate(edges), low, high))
+
+
+@cache
+def _legendre(order: int) -> tuple[Floats, Floats]:
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    return (nodes + 1) / 2, weights / 2
+
+
+def integrate_panels(log_density: Callable[[Floats], Floats], edges: Floats) -> Estimate:
+    """log ∫ exp(log_density), by Gauss–Legendre on each panel; a lower order gives the error."""
+    widths = np.diff(edges)[:, None]
+    fine, coarse = (
+        log_sum_exp(
+            log_density((edges[:-1, None] + widths * nodes).ravel())
+            + np.log(widths * weights).ravel()
+        )
+        for nodes, weights in (_legendre(14), _legendre(10))
+    )
+    return Estimate(float(fine), float(abs(fine - coarse) + 1e-11 + 1e-14 * abs(fine)))
