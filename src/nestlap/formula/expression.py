@@ -55,7 +55,7 @@ class Expression:
     @classmethod
     def of(cls, tree: ast.expr) -> "Expression":
         """A part of a checked tree."""
-        return cls(ast.unparse(tree), tree)
+        return cls(tree.id if isinstance(tree, ast.Name) else ast.unparse(tree), tree)
 
     @property
     def name(self) -> str | None:
@@ -65,7 +65,7 @@ class Expression:
     @property
     def function(self) -> str | None:
         """The name of the function, if the expression is a call."""
-        return ast.unparse(self.tree.func) if isinstance(self.tree, ast.Call) else None
+        return getattr(self.tree.func, "id", None) if isinstance(self.tree, ast.Call) else None
 
     @property
     def arguments(self) -> tuple["Expression", ...]:
