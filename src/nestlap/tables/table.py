@@ -124,7 +124,8 @@ def _complete_rows(table: Table, unusable: dict[str, Bools], empty: Bools, missi
     if unusable and missing == "error":
         faults = "; ".join(_fault(table, name, rows) for name, rows in unusable.items())
         raise DataError(
-            f"Column {faults}. Fill in the values, or pass missing='drop' to leave those rows out."
+            f"Column {faults}. Fill in the values or remove those rows, which a fit does for you "
+            "with missing='drop'."
         )
     dropped = np.logical_or.reduce([np.zeros_like(empty), *unusable.values()])
     notes = []

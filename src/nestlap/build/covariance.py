@@ -1,0 +1,109 @@
+"""The hyperparameters of a group term with slopes, and their priors."""
+
+from itertools import combinations
+
+import numpy as np
+
+from nestlap.arrays import Bools, Floats
+from nestlap.build.parts import Setting
+from nestlap.errors import ModelError
+from nestlap.formula import Group
+from nestlap.formula.coding import Coding
+from nestlap.latent.correlated import Correlated
+from nestlap.priors import CORRELATION, LKJ, Hyperparameter, Prior
+
+CENTRED = "with centred slopes"
+
+
+class Covariance:
+    """Collects the standard deviations and correlations of one grouping, bar by bar.
+
+    Default priors are set in the standard basis, so that origins and reference levels do not
+    matter; a parameter that differs from the reported one is hidden, and the reported one derived.
+    A prior that the user states is on the reported parameter, so it turns the centring off.
+    """
+
+    def __init__(self, name: str, setting: Setting, lone_intercept: bool) -> None:
+        self.name, self.setting, self.book = name, setting, setting.book
+        # Beside a plain (1 | g), the name g.sd is taken, and cannot stand for all the sds.
+        self._all_sds = () if lone_intercept else (f"{name}.sd",)
+        self._sds: list[Hyperparameter] = []
+        self._units: list[float] = []
+        self._partials: dict[tuple[int, int], Hyperparameter] = {}
+        self._summaries: dict[str, tuple[int, int]] = {}
+
+    def add(self, bar: Group, coding: Coding) -> Floats | None:
+        """Add a bar's parameters. Returns the units of its reported columns, or None if centred."""
+        first, effects = len(self._sds), coding.names
+        sds = [f"{self.name}.sd[{effect}]" for effect in effects]
+        if bar.effects == ((),):
+            sds = [f"{self.name}.sd"]
+        pairs = combinations(range(coding.size), 2) if bar.correlated else ()
+        cors = {(i, j): f"{self.name}.cor[{effects[i]},{effects[j]}]" for i, j in pairs}
+
+        diagonal = np.diag(coding.to_reported)
+        direct = (np.count_nonzero(coding.to_reported, axis=1) == 1) & (diagonal != 0)
+        mapped = [name for name, same in zip(sds, direct, strict=True) if not same]
+        centred = (
+            bar.correlated
+            and len(bar.effects) > 1
+            and self.book.preset == "default"
+            and not self.book.given(*mapped, *self._all_sds, f"{self.name}.cor", *cors.values())
+        )
+        if centred:
+            units, signs = 1 / np.where(direct, np.abs(diagonal), 1), np.sign(diagonal) * direct
+        else:
+            units, signs = coding.reported_units(self.setting.scope), np.ones(coding.size)
+        self._add_sds(sds, units, signs != 0)
+        for (i, j), name in cors.items():
+            prior = self._partial_prior(name, i, coding.size)
+            if i == 0 and signs[i] * signs[j] > 0:
+                partial = self.book.hyperparameter(name, prior, domain=CORRELATION, start=0.0)
+                if coding.size > 2:
+                    del self.book.used[name]
+            else:
+                partial = Hyperparameter(f"{name} (partial)", prior, CORRELATION, 0.0, False)
+                self._derive(name, first + i, first + j)
+            self._partials[first + i, first + j] = partial
+        if cors and not any(name in self.book.used for name in cors.values()):
+            self.book.used[f"{self.name}.cor"] = (
+                repr(self._matrix_prior()) + f" {CENTRED}" * centred
+            )
+        return None if centred else units
+
+    def latent(self, levels: int, mapping: Floats) -> Correlated:
+        """The model of all the bars, whose reported effects are `mapping` times its own."""
+        units = np.array(self._units)
+        return Correlated(levels, tuple(self._sds), self._partials, units, mapping, self._summaries)
+
+    def _add_sds(self, names: list[str], units: Floats, direct: Bools) -> None:
+        for name, unit, is_reported in zip(names, units.tolist(), direct, strict=True):
+            spread = self.setting.spread / unit
+            if is_reported:
+                sd = self.book.sd(name, spread, also=self._all_sds)
+            else:
+                prior = self.book.default_sd(spread)
+                sd = Hyperparameter(f"{name} (centred)", prior, start=spread / 2, reported=False)
+                self._derive(name, len(self._sds), len(self._sds))
+                self.book.used[name] = f"{prior!r} {CENTRED}"
+            self._sds.append(sd)
+            self._units.append(unit)
+
+    def _derive(self, name: str, i: int, j: int) -> None:
+        self.book.claim(name)
+        self._summaries[name] = i, j
+
+    def _matrix_prior(self) -> Prior:
+        return self.book.given(f"{self.name}.cor") or LKJ(2 if self.book.preset == "default" else 1)
+
+    def _partial_prior(self, name: str, given: int, size: int) -> Prior:
+        """The prior of a partial correlation with `given` effects held fixed."""
+        prior = self._matrix_prior()
+        if size == 2:
+            return prior
+        if not isinstance(prior, LKJ) or self.book.given(name):
+            raise ModelError(
+                f"The correlations of {size} effects constrain each other, so they take one prior "
+                f"together: {{'{self.name}.cor': nl.LKJ(eta)}}."
+            )
+        return LKJ(prior.eta + (size - 2 - given) / 2)

@@ -1,0 +1,171 @@
+"""The fixed effects: one dense term in the standard basis, and its prior."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from nestlap.arrays import Floats, Matrix
+from nestlap.build.book import PriorBook
+from nestlap.build.parts import Block, Setting
+from nestlap.errors import ModelError, NestlapWarning, listing
+from nestlap.formula import Scope
+from nestlap.formula.coding import Coding
+from nestlap.formula.variables import observed_rows
+from nestlap.joint.term import Term
+from nestlap.latent.coefficients import Coefficients, check_coefficient_prior
+from nestlap.priors import Flat, Normal, Prior
+
+#: Default prior sds in the standard basis, in units of the spread.
+INTERCEPT_WIDTH, COEFFICIENT_WIDTH = 5.0, 2.5
+R_INLA_COEFFICIENT = Normal(0, math.sqrt(1000))
+FLAT_INTERCEPT = "Flat() on a constant"
+#: Columns are collinear when a combination of them keeps less than this share of its variance.
+COLLINEAR = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class FixedBlock(Block):
+    """Coefficients, with the priors that were stated for some of them by name."""
+
+    term: Term
+    coding: Coding
+    latent: Coefficients
+    stated: dict[str, Prior]
+
+    def encode(self, scope: Scope) -> tuple[Term, Matrix]:
+        return self.term, self.coding.standard(scope)
+
+    def marginal_priors(self) -> dict[str, Normal]:
+        """The prior of each reported coefficient, where it is proper."""
+        to_reported = self.coding.to_reported
+        means, sds = to_reported @ self.latent.mean(), self.latent.marginal_sds(to_reported)
+        priors = {
+            name: Normal(float(mean), float(sd))
+            for name, mean, sd in zip(self.coding.names, means, sds, strict=True)
+            if sd < math.inf
+        }
+        return {n: p for n, p in (priors | self.stated).items() if isinstance(p, Normal)}
+
+
+def fixed_block(coding: Coding, setting: Setting) -> FixedBlock:
+    """The term of all fixed effects."""
+    scope, design = setting.scope, coding.standard(setting.scope)
+    stated = _stated_priors(coding.names, setting.book)
+    latent = _prior(coding, stated, setting)
+    _check_rank(observed_rows(design, scope), coding, latent)
+    if latent.flat_directions:
+        _record_flat(coding, stated, setting)
+    term = Term("fixed", design, latent, coding.names, coding.to_reported, fixed=True)
+    return FixedBlock(term, coding, latent, stated)
+
+
+def _stated_priors(names: list[str], book: PriorBook) -> dict[str, Prior]:
+    # "fixed" is valid with no coefficient to cover, so a null model can share its priors.
+    stated, common = {}, book.given("fixed")
+    for name in names:
+        book.claim(name)
+        own = book.given(name)
+        prior = own if name == "Intercept" else own or common
+        if prior is None and book.preset == "r-inla":
+            prior = Flat() if name == "Intercept" else R_INLA_COEFFICIENT
+        if prior is not None:
+            key = name if own or name == "Intercept" else "fixed"
+            check_coefficient_prior(repr(key), prior)
+            stated[name], book.used[key] = prior, repr(prior)
+    return stated
+
+
+def _prior(coding: Coding, stated: dict[str, Prior], setting: Setting) -> Coefficients:
+    """Stated priors on reported coefficients, and the default on what they leave.
+
+    The default is independent normals in the standard basis. A term's unstated coefficients keep
+    that distribution on the term's own columns, so a stated intercept does not bind the slopes,
+    and a stated slope leaves the intercept's prior at the centre of the data.
+    """
+    slope = Normal(0, COEFFICIENT_WIDTH * setting.spread)
+    priors: list[Prior] = [slope] * coding.size
+    means, sds = np.zeros(coding.size), np.full(coding.size, slope.sd)
+    if (constant := coding.constant) is not None:
+        means[constant], sds[constant] = setting.centre, INTERCEPT_WIDTH * setting.spread
+        priors[constant] = Normal(setting.centre, INTERCEPT_WIDTH * setting.spread)
+        if "Intercept" not in stated and len(stated) < coding.size:
+            where = " at the average covariates and levels" * (coding.size > 1)
+            name = "Intercept" if "Intercept" in coding.names else "mean of the predictor"
+            setting.book.used[name] = f"{priors[constant]!r}{where}"
+    if any(name != "Intercept" and name not in stated for name in coding.names):
+        setting.book.used["fixed"] = f"{slope!r} on standardised covariates and contrasts"
+    if not stated:
+        return Coefficients(priors)
+
+    combinations = np.eye(coding.size)
+    for own in coding.slices:
+        columns = range(own.start, own.stop)
+        unstated = [j for j in columns if coding.names[j] not in stated]
+        if 0 < len(unstated) < len(columns):
+            basis = np.linalg.qr((coding.to_reported[unstated, own] * sds[own]).T).Q
+            combinations[unstated, own] = basis.T / sds[own]
+            for j in unstated:
+                priors[j] = Normal(float(combinations[j] @ means), 1)
+    for j, name in enumerate(coding.names):
+        if name in stated:
+            combinations[j], priors[j] = coding.to_reported[j], stated[name]
+    return Coefficients(priors, combinations)
+
+
+def _record_flat(coding: Coding, stated: dict[str, Prior], setting: Setting) -> None:
+    """Describe each flat prior by its column, whose units set the constant of the evidence."""
+    flat = [j for j, name in enumerate(coding.names) if isinstance(stated.get(name), Flat)]
+    if [coding.names[j] for j in flat] == ["Intercept"]:
+        setting.book.improper["Intercept"] = FLAT_INTERCEPT
+        return
+    columns = observed_rows(coding.reported(setting.scope), setting.scope)
+    for j in flat:
+        size, sd = np.abs(columns[:, j]).mean(), columns[:, j].std()
+        setting.book.improper[coding.names[j]] = (
+            FLAT_INTERCEPT
+            if coding.names[j] == "Intercept"
+            else f"Flat() on a column with mean size {size:.8g} and sd {sd:.8g}"
+        )
+
+
+def _check_rank(design: Floats, coding: Coding, latent: Coefficients) -> None:
+    gram = design.T @ design
+    lost = _null_directions(gram)
+    if not lost.size:
+        return
+    if latent.flat_directions:
+        flat = linalg.orth(latent.null_space() / np.abs(latent.null_space()).max(axis=0))
+        sizes, directions = np.linalg.eigh(flat.T @ gram @ flat)
+        unbounded = flat @ directions[:, sizes < COLLINEAR * len(design)]
+        if unbounded.size:
+            raise ModelError(
+                f"The posterior is improper: the columns {_involved(unbounded, coding)} are "
+                "collinear or zero, and have flat priors. Remove one, or give it a proper prior."
+            )
+    warnings.warn(
+        f"The columns {_involved(lost, coding)} are collinear or zero, so only the prior tells "
+        "their coefficients apart. Remove a redundant term, or merge the levels of empty cells.",
+        NestlapWarning,
+        stacklevel=5,
+    )
+
+
+def _null_directions(gram: Floats) -> Floats:
+    """Combinations of the standard columns that vanish."""
+    lengths = np.sqrt(np.maximum(np.diag(gram), COLLINEAR))
+    unit = gram / lengths / lengths[:, None]
+    if linalg.lapack.dpstrf(unit, tol=COLLINEAR)[2] == len(gram):
+        return np.zeros((len(gram), 0))
+    sizes, directions = np.linalg.eigh(unit)
+    directions = directions[:, sizes < COLLINEAR]
+    return np.where(np.abs(directions) > 1e-6, directions, 0) / lengths[:, None]
+
+
+def _involved(directions: Floats, coding: Coding) -> str:
+    directions = np.where(np.abs(directions) > 1e-9 * np.abs(directions).max(0), directions, 0)
+    change, rounding = coding.to_reported @ directions, np.abs(coding.to_reported) @ abs(directions)
+    involved = (np.abs(change) > 1e-6 * rounding).any(axis=1)
+    return listing([name for name, used in zip(coding.names, involved, strict=True) if used], 10)

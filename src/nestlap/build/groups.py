@@ -1,0 +1,116 @@
+"""Group terms: `(1 | g)`, `(1 + x | g)` and `(1 + x || g)`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy import linalg, sparse
+
+from nestlap.arrays import Floats, Matrix
+from nestlap.build.covariance import Covariance
+from nestlap.build.parts import Block, ElementNames, Setting, widened
+from nestlap.errors import LimitError, ModelError
+from nestlap.formula import Group, Product, Scope, indicators
+from nestlap.formula.coding import Coding
+from nestlap.formula.variables import group_labels
+from nestlap.joint.term import Term
+from nestlap.latent import IID
+from nestlap.latent.correlated import Correlated
+from nestlap.tables import Labels
+
+MAX_EFFECTS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class _Slopes:
+    """The columns of one bar: in the standard basis, or as reported over their `units`."""
+
+    coding: Coding
+    units: Floats | None
+
+    def values(self, scope: Scope) -> Floats:
+        if self.units is None:
+            return self.coding.standard(scope)
+        return self.coding.reported(scope) / self.units
+
+
+@dataclass(frozen=True, eq=False)
+class GroupBlock(Block):
+    """All the effects that vary by one grouping. Plain intercepts have no `slopes`."""
+
+    term: Term
+    factors: Product
+    groups: Labels
+    latent: IID | Correlated
+    slopes: tuple[_Slopes, ...] = ()
+
+    def encode(self, scope: Scope) -> tuple[Term, Matrix]:
+        codes, unseen = group_labels(self.factors, scope).codes_in(self.groups.names)
+        levels, term = self.groups.count + len(unseen), self.term
+        if unseen:
+            latent = replace(self.latent, levels=levels)
+            design = widened(term.design, latent.size)
+            term = _term(term.name, design, latent, self.groups.names + unseen, self.slopes)
+        return term, indicators(codes, levels, _values(self.slopes, scope))
+
+
+def group_block(bars: Sequence[Group], setting: Setting, response: Floats) -> GroupBlock:
+    """One term for the bars that share a grouping. Different bars are independent."""
+    name, factors, scope = bars[0].name, bars[0].factors, setting.scope
+    groups = group_labels(factors, scope)
+    setting.notes.append(f"{name}: {groups.count:,} groups.")
+    latent: IID | Correlated
+    if len(bars) == 1 and bars[0].effects == ((),):
+        latent, slopes = IID(groups.count, setting.book.sd(f"{name}.sd", setting.spread)), ()
+    else:
+        latent, slopes = _with_slopes(bars, groups.count, setting, response)  # type: ignore[assignment]
+    design = indicators(groups.codes, groups.count, _values(slopes, scope))
+    return GroupBlock(_term(name, design, latent, groups, slopes), factors, groups, latent, slopes)
+
+
+def _with_slopes(
+    bars: Sequence[Group], levels: int, setting: Setting, response: Floats
+) -> tuple[Correlated, tuple[_Slopes, ...]]:
+    name = bars[0].name
+    codings = [Coding(bar.effects, setting.scope, response) for bar in bars]
+    effects = [effect for coding in codings for effect in coding.names]
+    if len(effects) > MAX_EFFECTS:
+        raise LimitError(
+            f"Each level of {name!r} would have {len(effects)} effects, past the limit of "
+            f"{MAX_EFFECTS}. For a factor f with many levels, write (1 | {name}) + (1 | {name}:f)."
+        )
+    for first, second in combinations(effects, 2):
+        if first == second:
+            raise ModelError(
+                f"{first!r} varies by {name!r} twice. Remove it from one group term; "
+                f"(0 + x | {name}) has no intercept."
+            )
+    covariance = Covariance(name, setting, lone_intercept=any(b.effects == ((),) for b in bars))
+    slopes = tuple(
+        _Slopes(coding, covariance.add(bar, coding))
+        for bar, coding in zip(bars, codings, strict=True)
+    )
+    return covariance.latent(levels, linalg.block_diag(*map(_to_reported, slopes))), slopes
+
+
+def _to_reported(slopes: _Slopes) -> Floats:
+    return slopes.coding.to_reported if slopes.units is None else np.diag(1 / slopes.units)
+
+
+def _values(slopes: tuple[_Slopes, ...], scope: Scope) -> Floats | None:
+    return np.hstack([part.values(scope) for part in slopes]) if slopes else None
+
+
+def _term(
+    name: str,
+    design: Matrix,
+    latent: IID | Correlated,
+    levels: Labels | list[str],
+    slopes: tuple[_Slopes, ...],
+) -> Term:
+    if isinstance(latent, IID):
+        return Term(name, design, latent, ElementNames(name, levels))
+    labels = ElementNames(name, levels, [effect for part in slopes for effect in part.coding.names])
+    report = sparse.kron(sparse.eye_array(latent.levels), latent.mapping, format="csr")
+    return Term(name, design, latent, labels, report)

@@ -1,0 +1,139 @@
+"""How terms and families plug into `compile_model`.
+
+**A call term** such as `ar1(t)` is a function `(call: Expression, setting: Setting) -> Block`,
+entered under its name in `nestlap.build.structured.BINDERS`. It reads `call.arguments` and
+`call.keywords` through `setting.scope` (`column`, `numbers` and `labels` for data, `constant` for
+options and objects of the context; a nested call such as `over=ar1(t)` is an `Expression` again),
+and asks `setting.book` for its hyperparameters. Every column that the call names has been read
+and checked for missing values.
+
+**A family** is bound by `nestlap.build.families.bind_family(request) -> Response`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints, Matrix, Sparse
+from nestlap.build.book import PriorBook
+from nestlap.formula import Expression, Scope
+from nestlap.joint.term import Term
+from nestlap.likelihoods import Likelihood
+from nestlap.tables import Labels
+
+
+class Block(ABC):
+    """One term, with what it has learnt from the fitted rows. It must pickle."""
+
+    #: The term, with one row of its design for each row of the table.
+    term: Term
+
+    @abstractmethod
+    def encode(self, scope: Scope) -> tuple[Term, Matrix]:
+        """The term for the fitted rows, and the design of the new rows in `scope`.
+
+        If the new rows need new elements (groups, times), the term's latent model is enlarged so
+        that the prior of the old elements is unchanged. Otherwise return `self.term` itself.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What a term is built from.
+
+    `spread` is the size of a large effect on the scale of the link, and `centre` a typical
+    predictor less the offset. Default priors and starts are stated in them, so that they follow
+    the units of the response. Lines added to `notes` appear in the summary.
+    """
+
+    scope: Scope
+    book: PriorBook
+    centre: float
+    spread: float
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a family is bound from. `trials` and `event` name columns of `scope.table`."""
+
+    family: Any
+    link: str | None
+    response: Expression
+    trials: str | None
+    event: str | None
+    scope: Scope
+    offset: Floats
+    book: PriorBook
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A likelihood on other rows than the user's, as in Cox regression.
+
+    Expanded row i copies row `rows[i]` of every design and of the offset, to which `offset[i]` is
+    added. The terms of `blocks` are on the expanded rows already, and their `encode` receives the
+    columns of the formula's right-hand side only.
+    """
+
+    rows: Ints
+    y: Floats
+    offset: Floats
+    blocks: tuple[Block, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """A bound family. `y` has one column for each row of the table, with NaN where it is missing.
+
+    `centre` and `spread` go to the `Setting`.
+    """
+
+    y: Floats
+    likelihood: Likelihood
+    link: str
+    centre: float
+    spread: float
+    notes: tuple[str, ...] = ()
+    expansion: Expansion | None = None
+
+
+class ElementNames(Sequence[str]):
+    """The labels `name[a,b]` over some axes, the last varying fastest, written when first read."""
+
+    def __init__(self, name: str, *axes: Sequence[str] | Labels) -> None:
+        self.name, self.axes = name, axes
+
+    @cached_property
+    def _names(self) -> list[str]:
+        axes = (axis.names if isinstance(axis, Labels) else axis for axis in self.axes)
+        return [f"{self.name}[{','.join(cell)}]" for cell in product(*axes)]
+
+    def __len__(self) -> int:
+        return prod(axis.count if isinstance(axis, Labels) else len(axis) for axis in self.axes)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._names[position]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+
+def widened(design: Sparse, columns: int) -> Sparse:
+    """A design with columns of zeros added on the right."""
+    rows = sparse.csr_array(design)
+    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], columns))
+
+
+def on_rows(term: Term, rows: Ints) -> Term:
+    """A term with the rows of its design repeated."""
+    if isinstance(term.design, np.ndarray):
+        return replace(term, design=term.design.T.take(rows, axis=1).T)
+    return replace(term, design=sparse.csr_array(term.design)[rows])

@@ -1,0 +1,40 @@
+"""Whether two models describe the same observations, as a Bayes factor requires."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nestlap.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseKey:
+    """The observed responses, of shape (2, rows) with 1 in the second row unless censored.
+
+    Keys are equal when they hold the same values and nothing shows these to be on other rows:
+    they come in the same order, or under the same row labels, or from the same column of a table
+    that was shuffled and numbered afresh.
+    """
+
+    name: str
+    values: Floats
+    index: pd.Index
+
+    def __hash__(self) -> int:
+        return hash(self.values.shape)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ResponseKey) or self.values.shape != other.values.shape:
+            return False
+        if np.array_equal(self.values, other.values):
+            return True
+        (values, rows), (other_values, other_rows) = self._sorted(), other._sorted()
+        if self.name == other.name:
+            rows, other_rows = np.sort(rows), np.sort(other_rows)
+        return np.array_equal(values, other_values) and np.array_equal(rows, other_rows)
+
+    def _sorted(self) -> tuple[Floats, np.ndarray]:
+        rows = pd.util.hash_pandas_object(self.index).to_numpy()
+        order = np.lexsort([rows, *self.values])
+        return self.values[:, order], rows[order]

@@ -1,0 +1,92 @@
+"""Regression coefficients with fixed normal or flat priors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Sparse
+from nestlap.errors import ModelError
+from nestlap.latent.base import LatentModel
+from nestlap.priors import Flat, Normal, Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients(LatentModel):
+    """A vector x for which the entries of L x are independent, each `Normal` or `Flat`.
+
+    L is the invertible matrix `combinations`, by default the identity. The density of x includes
+    |det L|, so a flat entry of L x has density 1 whatever the basis of x.
+    """
+
+    priors: Sequence[Prior]
+    combinations: Floats | None = None
+
+    def __post_init__(self) -> None:
+        for position, prior in enumerate(self.priors):
+            check_coefficient_prior(f"coefficient {position}", prior)
+
+    @property
+    def size(self) -> int:
+        return len(self.priors)
+
+    @cached_property
+    def _matrix(self) -> Floats:
+        return np.eye(self.size) if self.combinations is None else self.combinations
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return self._matrix if self.combinations is None else np.linalg.inv(self._matrix)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """1/sd of each entry of L x, and 0 where it is flat."""
+        return np.array([1 / p.sd if isinstance(p, Normal) else 0.0 for p in self.priors])
+
+    @cached_property
+    def _log_det(self) -> float:
+        jacobian = np.linalg.slogdet(self._matrix).logabsdet
+        return 2 * float(np.log(self._weights[self._weights > 0]).sum() + jacobian)
+
+    @cached_property
+    def precision(self) -> Floats:
+        """Q, as a dense matrix."""
+        root = self._weights[:, None] * self._matrix
+        return root.T @ root
+
+    def structures(self) -> list[Sparse]:
+        return [sparse.csr_array(self.precision)]
+
+    def coefficients(self) -> list[float]:
+        return [1.0]
+
+    def log_det(self) -> float:
+        return self._log_det
+
+    def null_space(self) -> Floats:
+        return self._inverse[:, self._weights == 0]
+
+    @property
+    def flat_directions(self) -> int:
+        return int(np.sum(self._weights == 0))
+
+    def mean(self) -> Floats:
+        return self._inverse @ [p.mean if isinstance(p, Normal) else 0.0 for p in self.priors]
+
+    def marginal_sds(self, rows: Floats) -> Floats:
+        """The prior sd of each entry of `rows @ x`; infinite where a flat direction enters."""
+        loadings, proper = rows @ self._inverse, self._weights > 0
+        sds = np.linalg.norm(loadings[:, proper] / self._weights[proper], axis=1)
+        rounding = 1e-10 * np.abs(rows) @ np.abs(self.null_space())
+        return np.where((np.abs(loadings[:, ~proper]) > rounding).any(axis=1), np.inf, sds)
+
+
+def check_coefficient_prior(name: str, prior: Prior) -> None:
+    """Refuse a prior under which the latent field would not be Gaussian."""
+    if type(prior) not in (Normal, Flat):
+        raise ModelError(
+            f"The prior of {name} must be nl.Normal(mean, sd) or nl.Flat(), not {prior!r}: "
+            "coefficients are part of the latent Gaussian field."
+        )

@@ -1,0 +1,91 @@
+"""Several correlated effects for each level of a factor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Sparse
+from nestlap.latent.base import LatentModel
+from nestlap.priors import Hyperparameter
+
+
+@dataclass(frozen=True, eq=False)
+class Correlated(LatentModel):
+    """For each of `levels`, k adjacent effects with covariance D R D.
+
+    D holds `sds` times `units`. R is built from canonical partial correlations: `partials[i, j]`,
+    for i < j, is the correlation of effects i and j given those before i. Any values in (−1, 1)
+    make R positive definite. The pairs must be all those within some blocks of effects; different
+    blocks are independent.
+
+    `summaries` names derived quantities of the effects `mapping @ x` of one level: (i, i) is a
+    standard deviation and (i, j) a correlation.
+    """
+
+    levels: int
+    sds: tuple[Hyperparameter, ...]
+    partials: Mapping[tuple[int, int], Hyperparameter] = field(default_factory=dict)
+    units: Floats | float = 1.0
+    mapping: Floats | None = None
+    summaries: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.levels * len(self.sds)
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return *self.sds, *self.partials.values()
+
+    @property
+    def _entries(self) -> list[tuple[int, int]]:
+        return [*((i, i) for i in range(len(self.sds))), *self.partials]
+
+    def structures(self) -> list[Sparse]:
+        first = np.arange(0, self.size, len(self.sds))
+        matrices = []
+        for i, j in self._entries:
+            ends = np.array([i] if i == j else [i, j])
+            rows, columns = (first[:, None] + ends).ravel(), (first[:, None] + ends[::-1]).ravel()
+            entries = (np.ones(len(rows)), (rows, columns))
+            matrices.append(sparse.csr_array(entries, (self.size, self.size)))
+        return matrices
+
+    def coefficients(self, *values: Floats) -> list[Floats]:
+        root = self._cholesky(values)
+        # Forward substitution: a correlation that rounds to ±1 gives infinity, not an exception.
+        inverse = np.zeros_like(root)
+        for i in range(len(self.sds)):
+            inverse[..., i, :] = -np.sum(root[..., i, :i, None] * inverse[..., :i, :], axis=-2)
+            inverse[..., i, i] = 1
+            inverse[..., i, :] /= root[..., i, i, None]
+        precision = inverse.mT @ inverse
+        return [precision[..., i, j] for i, j in self._entries]
+
+    def log_det(self, *values: Floats) -> Floats:
+        diagonal = np.diagonal(self._cholesky(values), axis1=-2, axis2=-1)
+        return -2 * self.levels * np.log(diagonal).sum(axis=-1)
+
+    def derived(self, *values: Floats) -> dict[str, Floats]:
+        root = self._cholesky(values)
+        root = root if self.mapping is None else self.mapping @ root
+        covariance = root @ root.mT
+        sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+        return {
+            name: sds[..., i] if i == j else covariance[..., i, j] / (sds[..., i] * sds[..., j])
+            for name, (i, j) in self.summaries.items()
+        }
+
+    def _cholesky(self, values: tuple[Floats, ...]) -> Floats:
+        """The lower Cholesky factor of one level's covariance, over the batch."""
+        k = len(self.sds)
+        stacked = np.stack(np.broadcast_arrays(*values), axis=-1)
+        root = np.zeros((*stacked.shape[:-1], k, k), np.result_type(stacked, float))
+        root[..., range(k), range(k)] = stacked[..., :k] * self.units
+        for position, (i, j) in sorted(enumerate(self.partials, k), key=lambda entry: entry[1]):
+            partial = stacked[..., position]
+            root[..., j, i] = root[..., j, j] * partial
+            root[..., j, j] *= np.sqrt((1 - partial) * (1 + partial))
+        return root
