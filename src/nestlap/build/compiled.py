@@ -118,8 +118,8 @@ class Compiled:
         block, latent = self.parts[0].block, self.terms[0].latent
         if isinstance(block, FixedBlock):
             return block.marginal_priors()
-        stated = latent.priors if isinstance(latent, Coefficients) else ()
-        return {"Intercept": prior for prior in stated if isinstance(prior, Normal)}
+        mean = latent.priors[0] if isinstance(latent, Coefficients) else None
+        return {"Intercept": mean} if isinstance(mean, Normal) else {}
 
     def encode(self, new_data: Any, *, exclude: Iterable[str] | str | bool = ()) -> NewRows:
         """New rows in the model's terms.

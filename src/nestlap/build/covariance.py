@@ -50,6 +50,7 @@ class Covariance:
             and self.book.preset == "default"
             and not self.book.given(*mapped, *self._all_sds, f"{self.name}.cor", *cors.values())
         )
+        units: Floats
         if centred:
             units, signs = 1 / np.where(direct, np.abs(diagonal), 1), np.sign(diagonal) * direct
         else:

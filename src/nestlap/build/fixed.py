@@ -167,5 +167,5 @@ def _null_directions(gram: Floats) -> Floats:
 def _involved(directions: Floats, coding: Coding) -> str:
     directions = np.where(np.abs(directions) > 1e-9 * np.abs(directions).max(0), directions, 0)
     change, rounding = coding.to_reported @ directions, np.abs(coding.to_reported) @ abs(directions)
-    involved = (np.abs(change) > 1e-6 * rounding).any(axis=1)
-    return listing([name for name, used in zip(coding.names, involved, strict=True) if used], 10)
+    involved = np.flatnonzero((np.abs(change) > 1e-6 * rounding).any(axis=1))
+    return listing([coding.names[j] for j in involved], 10)

@@ -61,10 +61,11 @@ def group_block(bars: Sequence[Group], setting: Setting, response: Floats) -> Gr
     groups = group_labels(factors, scope)
     setting.notes.append(f"{name}: {groups.count:,} groups.")
     latent: IID | Correlated
+    slopes: tuple[_Slopes, ...]
     if len(bars) == 1 and bars[0].effects == ((),):
         latent, slopes = IID(groups.count, setting.book.sd(f"{name}.sd", setting.spread)), ()
     else:
-        latent, slopes = _with_slopes(bars, groups.count, setting, response)  # type: ignore[assignment]
+        latent, slopes = _with_slopes(bars, groups.count, setting, response)
     design = indicators(groups.codes, groups.count, _values(slopes, scope))
     return GroupBlock(_term(name, design, latent, groups, slopes), factors, groups, latent, slopes)
 

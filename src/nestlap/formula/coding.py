@@ -52,8 +52,10 @@ class _Standard:
 
     def expand(self, monomials: Monomials, size: int) -> Floats:
         factors: dict[Variable, Floats] = {f: _by_level(f, q) for f, q in self.factors.items()}
-        numbers = {c: np.vstack([-origin, np.eye(c.width)]) for c, origin in self.origins.items()}
-        columns = _expand({**factors, **numbers}, monomials, size)  # type: ignore[dict-item]
+        numbers: dict[Variable, Floats] = {
+            c: np.vstack([-origin, np.eye(c.width)]) for c, origin in self.origins.items()
+        }
+        columns = _expand(factors | numbers, monomials, size)
         if self.shift.any():
             columns -= np.kron(self.shift, _expand(factors, monomials, size))
         return columns / self.scale.repeat(columns.shape[1] // len(self.scale))
@@ -154,7 +156,10 @@ def _contrasts(factor: FactorVariable, scope: Scope, response: Floats | None) ->
 
 
 def _standardise(
-    atom: Atom, spanned: set[frozenset[Variable]], codings: dict, scope: Scope
+    atom: Atom,
+    spanned: set[frozenset[Variable]],
+    codings: dict[FactorVariable, Floats],
+    scope: Scope,
 ) -> _Standard:
     """Centre whatever can be centred without changing the span."""
     factors = {v: codings[v] for v in atom if isinstance(v, FactorVariable)}

@@ -48,7 +48,7 @@ class Expression:
         except SyntaxError as error:
             raise FormulaError(f"Cannot read {text!r} in the formula: {error.msg}.") from None
         tree = _PlainNames(aliases).visit(tree)
-        for node in ast.walk(tree):
+        for node in reversed(list(ast.walk(tree))):
             _check(node, text)
         return cls(text, tree)
 
@@ -110,12 +110,19 @@ class _PlainNames(ast.NodeTransformer):
         owner = self.visit(node.value)
         if not isinstance(owner, ast.Name):
             return node
+        if owner.id == "contr":
+            return ast.Name(f"contr.{node.attr}") if node.attr == "treatment" else node
         if owner.id == "np" and node.attr == "pi":
             return ast.Constant(3.141592653589793)
         return ast.Name(node.attr if owner.id == "np" else f"{owner.id}.{node.attr}")
 
 
 def _check(node: ast.AST, text: str) -> None:
+    if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "contr":
+        raise FormulaError(
+            f"Cannot use {text!r}: factors are reported against a reference level, which is "
+            "chosen as in C(x, reference='b'). The default prior treats all levels alike."
+        )
     if isinstance(node, ast.BitXor):
         raise FormulaError(f"In {text!r}, write ** for a power, not ^.")
     if (

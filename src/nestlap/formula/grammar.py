@@ -39,7 +39,7 @@ PARSER = DefaultFormulaParser(operator_resolver=_Resolver(), include_intercept=F
 def read_sides(text: str, columns: tuple[str, ...]) -> tuple[Expression, Products, list[Bar]]:
     """The response, the products of the right-hand side, and its group terms."""
     try:
-        tree = PARSER.get_ast(text)
+        tree = _tree(text)
         if _symbol(tree) != "~" or len(tree.args) != 2:
             raise FormulaError(f"The formula {text!r} needs a response and a ~, as in 'y ~ x'.")
         left, right = tree.args
@@ -63,6 +63,14 @@ def read_sides(text: str, columns: tuple[str, ...]) -> tuple[Expression, Product
             f"Cannot read the formula {text!r}: {reason}. "
             "A column name with spaces or symbols goes in backticks."
         ) from None
+
+
+def _tree(text: str) -> Any:
+    try:
+        return PARSER.get_ast(text)
+    except AttributeError:
+        # This is how Formulaic fails on a bracket that is closed by one of another kind.
+        raise SyntaxError("The brackets do not match") from None
 
 
 def _symbol(node: Any) -> str | None:

@@ -7,7 +7,6 @@ coding does not depend on the other terms, except that all covariates share one 
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 from scipy import linalg
@@ -72,7 +71,10 @@ class Effects:
             np.eye(v.width) if isinstance(v, Covariate) else contrasts(v.width)
             for v in self.variables
         ]
-        return reduce(np.kron, reversed(maps), np.ones((1, 1)))
+        cells: Floats = np.ones((1, 1))
+        for levels in maps:
+            cells = np.kron(levels, cells)
+        return cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,9 +144,7 @@ def random_effects(group: Group, formula: Formula, scope: Scope) -> RandomEffect
 
 
 def _variable(expression: Expression, scope: Scope, factors: Container[str]) -> Variable:
-    is_boolean = expression.name in scope.table.columns and (
-        scope.column(expression).kind == "boolean"
-    )
+    is_boolean = expression.name in scope.table and (scope.column(expression).kind == "boolean")
     if is_boolean or expression.text in factors:
         return FactorVariable.learn(expression, scope.labels(expression), scope)
     return learn_variable(expression, scope)

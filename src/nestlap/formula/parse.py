@@ -1,7 +1,6 @@
 """From the text of a formula to its response, fixed terms, group terms, calls and offsets."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -21,7 +20,7 @@ def product_name(product: Product) -> str:
 
 @dataclass(frozen=True)
 class Group:
-    """`(effects | factors)`. It is `nested` if it comes from `a/b`, and `||` is not `correlated`."""
+    """`(effects | factors)`. One from `a/b` is `nested`, and `||` is not `correlated`."""
 
     effects: tuple[Product, ...]
     factors: Product
@@ -76,9 +75,7 @@ def _parse(text: str, columns: tuple[str, ...], functions: frozenset[str]) -> Fo
     # Formulaic is slow to import, and the array interface has no need of it.
     from nestlap.formula.grammar import read_sides
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SyntaxWarning)
-        response, products, groups = read_sides(text, columns)
+    response, products, bars = read_sides(text, columns)
 
     def is_term(variable: Expression) -> bool:
         function = variable.function
@@ -92,13 +89,12 @@ def _parse(text: str, columns: tuple[str, ...], functions: frozenset[str]) -> Fo
         raise FormulaError(f"The response {response.text!r} is on both sides of {text!r}.")
     offsets = tuple(_offset(term) for term in terms if term.function == "offset")
     calls = tuple(term for term in terms if term.function != "offset")
-    return Formula(text, response, fixed, tuple(_groups(groups)), calls, offsets)
-
-
-def _groups(found: Sequence[tuple[Any, ...]]) -> Iterator[Group]:
-    for effects, groupings, correlated, nested in found:
-        for factors in groupings:
-            yield Group(effects, factors, correlated, nested)
+    groups = tuple(
+        Group(effects, factors, correlated, nested)
+        for effects, groupings, correlated, nested in bars
+        for factors in groupings
+    )
+    return Formula(text, response, fixed, groups, calls, offsets)
 
 
 def _offset(call: Expression) -> Expression:

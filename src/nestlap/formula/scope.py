@@ -1,7 +1,7 @@
 """What the names of a formula mean: the table's columns, the context, and nothing else."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +15,24 @@ from nestlap.tables import Column, Labels, Table, read_column, suggestion
 from nestlap.tables.labels import label_names
 
 OPERATORS: dict[type, Any] = {
-    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
-    **{ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.Pow: np.float_power},
-    **{ast.UAdd: np.positive, ast.USub: np.negative, ast.Invert: np.logical_not},
-    **{ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or},
-    **{ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal},
-    **{ast.Gt: np.greater, ast.GtE: np.greater_equal},
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.float_power,
+    ast.UAdd: np.positive,
+    ast.USub: np.negative,
+    ast.Invert: np.logical_not,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
 }
 HINTS = {
     "cbind": " Write the successes on the left and name the totals with trials=.",
@@ -67,7 +79,7 @@ class Scope:
 
     def constant(self, expression: Expression) -> Any:
         """An option such as `cyclic=True` or `graph=W`: a literal or an object of the context."""
-        if expression.name in self.context:
+        if expression.name and expression.name in self.context:
             return self.context[expression.name]
         if names := expression.columns((), self.context):
             raise FormulaError(
@@ -107,7 +119,7 @@ class Scope:
         return value if isinstance(value, Basis) else read_column(expression.text, values)
 
     def _check_finite(self, expression: Expression, values: Floats) -> None:
-        undefined = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
+        undefined = ~np.asarray(np.isfinite(values).reshape(len(values), -1).all(axis=1))
         for name in expression.columns(self.table, self.context):
             undefined &= ~self.table[name].missing
         if undefined.any():
@@ -210,7 +222,7 @@ class Scope:
         return Column(call.text, "category", codes, np.array(order, dtype=object))
 
 
-def unknown_function(call: Expression, terms: Any) -> FormulaError:
+def unknown_function(call: Expression, terms: Iterable[str]) -> FormulaError:
     """The error for a call that is neither a transform nor one of the `terms`."""
     function = str(call.function)
     hint = HINTS.get(function) or suggestion(function, [*FUNCTIONS, *terms])

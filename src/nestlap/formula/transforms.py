@@ -54,7 +54,7 @@ def bs(
     x: Floats,
     fitted: Floats,
     df: int | None = None,
-    knots: Sequence[float] | None = None,
+    knots: Sequence[float] | Floats | None = None,
     degree: int = 3,
 ) -> Basis:
     """B-splines less the first, with inner knots at quantiles of the fitted rows."""

@@ -12,6 +12,7 @@ from nestlap.formula.parse import Product, product_name
 from nestlap.formula.scope import Scope
 from nestlap.formula.transforms import Basis
 from nestlap.tables import Labels, cross, suggestion
+from nestlap.tables.accidents import check_spellings
 
 #: The most columns, and the most numbers, that a dense design may have.
 MAX_COLUMNS = 2_000
@@ -75,7 +76,8 @@ class Covariate:
         """The covariate with these values."""
         names = [expression.text]
         if isinstance(value, Basis):
-            value, names = value.values, [f"{expression.text}[{name}]" for name in value.names]
+            names = [f"{expression.text}[{name}]" for name in value.names]
+            value = value.values
         mean, sd = moments(observed_rows(value.reshape(len(value), -1), scope))
         if not np.all((sd > 1e-100) & (sd < 1e100)):
             raise DataError(
@@ -112,6 +114,13 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
 
 def group_labels(factors: Product, scope: Scope) -> Labels:
     """Each row's group. A fit needs at least two."""
+    if scope.fitted:
+        # A new group that is a misspelt old one would silently lose its estimated effect.
+        for factor in factors:
+            if (column := scope.column(factor)).kind == "text":
+                check_spellings(
+                    factor.text, column.labels().names, scope.fitted.labels(factor).names
+                )
     groups = cross([scope.labels(factor) for factor in factors])
     if groups.count < 2 and scope.fitted is None:
         raise DataError(

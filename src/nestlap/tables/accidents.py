@@ -33,12 +33,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
-def check_spellings(column: str, names: Sequence[str]) -> None:
-    """Refuse levels that differ only in case or spaces."""
-    seen: dict[str, str] = {}
+def check_spellings(column: str, names: Sequence[str], known: Sequence[str] = ()) -> None:
+    """Refuse levels that differ only in case or spaces from each other or from `known` ones."""
+    seen, accepted = {_fold(name): name for name in known}, set(known)
     for name in names:
         twin = seen.setdefault(_fold(name), name)
-        if twin != name:
+        if twin != name and name not in accepted:
             raise DataError(
                 f"Column {column!r} has the levels {twin!r} and {name!r}, which differ only in "
                 "case or spaces. Spell them alike, for example with .str.strip().str.lower(). "

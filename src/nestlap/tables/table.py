@@ -29,7 +29,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.columns
 
     def __getitem__(self, name: str) -> Column:
@@ -93,8 +93,8 @@ def read_table(
     return table
 
 
-def count_rows(count: int) -> str:
-    """A number of rows in words."""
+def _count(rows: Bools) -> str:
+    count = int(rows.sum())
     return f"{count:,} row{'s' * (count != 1)}"
 
 
@@ -131,15 +131,13 @@ def _complete_rows(table: Table, unusable: dict[str, Bools], empty: Bools, missi
     notes = []
     if unusable:
         notes.append(
-            f"Dropped {count_rows(dropped.sum())} with missing or infinite "
-            f"{listing(list(unusable))}."
+            f"Dropped {_count(dropped)} with missing or infinite {listing(list(unusable))}."
         )
     if (dropped | empty).any():
         table = table.take(~(dropped | empty))
     if not table.observed.all():
         notes.append(
-            f"{count_rows((~table.observed).sum())} with a missing response, "
-            "left out of the likelihood."
+            f"{_count(~table.observed)} with a missing response, left out of the likelihood."
         )
     return replace(table, notes=tuple(notes))
 
