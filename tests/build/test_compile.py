@@ -296,6 +296,11 @@ def test_arguments_compile_to_the_same_model():
     assert fingerprint(again) == fingerprint(model)
 
 
+def test_a_group_for_each_gaussian_row_is_pointed_out():
+    with pytest.warns(NestlapWarning, match="'x' has only one row"):
+        compile_model("y ~ (1 | x)", DATA)
+
+
 def test_collinear_columns_are_named():
     data = DATA.assign(w=2 * DATA.x + 1e6, one=0.1)
     with pytest.warns(NestlapWarning, match="columns 'Intercept', 'x', 'w' are collinear"):
@@ -318,6 +323,9 @@ def test_collinear_columns_are_named():
         ("y ~ x", Normal(0, 1), ModelError, "or a dict"),
         ("y ~ (1 | g)", {"g.sd": LogFlat()}, ModelError, "improper"),
         ("y ~ (x + z | g)", {"g.cor[x,z]": LKJ(1)}, ModelError, "one prior"),
+        ("y ~ (1 | b)", {"b.sd": Flat()}, ModelError, "two groups"),
+        ("I(y * 1e120) ~ x", None, DataError, "Rescale"),
+        ("y ~ I(x * 1e-120)", None, DataError, "Rescale"),
         ("y ~ sigma", None, ModelError, "both be called 'sigma'"),
         ("y ~ 0 + a + (1 | a)", None, ModelError, r"both be called 'a\["),
         ("y ~ (1 | g) + (x | g)", None, ModelError, "twice"),

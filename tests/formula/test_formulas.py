@@ -107,6 +107,17 @@ def test_dots_references_and_the_context():
     assert labels[1:] == ["C(n, reference=2)[T.1]", "C(n, reference=2)[T.3]"]
 
 
+@pytest.mark.parametrize("name", ["class", "µg", "dose (mg/m²)", "a + b"])
+def test_any_name_works_in_backticks(name):
+    model = compile_model(f"y ~ `{name}` + log(`{name}`)", DATA.rename(columns={"z": name}))
+    assert model.terms[0].labels == ["Intercept", name, f"log(`{name}`)"]
+
+
+def test_the_context_cannot_stand_in_for_a_column():
+    with pytest.raises(FormulaError, match="w must be one number"):
+        compile_model("y ~ I(w * x)", DATA, context={"w": np.ones(ROWS)})
+
+
 @pytest.mark.parametrize(
     ("formula", "error", "message"),
     [

@@ -92,6 +92,10 @@ def test_decimals_are_numbers_and_single_values_are_repeated():
     assert table["g"].labels().codes.tolist() == [0, 0]
 
 
+def test_bytes_are_text():
+    assert read_column("g", np.array([b"b", "é".encode()])).labels().names == ["b", "é"]
+
+
 def test_missing_values():
     data = pd.DataFrame(
         {"y": [1, None, None, 4, 5], "x": [1, 2, None, np.inf, 5], "note": ["", "", " ", "", "z"]},
@@ -161,6 +165,7 @@ def test_ordinary_labels_are_not_accidents(values):
         ({"weight": pd.Series([1, 2]), "age": pd.Series([1, 2], [1, 0])}, "different indexes"),
         ({"weight": np.ones((2, 2))}, "one dimension"),
         ({"weight": [[1], [2, 3]]}, "lists"),
+        ({"weight": {1, 2}}, "is a set"),
         ({"weight": [1j]}, "complex"),
         ({"weight": []}, "no usable rows"),
         ("data.csv", "read_csv"),

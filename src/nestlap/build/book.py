@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from nestlap.errors import ModelError, listing
+from nestlap.errors import DataError, ModelError, listing
 from nestlap.priors import (
     POSITIVE,
     Exponential,
@@ -95,6 +95,11 @@ class PriorBook:
 
     def sigma(self, spread: float) -> Hyperparameter:
         """The scale `sigma` of the noise, for a response whose own spread is `spread`."""
+        if not 1e-100 < spread < 1e100:
+            raise DataError(
+                "The response is too large or too small to compute with. Rescale it so that its "
+                "spread lies between 1e-100 and 1e100."
+            )
         default = LogFlat() if self.preset == "jzs" else self.default_sd(spread)
         return self.hyperparameter("sigma", default, start=spread * math.sqrt(0.5))
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from nestlap.build.book import PriorBook, name_clash
 from nestlap.build.compiled import Compiled, Part, place, total_offset
 from nestlap.build.families import bind_family
@@ -116,7 +114,7 @@ def _parts(formula: Formula, response: Response, setting: Setting) -> list[Part]
     for group in dict.fromkeys(formula.groups):
         groupings.setdefault(frozenset(group.factors), []).append(group)
     for bars in groupings.values():
-        block = group_block(bars, setting, np.atleast_2d(response.y)[0])
+        block = group_block(bars, setting, response)
         effects = [effect for bar in bars for effect in bar.effects]
         parts.append(Part(block, _variables((bars[0].factors, *effects))))
     return parts + [Part(BINDERS[str(c.function)](c, setting), (c,)) for c in formula.calls]

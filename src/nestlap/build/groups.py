@@ -1,5 +1,6 @@
 """Group terms: `(1 | g)`, `(1 + x | g)` and `(1 + x || g)`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -9,14 +10,15 @@ from scipy import linalg, sparse
 
 from nestlap.arrays import Floats, Matrix
 from nestlap.build.covariance import Covariance
-from nestlap.build.parts import Block, ElementNames, Setting, widened
-from nestlap.errors import LimitError, ModelError
+from nestlap.build.parts import Block, ElementNames, Response, Setting, widened
+from nestlap.errors import LimitError, ModelError, NestlapWarning
 from nestlap.formula import Group, Product, Scope, indicators
 from nestlap.formula.coding import Coding
 from nestlap.formula.variables import group_labels
 from nestlap.joint.term import Term
 from nestlap.latent import IID
 from nestlap.latent.correlated import Correlated
+from nestlap.likelihoods import Gaussian
 from nestlap.tables import Labels
 
 MAX_EFFECTS = 12
@@ -55,7 +57,7 @@ class GroupBlock(Block):
         return term, indicators(codes, levels, _values(self.slopes, scope))
 
 
-def group_block(bars: Sequence[Group], setting: Setting, response: Floats) -> GroupBlock:
+def group_block(bars: Sequence[Group], setting: Setting, response: Response) -> GroupBlock:
     """One term for the bars that share a grouping. Different bars are independent."""
     name, factors, scope = bars[0].name, bars[0].factors, setting.scope
     groups = group_labels(factors, scope)
@@ -65,9 +67,28 @@ def group_block(bars: Sequence[Group], setting: Setting, response: Floats) -> Gr
     if len(bars) == 1 and bars[0].effects == ((),):
         latent, slopes = IID(groups.count, setting.book.sd(f"{name}.sd", setting.spread)), ()
     else:
-        latent, slopes = _with_slopes(bars, groups.count, setting, response)
+        latent, slopes = _with_slopes(bars, groups.count, setting, np.atleast_2d(response.y)[0])
+    _check_identified(name, groups, latent, response, scope)
     design = indicators(groups.codes, groups.count, _values(slopes, scope))
     return GroupBlock(_term(name, design, latent, groups, slopes), factors, groups, latent, slopes)
+
+
+def _check_identified(
+    name: str, groups: Labels, latent: IID | Correlated, response: Response, scope: Scope
+) -> None:
+    sds = (latent.sd,) if isinstance(latent, IID) else latent.sds
+    if groups.count < 3 and not all(sd.prior.proper for sd in sds):
+        raise ModelError(
+            f"{name!r} has two groups, too few for a flat prior on a standard deviation: the "
+            "posterior would be improper or have no mean. Use a proper prior, such as nl.HalfT."
+        )
+    if isinstance(response.likelihood, Gaussian) and groups.count == len(scope.table):
+        warnings.warn(
+            f"Each level of {name!r} has only one row, so only the priors tell its effects from "
+            "the noise. Remove the term, or group by a column whose levels repeat.",
+            NestlapWarning,
+            stacklevel=5,
+        )
 
 
 def _with_slopes(

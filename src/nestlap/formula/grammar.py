@@ -1,6 +1,8 @@
 """Formulaic's grammar, with the bars of mixed models."""
 
+import keyword
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,9 +11,10 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import ASTNode, Operator
 
 from nestlap.errors import FormulaError, LimitError
-from nestlap.formula.expression import Expression
+from nestlap.formula.expression import QUOTED, Expression
 
 MAX_PRODUCTS = 20_000
+HIDDEN = re.compile(r"_hidden_((?:[0-9a-f]{2})+)_")
 Products = tuple[tuple[Expression, ...], ...]
 #: Effects, groupings, whether correlated, whether nested.
 Bar = tuple[Products, Products, bool, bool]
@@ -58,7 +61,7 @@ def read_sides(text: str, columns: tuple[str, ...]) -> tuple[Expression, Product
         bars: list[Bar] = []
         return response, _sum(right, context, bars), bars
     except (FormulaicError, SyntaxError, RecursionError) as error:
-        reason = str(error).partition("\n")[0].rstrip(".")
+        reason = _reveal(str(error)).partition("\n")[0].rstrip(".")
         raise FormulaError(
             f"Cannot read the formula {text!r}: {reason}. "
             "A column name with spaces or symbols goes in backticks."
@@ -67,10 +70,21 @@ def read_sides(text: str, columns: tuple[str, ...]) -> tuple[Expression, Product
 
 def _tree(text: str) -> Any:
     try:
-        return PARSER.get_ast(text)
+        return PARSER.get_ast(QUOTED.sub(_hide, text))
     except AttributeError:
         # This is how Formulaic fails on a bracket that is closed by one of another kind.
         raise SyntaxError("The brackets do not match") from None
+
+
+def _hide(match: re.Match[str]) -> str:
+    """Spell a name in hex if Formulaic would damage it inside a call, as `m²` or `class`."""
+    name = match[1] or ""
+    fragile = keyword.iskeyword(name) or unicodedata.normalize("NFKC", name) != name
+    return f"`_hidden_{name.encode().hex()}_`" if fragile else match[0]
+
+
+def _reveal(text: str, quote: str = "") -> str:
+    return HIDDEN.sub(lambda match: quote + bytes.fromhex(match[1]).decode() + quote, text)
 
 
 def _symbol(node: Any) -> str | None:
@@ -150,5 +164,6 @@ def _expression(factor: Any) -> Expression:
             f"The constant {factor.expr} cannot be a term. Put arithmetic inside I(...), and a "
             "column name with spaces or a leading digit in backticks."
         )
-    lookup = factor.eval_method.value == "lookup"
-    return Expression.column(factor.expr) if lookup else Expression.parse(factor.expr)
+    if factor.eval_method.value == "lookup":
+        return Expression.column(_reveal(factor.expr))
+    return Expression.parse(_reveal(factor.expr, "`"))

@@ -160,6 +160,8 @@ class Scope:
         value = self._value(node)
         if isinstance(value, Column):
             return value.numbers()
+        if isinstance(node, ast.Name | ast.List | ast.Tuple) and np.ndim(value):
+            raise ValueError(f"{ast.unparse(node)} must be one number, or a column of the data")
         if isinstance(value, Basis):
             raise ValueError(f"{ast.unparse(node)} gives several columns")
         return value.astype(float, copy=False) if isinstance(value, np.ndarray) else value

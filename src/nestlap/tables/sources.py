@@ -1,10 +1,11 @@
 """Columns out of pandas, Polars and PyArrow tables, and out of dicts of arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_list_like, is_scalar
 
 from nestlap.errors import DataError
 from nestlap.tables.column import Column
@@ -36,7 +37,8 @@ def as_table(data: Any) -> tuple[Any, pd.Index]:
         return data, data.index
     if not isinstance(data, Mapping):
         return data, pd.RangeIndex(len(data))
-    lengths = {name: len(values) for name, values in data.items() if not _is_single(values)}
+    data = {name: _ordered(name, values) for name, values in data.items()}
+    lengths = {name: len(values) for name, values in data.items() if is_list_like(values)}
     if len(set(lengths.values())) > 1:
         sizes = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
         raise DataError(f"The columns must be equally long, but {sizes} values.")
@@ -67,8 +69,8 @@ def read_column(name: str, values: Any) -> Column:
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes = values.array.codes.astype(np.int64)
         return Column(name, "category", codes, values.array.categories.to_numpy(copy=True))
-    if values.dtype == object:
-        values = _from_objects(name, values)
+    if values.dtype == object or values.dtype.kind == "S":
+        values = _from_objects(name, values.astype(object))
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
     if isinstance(values.dtype, pd.DatetimeTZDtype):
@@ -90,8 +92,10 @@ def _library(thing: Any) -> str:
     return type(thing).__module__.partition(".")[0]
 
 
-def _is_single(value: Any) -> bool:
-    return not pd.api.types.is_list_like(value)
+def _ordered(name: Any, values: Any) -> Any:
+    if isinstance(values, Set | Iterator):
+        raise DataError(f"Column {name!r} is a {type(values).__name__}. Give a list or an array.")
+    return pd.Series(values) if isinstance(values, Mapping) else values
 
 
 def _floats(values: pd.Series) -> np.ndarray:
@@ -114,14 +118,16 @@ def _from_polars(series: Any) -> Any:
 def _from_objects(name: str, values: pd.Series) -> pd.Series:
     """Give a column of Python objects the type that its values share."""
     present = values.dropna()
-    content = pd.api.types.infer_dtype(present)
+    content = infer_dtype(present)
     if content in ("floating", "mixed-integer-float", "decimal", "empty"):
         return values.where(values.notna(), np.nan).astype(float)
     if content in ("integer", "boolean"):
         return pd.Series(pd.array(values.where(values.notna(), None).tolist()))
+    if content == "bytes":
+        return values.str.decode("utf-8", errors="backslashreplace")
     if content in ("date", "datetime", "datetime64"):
         return pd.to_datetime(values, utc=True)
-    if content.startswith("mixed") and not all(map(pd.api.types.is_scalar, present)):
+    if content.startswith("mixed") and not all(map(is_scalar, present)):
         raise DataError(f"Column {name!r} holds lists or other objects. Give one value a row.")
     return values
 
