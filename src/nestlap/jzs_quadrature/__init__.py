@@ -3,7 +3,7 @@
 from nestlap.jzs_quadrature.design import Design
 from nestlap.jzs_quadrature.effect_size import Correlation, EffectSize, Region, StandardisedMean
 from nestlap.jzs_quadrature.gram import Block
-from nestlap.jzs_quadrature.one_g import regressions, t_test
+from nestlap.jzs_quadrature.one_g import Regressions, t_test
 from nestlap.jzs_quadrature.rules import Estimate
 
 __all__ = [
@@ -13,7 +13,7 @@ __all__ = [
     "EffectSize",
     "Estimate",
     "Region",
+    "Regressions",
     "StandardisedMean",
-    "regressions",
     "t_test",
 ]

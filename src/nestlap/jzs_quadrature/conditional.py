@@ -12,10 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.errors import LimitError
 from nestlap.jzs_quadrature.gram import Gram, dense
 from nestlap.jzs_quadrature.rules import log_prior_weight, trapezoid_step
 
 DIGITS = 7
+#: The largest dense matrix that is factorised at each point.
+MOST_DENSE = 2_500
 _BATCH_CELLS = 300_000
 _MOST_KEPT_CELLS = 10_000_000
 
@@ -45,7 +48,7 @@ class RandomPart:
 
     def __init__(self, gram: Gram, terms: Sequence[int]) -> None:
         self.rows, self.lattice = gram.rows, Lattice(gram, terms)
-        inner = largest_factor(gram.factors, gram.widths, terms)
+        inner = _largest_factor(gram, terms)
         outer = [term for term in terms if term not in inner]
         fixed = [term for term, factor in enumerate(gram.factors) if factor is None]
         self._inner_axes = _axes(terms, inner, [gram.widths[t] // gram.levels[t] for t in inner])
@@ -56,6 +59,12 @@ class RandomPart:
         rest = np.concatenate(
             [*map(gram.columns, outer), [intercept], *map(gram.columns, fixed), [intercept + 1]]
         )
+        if len(rest) - 2 > MOST_DENSE:
+            raise LimitError(
+                f"This unbalanced design has {len(rest) - 2:,} coefficients besides those of its "
+                f"largest random factor, past the limit of {MOST_DENSE:,}. Use fewer random "
+                "slopes, or fit it with nl.Model(..., priors='jzs')."
+            )
         self._rest = dense(gram.matrix[rest][:, rest])
         self._cells = self._rest.size
         if inner:
@@ -73,7 +82,7 @@ class RandomPart:
         levels, size = columns.shape
         own = matrix[np.repeat(columns, size, axis=1).ravel(), np.tile(columns, size).ravel()]
         own = own.reshape(levels, size * size)
-        first, self._pattern_of = distinct_rows(own.round(9))
+        first, self._pattern_of = _distinct_rows(own.round(9))
         self._patterns = own[first].reshape(-1, size, size)
         self._counts = np.bincount(self._pattern_of)
         links = matrix[columns.ravel()][:, rest]
@@ -142,7 +151,7 @@ class Integrand:
 
     def parts(self, points: Ints) -> tuple[Floats, Floats]:
         """L and Q at each point."""
-        first, which = distinct_rows(points[:, : self.random_axes])
+        first, which = _distinct_rows(points[:, : self.random_axes])
         order = np.argsort(which, kind="stable")
         log_det, residual = np.empty((2, len(points)))
         count = max(1, _BATCH_CELLS // len(self._columns) ** 2)
@@ -166,15 +175,13 @@ class Integrand:
         return prior - 0.5 * (log_det + (self.rows - 1) * np.log(residual)), residual
 
 
-def largest_factor(
-    factors: Sequence[int | None], widths: Sequence[int] | Ints, terms: Sequence[int]
-) -> list[int]:
+def _largest_factor(gram: Gram, terms: Sequence[int]) -> list[int]:
     """Of some random terms, those of the grouping factor that has the most coefficients."""
-    families = [[k for k in terms if factors[k] == factors[j]] for j in terms]
-    return max(families, key=lambda family: sum(widths[k] for k in family), default=[])
+    families = [[k for k in terms if gram.factors[k] == gram.factors[j]] for j in terms]
+    return max(families, key=lambda family: gram.widths[family].sum(), default=[])
 
 
-def distinct_rows(rows: Floats | Ints) -> tuple[Ints, Ints]:
+def _distinct_rows(rows: Floats | Ints) -> tuple[Ints, Ints]:
     """Where each distinct row first occurs, and which of them each row is."""
     order = np.lexsort(rows.T) if rows.size else np.arange(len(rows))
     ordered = rows[order]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from nestlap.arrays import Floats, Ints, Matrix
 _MOST_DENSE_WORK = 2e7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """Columns that share one g ~ InverseGamma(1/2, scale²/2).
 
@@ -23,7 +24,7 @@ class Block:
     scale: float
     groups: Ints | None = None
 
-    @property
+    @cached_property
     def levels(self) -> int:
         """The number of copies of the columns."""
         return 1 if self.groups is None else int(self.groups.max()) + 1
@@ -45,9 +46,12 @@ class Gram:
         self.levels = [block.levels for block in blocks]
         self.factors = _factors(blocks)
         y = response - response.mean()
-        y /= np.abs(y).max()
-        y = y - y.mean()  # the first pass leaves rounding error of the size of the mean
-        last = Block(np.column_stack([np.ones(self.rows), y / np.linalg.norm(y)]), 0)
+        unit = np.abs(y).max()
+        y = (y - y.mean()) / unit  # the first pass leaves rounding error of the size of the mean
+        length = np.linalg.norm(y)
+        #: The root of the response's total sum of squares.
+        self.length = float(unit * length)
+        last = Block(np.column_stack([np.ones(self.rows), y / length]), 0)
         self.matrix = _cross_products([*blocks, last])
 
     def columns(self, block: int) -> Ints:
@@ -79,22 +83,29 @@ def _factors(blocks: Sequence[Block]) -> list[int | None]:
 
 
 def _cross_products(blocks: Sequence[Block]) -> Matrix:
-    rows = len(blocks[0].values)
-    starts = np.cumsum([0, *(block.width for block in blocks)])
-    values = np.hstack([block.values for block in blocks])
-    if starts[-1] == values.shape[1]:
-        return values.T @ values
-    positions = np.empty(values.shape, dtype=np.int64)
-    filled = 0
-    for block, start in zip(blocks, starts, strict=False):
-        count = block.values.shape[1]
-        offset = 0 if block.groups is None else block.groups[:, None].astype(np.int64) * count
-        positions[:, filled : filled + count] = start + offset + np.arange(count)
-        filled += count
-    if rows * float(starts[-1]) ** 2 <= _MOST_DENSE_WORK:
-        design = np.zeros((rows, starts[-1]))
-        design[np.arange(rows)[:, None], positions] = values
+    rows, widths = len(blocks[0].values), [block.width for block in blocks]
+    is_random = np.repeat([block.groups is not None for block in blocks], widths)
+    if not is_random.any() or rows * float(len(is_random)) ** 2 <= _MOST_DENSE_WORK:
+        design = np.hstack([_dense_columns(block) for block in blocks])
         return design.T @ design
-    pointers = np.arange(rows + 1) * filled
-    coded = sparse.csr_array((values.ravel(), positions.ravel(), pointers), (rows, starts[-1]))
-    return (coded.T @ coded).tocsr()
+    fixed = np.hstack([block.values for block in blocks if block.groups is None])
+    random = sparse.hstack([_sparse_columns(b) for b in blocks if b.groups is not None], "csr")
+    mixed = sparse.csr_array(random.T @ fixed)
+    parts = [[sparse.csr_array(fixed.T @ fixed), mixed.T], [mixed, random.T @ random]]
+    position = np.argsort(np.argsort(is_random, kind="stable"))
+    return sparse.block_array(parts, format="csr")[position][:, position]
+
+
+def _dense_columns(block: Block) -> Floats:
+    if block.groups is None:
+        return block.values
+    rows = len(block.values)
+    columns = np.zeros((rows, block.levels, block.values.shape[1]))
+    columns[np.arange(rows), block.groups] = block.values
+    return columns.reshape(rows, -1)
+
+
+def _sparse_columns(block: Block) -> Matrix:
+    rows = len(block.values)
+    layout = block.values[:, None, :], block.groups, np.arange(rows + 1)
+    return sparse.bsr_array(layout, shape=(rows, block.width)).tocsr()

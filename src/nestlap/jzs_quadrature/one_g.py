@@ -61,27 +61,30 @@ def _log_scaled_tail(shape: Floats, odds: Floats) -> Floats:
     return np.log(integral * special.poch(shape, 0.5) / (shape * math.sqrt(math.pi)))
 
 
-def regressions(
-    response: Floats, covariates: Floats, subsets: Sequence[Sequence[int]], scale: float
-) -> Estimate:
-    """log ∫ (1 + Ng)^-p/2 [1 - R² + R²/(1 + Ng)]^-(N-1)/2 dP(g) for each subset of columns."""
-    rows = len(response)
-    table = np.column_stack([covariates, response])
-    table -= table.mean(axis=0)
-    # Residuals come from a second QR, not from X'X, which would square the condition number.
-    root = np.linalg.qr(table / np.linalg.norm(table, axis=0), mode="r").T
-    log_bf, error = np.zeros((2, len(subsets)))
-    sizes = np.array([len(subset) for subset in subsets])
-    for size in np.unique(sizes[sizes > 0]):
-        members = np.flatnonzero(sizes == size)
-        for batch in np.array_split(members, math.ceil(len(members) / _BATCH)):
-            columns = root[[[*subsets[index], -1] for index in batch]].transpose(0, 2, 1)
+class Regressions:
+    """Regressions of one response on subsets of some columns."""
+
+    def __init__(self, response: Floats, covariates: Floats, scale: float) -> None:
+        self.rows, self.scale = len(response), scale
+        table = np.column_stack([covariates, response])
+        table -= table.mean(axis=0)
+        table /= np.abs(table).max(axis=0)
+        # Residuals come from a second QR, not from XᵀX, which would square the condition number.
+        self._root = np.linalg.qr(table / np.linalg.norm(table, axis=0), mode="r").T
+
+    def bayes_factors(self, subsets: Sequence[Sequence[int]]) -> Estimate:
+        """log ∫ (1 + Ng)^-p/2 [1 - R² + R²/(1 + Ng)]^-(N-1)/2 dP(g) for each subset."""
+        rows, sizes = self.rows, np.array([len(subset) for subset in subsets])
+        log_bf, error = np.zeros((2, len(subsets)))
+        for size in np.unique(sizes[sizes > 0]):
+            batch = np.flatnonzero(sizes == size)
+            columns = self._root[[[*subsets[index], -1] for index in batch]].transpose(0, 2, 1)
             residual = np.linalg.qr(columns, mode="r")[:, -1, -1] ** 2
             if residual.min() < LEAST_RESIDUAL:
                 raise exact_fit()
-            g, log_weight = g_nodes(scale, size, 1 / residual.min(), _DIGITS)
+            g, log_weight = g_nodes(self.scale, size, 1 / residual.min(), _DIGITS)
             left = residual[:, None] + (1 - residual[:, None]) / (1 + rows * g)
             log_b = -size / 2 * np.log1p(rows * g) - (rows - 1) / 2 * np.log(left)
             log_bf[batch] = log_sum_exp(log_b + log_weight)
             error[batch] = 1e-10 + rows * ROUNDING / np.sqrt(residual)
-    return Estimate(log_bf, error)
+        return Estimate(log_bf, error)

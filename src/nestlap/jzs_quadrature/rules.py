@@ -45,15 +45,13 @@ def log_prior_weight(excess: Floats, step: float | Floats) -> Floats:
     return np.log(step / math.sqrt(2 * math.pi)) - 0.5 * (excess + np.exp(-excess))
 
 
-def g_nodes(
-    scale: float, dimension: int, largest: float, digits: float, tail: float | None = None
-) -> tuple[Floats, Floats]:
+def g_nodes(scale: float, dimension: int, largest: float, digits: float) -> tuple[Floats, Floats]:
     """Nodes g and log prior weights for a term whose data favour no g above `largest`.
 
-    Past that point the integrand falls as g^-(tail + 1)/2, `tail` being the dimension by default.
+    Past that point the integrand falls as g^-(dimension + 1)/2.
     """
     step, decay = trapezoid_step(dimension, digits), digits * math.log(10)
-    shape = ((dimension if tail is None else tail) + 1) / 2
+    shape = (dimension + 1) / 2
     low = -math.log(dimension + 1 + 2 * decay) - 1
     high = math.log(max(1, largest / scale**2)) + decay / shape + math.sqrt(2 * decay / shape)
     excess = step * np.arange(math.floor(low / step), math.ceil(high / step) + 1)

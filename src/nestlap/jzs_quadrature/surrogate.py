@@ -1,14 +1,15 @@
-"""A stand-in for the posterior of the g's that is exact for orthogonal designs.
+"""Stand-ins for the posterior of the g's, which can be normalised and sampled exactly.
 
-L and Q (see `conditional`) are taken to be sums of their slices through one base point. The g's
-are then independent given the precision τ, so the stand-in can be normalised and sampled exactly.
+L and Q (see `conditional`) are taken to be sums of their slices through one base point, as they are
+in an orthogonal design. The g's are then independent given the precision τ.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.jzs_quadrature.conditional import Integrand
 from nestlap.jzs_quadrature.rules import log_prior_weight, log_sum_exp, walk
 
@@ -17,81 +18,95 @@ NEGLIGIBLE = 1e-8
 _STRETCH = 16
 
 
-def climb(integrand: Integrand, start: Ints) -> Ints:
-    """A lattice point near a mode, by MacKay's update g ← (τθᵀθ + r²) / (effective rank + 1)."""
+def climb(integrand: Integrand, start: Ints, t: float | None = None) -> Ints:
+    """A lattice point near a mode, by MacKay's update g ← (τθᵀθ + r²) / (effective rank + 1).
+
+    The precision is τ = (N - 1) exp(t), or by default the best one at each step.
+    """
     steps, point, count = integrand.steps, start, len(start)
     moves = np.eye(count, dtype=int)
-    seen = set()
+    seen: set[bytes] = set()
     while point.tobytes() not in seen and len(seen) < 50:
         seen.add(point.tobytes())
         log_det, residual = integrand.parts(point + np.vstack([moves, -moves]))
+        misfit = np.log(residual) if t is None else math.exp(t) * residual
         rank = np.maximum(log_det[:count] - log_det[count:], 0) / (2 * steps)
-        fit = np.maximum(np.log(residual[count:] / residual[:count]), 0) / (2 * steps)
+        fit = np.maximum(misfit[count:] - misfit[:count], 0) / (2 * steps)
         growth = ((integrand.rows - 1) * fit + np.exp(-steps * point)) / (rank + 1)
         point = point + np.rint(np.log(growth) / steps).astype(int)
     return point
 
 
 class Surrogate:
-    """The stand-in that agrees with the integrand along every axis through `base`."""
+    """The stand-in that agrees with the integrand along every axis through `base`.
 
-    def __init__(self, integrand: Integrand, base: Ints) -> None:
-        self.base, self._integrand = base, integrand
+    It sums over a `band` of values of t = log[τ / (N - 1)], by default all that matter.
+    """
+
+    def __init__(self, integrand: Integrand, base: Ints, band: Floats | None = None) -> None:
+        self.base, self._shape = base, (integrand.rows - 1) / 2
+        self.t_step = 1 / math.sqrt(self._shape + 2)
         shapes, decay = (integrand.widths + 1) / 2, -math.log(NEGLIGIBLE)
         spread = np.sqrt(2 * decay / shapes)
         #: The first and last node of each axis.
         self.low = base - np.ceil(np.log1p(spread + decay / shapes) / integrand.steps).astype(int)
         self.high = base + np.ceil(np.hypot(spread, decay / shapes) / integrand.steps).astype(int)
         while True:
-            self._tabulate()
-            ends = np.array([self._weights @ table[:, [0, -1]] for table in self._conditionals])
+            self._slice(integrand)
+            self.t = self._whole_band() if band is None else band
+            totals, table = self._given(self.t)
+            self.log_mass = log_sum_exp(totals)
+            self.t_weights = np.exp(totals - self.log_mass)
+            conditionals = np.split(table, self._starts[1:], axis=1)
+            ends = np.array([self.t_weights @ part[:, [0, -1]] for part in conditionals])
             if ends.max() < NEGLIGIBLE:
                 break
             self.low, self.high = widen(self.low, self.high, ends >= NEGLIGIBLE)
-        offsets = np.arange(len(self._tau))[:, None]
-        self._cumulative = [(np.cumsum(c, axis=1) + offsets).ravel() for c in self._conditionals]
+        offsets = np.arange(len(self.t))[:, None]
+        self._cumulative = [(np.cumsum(part, axis=1) + offsets).ravel() for part in conditionals]
 
-    def _tabulate(self) -> None:
-        integrand, sizes = self._integrand, self.high - self.low + 1
-        axes = np.repeat(np.arange(len(sizes)), sizes)
+    def _slice(self, integrand: Integrand) -> None:
+        """Lay the slices end to end: the change in Q, and the log weight apart from Q."""
+        sizes = self.high - self.low + 1
+        self._axes = axes = np.repeat(np.arange(len(sizes)), sizes)
         self._starts = np.cumsum(sizes) - sizes
         nodes = np.arange(len(axes)) + (self.low - self._starts)[axes]
         points = np.tile(self.base, (len(axes), 1))
         points[np.arange(len(axes)), axes] = nodes
         log_det, residual = integrand.parts(points)
         centre, steps = self.base[0] - self.low[0], integrand.steps[axes]
-        #: Along the slices, end to end: the log weight apart from Q, and the relative change in Q.
-        self._levels = log_prior_weight(nodes * steps, steps) - (log_det - log_det[centre]) / 2
-        self._changes = residual / residual[centre] - 1
+        self._log_det, self._residual = log_det[centre], residual[centre]
+        self._levels = log_prior_weight(nodes * steps, steps) - (log_det - self._log_det) / 2
+        self._changes = residual - self._residual
+
+    def _log_base(self, t: Floats) -> Floats:
+        return self._shape * (t - np.exp(t) * self._residual) - self._log_det / 2
+
+    def _given(self, t: Floats) -> tuple[Floats, Floats]:
+        """The log mass at each t, and the probabilities of the nodes of each axis given t."""
+        table = self._levels - np.outer(self._shape * np.exp(t), self._changes)
+        tops = np.maximum.reduceat(table, self._starts, axis=1)
+        table = np.exp(table - tops[:, self._axes])
+        sums = np.add.reduceat(table, self._starts, axis=1)
+        return self._log_base(t) + (tops + np.log(sums)).sum(axis=1), table / sums[:, self._axes]
+
+    def _whole_band(self) -> Floats:
         # Terms that compete would each remove the same part of Q, and so could turn it negative.
-        most = -np.minimum.reduceat(self._changes, self._starts).sum()
+        most = -np.minimum.reduceat(self._changes, self._starts).sum() / self._residual
         self._changes[self._changes < 0] /= max(most, 1)
-
-        shape = (integrand.rows - 1) / 2
-        step = 1 / math.sqrt(shape + 2)
-
-        def given(t: Floats) -> tuple[Floats, Floats, Floats]:
-            table = self._levels - np.outer(shape * np.exp(t), self._changes)
-            tops = np.maximum.reduceat(table, self._starts, axis=1)
-            table = np.exp(table - tops[:, axes])
-            sums = np.add.reduceat(table, self._starts, axis=1)
-            own = shape * (t - np.expm1(t))
-            return own, own + (tops + np.log(sums)).sum(axis=1), table / sums[:, axes]
+        centre = -math.log(self._residual)
 
         def log_density(stretch: int) -> Floats:
-            t = step * (np.arange(_STRETCH) + (stretch - 0.5) * _STRETCH)
-            return np.where(t < 10, given(np.minimum(t, 10))[1], -np.inf)
+            shift = self.t_step * (np.arange(_STRETCH) + (stretch - 0.5) * _STRETCH)
+            return np.where(shift < 10, self._given(centre + np.minimum(shift, 10))[0], -np.inf)
 
         first, values = walk(log_density, 0, 16)
-        t = step * (np.flatnonzero(values > values.max() - 16) + (first - 0.5) * _STRETCH)
-        own, totals, table = given(t)
-        self._tau, self._own = shape * np.exp(t), own - log_sum_exp(totals)
-        self._weights = np.exp(totals - log_sum_exp(totals))
-        self._conditionals = np.split(table, self._starts[1:], axis=1)
+        nodes = np.flatnonzero(values > values.max() - 16) + (first - 0.5) * _STRETCH
+        return centre + self.t_step * nodes
 
     def sample(self, uniforms: Floats) -> Ints:
         """Map rows of uniform numbers, one for τ and one for each axis, to lattice points."""
-        row = np.searchsorted(np.cumsum(self._weights)[:-1], uniforms[:, 0])
+        row = np.searchsorted(np.cumsum(self.t_weights)[:-1], uniforms[:, 0])
         sizes = self.high - self.low + 1
         found = [
             np.searchsorted(cumulative, row + uniforms[:, axis + 1])
@@ -101,15 +116,66 @@ class Surrogate:
 
     def log_probability(self, points: Ints) -> Floats:
         """The log probability of each point, with τ summed out."""
-        inside = np.clip(points, self.low, self.high)
-        positions = inside - self.low + self._starts
-        change = self._changes[positions].sum(axis=1)
-        total = self._levels[positions].sum(axis=1)
-        total += log_sum_exp(self._own[:, None] - np.outer(self._tau, change), axis=0)
-        return np.where((inside == points).all(axis=1), total, -np.inf)
+        inside = np.flatnonzero(((points >= self.low) & (points <= self.high)).all(axis=1))
+        positions = points[inside] - self.low + self._starts
+        misfit = np.outer(self._shape * np.exp(self.t), self._changes[positions].sum(axis=1))
+        result = np.full(len(points), -np.inf)
+        result[inside] = self._levels[positions].sum(axis=1) - self.log_mass
+        result[inside] += log_sum_exp(self._log_base(self.t)[:, None] - misfit, axis=0)
+        return result
 
 
-def widen(low: Ints, high: Ints, heavy: np.ndarray) -> tuple[Ints, Ints]:
+class Mixture:
+    """Stand-ins with a share of the points each."""
+
+    def __init__(self, parts: Sequence["Surrogate | Mixture"], shares: Floats) -> None:
+        self.parts, self.shares = parts, shares / shares.sum()
+
+    def sample(self, uniforms: Floats) -> Ints:
+        """Map rows of uniform numbers to lattice points. The first number also picks the part."""
+        edges = np.append(0, np.cumsum(self.shares))
+        owner = np.searchsorted(edges[1:-1], uniforms[:, 0])
+        points = np.empty((len(uniforms), uniforms.shape[1] - 1), dtype=int)
+        for index in np.unique(owner):
+            own = uniforms[owner == index]
+            own[:, 0] = (own[:, 0] - edges[index]) / self.shares[index]
+            points[owner == index] = self.parts[index].sample(own)
+        return points
+
+    def log_parts(self, points: Ints) -> Floats:
+        """Each part's contribution to the log probability of each point."""
+        parts = np.array([part.log_probability(points) for part in self.parts])
+        return parts + np.log(self.shares)[:, None]
+
+    def log_probability(self, points: Ints) -> Floats:
+        """The log probability of each point."""
+        return np.logaddexp.reduce(self.log_parts(points), axis=0)
+
+
+def along_ridge(integrand: Integrand, whole: Surrogate) -> Mixture:
+    """One surrogate for each band of the precision, based at the mode given that precision.
+
+    With few residual degrees of freedom, the noise can shrink while all g's grow together. Slices
+    through one point miss that ridge.
+    """
+    centre = whole.t_weights @ whole.t
+    width = min(1, math.sqrt(whole.t_weights @ (whole.t - centre) ** 2))
+    count = math.ceil(width / whole.t_step)
+    offsets = width * ((np.arange(count) + 0.5) / count - 0.5)
+
+    def band(t: float, start: Ints) -> Surrogate:
+        return Surrogate(integrand, climb(integrand, start, t), t + offsets)
+
+    bands = [band(centre, whole.base)]
+    for direction in (-1, 1):
+        bands.reverse()  # so the end that grows is the last
+        while bands[-1].log_mass > max(part.log_mass for part in bands) - 13:
+            bands.append(band(bands[-1].t.mean() + direction * width, bands[-1].base))
+    masses = np.array([part.log_mass for part in bands])
+    return Mixture(bands, np.exp(masses - masses.max()) + 1e-6)
+
+
+def widen(low: Ints, high: Ints, heavy: Bools) -> tuple[Ints, Ints]:
     """Move out the ends of a box that are marked heavy, in rows of (low, high) for each axis."""
     growth = 2 + (high - low) // 4
     return low - growth * heavy[:, 0], high + growth * heavy[:, 1]
