@@ -136,6 +136,8 @@ def test_trials_are_needed_only_with_a_response():
         (["1", "2", "x"], "header is repeated"),
         (["2020-01-01", "2020-02-01"], "dates as text"),
         (["Male", "male", "female"], "'Male' and 'male'"),
+        (["male", "male.", "female"], "stray mark"),
+        (["male", "male\u200b", "female"], "stray mark"),
         (["a", "a ", "b"], "'a' and 'a '"),
         (["New York", "New\xa0York"], "case or spaces"),
     ],

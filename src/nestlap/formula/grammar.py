@@ -14,7 +14,7 @@ from nestlap.errors import FormulaError, LimitError
 from nestlap.formula.expression import QUOTED, Expression
 
 MAX_PRODUCTS = 20_000
-HIDDEN = re.compile(r"_hidden_((?:[0-9a-f]{2})+)_")
+HIDDEN = re.compile(r"`?_hidden_((?:[0-9a-f]{2})+)_`?")
 Products = tuple[tuple[Expression, ...], ...]
 #: Effects, groupings, whether correlated, whether nested.
 Bar = tuple[Products, Products, bool, bool]

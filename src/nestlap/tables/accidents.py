@@ -21,6 +21,8 @@ TYPED_NUMBER = re.compile(
 DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([ T].*)?")
 #: A class such as "3+" or "18-25", which shows that the numbers beside it are classes too.
 BAND = re.compile(r"\d+\+|\d+(\.\d+)?\s?(-|–|to)\s?\d+(\.\d+)?")
+#: Spaces, characters that do not show, and a full stop after a word.
+UNSEEN = re.compile(r"[\s\x00-\x1f\xad\u200b-\u200f\ufeff]|(?<=[^\W\d])\.$")
 SEPARATORS = {";": "';'", "\t": r"'\t'", "|": "'|'", ",": "','", " ": r"r'\s+'"}
 #: How many levels are enough to judge a column by.
 SAMPLE = 2000
@@ -41,8 +43,8 @@ def check_spellings(column: str, names: Sequence[str], known: Sequence[str] = ()
         if twin != name and name not in accepted:
             raise DataError(
                 f"Column {column!r} has the levels {twin!r} and {name!r}, which differ only in "
-                "case or spaces. Spell them alike, for example with .str.strip().str.lower(). "
-                + _if_meant(column)
+                "case or spaces, or by a stray mark. Spell them alike, for example with "
+                ".str.strip().str.lower(). " + _if_meant(column)
             )
 
 
@@ -126,8 +128,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _fold(name: str) -> str:
-    plain = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(plain.replace("\u200b", "").replace("\ufeff", "").split())
+    return UNSEEN.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _if_meant(column: str) -> str:
