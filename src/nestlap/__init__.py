@@ -1,1 +1,105 @@
 """Deterministic Bayesian inference for latent Gaussian models."""
+
+import importlib
+from types import ModuleType
+
+from nestlap import datasets, latent, likelihoods
+from nestlap.errors import (
+    ConvergenceError,
+    DataError,
+    DoubtWarning,
+    FormulaError,
+    LimitError,
+    MissingExtraError,
+    ModelError,
+    NestlapError,
+    NestlapWarning,
+    StorageError,
+)
+from nestlap.geometry import Graph, Mesh
+from nestlap.joint import Term
+from nestlap.latent import LatentModel
+from nestlap.likelihoods import Derivatives, Likelihood
+from nestlap.model import ArrayModel, Model, fit
+from nestlap.priors import (
+    LKJ,
+    Beta,
+    Exponential,
+    Flat,
+    Gamma,
+    GammaPrecision,
+    HalfNormal,
+    HalfT,
+    Hyperparameter,
+    InverseGamma,
+    LogFlat,
+    LogNormal,
+    Normal,
+    PCCorrelation,
+    PCPersistence,
+    PCPhi,
+    PCRange,
+    PCSd,
+    Prior,
+    Uniform,
+)
+from nestlap.quadrature import Marginal
+from nestlap.results.comparison import BayesFactor, bayes_factor, compare
+from nestlap.results.fit import Fit
+
+__version__ = "0.1.0"
+__all__ = [
+    "LKJ",
+    "ArrayModel",
+    "BayesFactor",
+    "Beta",
+    "ConvergenceError",
+    "DataError",
+    "Derivatives",
+    "DoubtWarning",
+    "Exponential",
+    "Fit",
+    "Flat",
+    "FormulaError",
+    "Gamma",
+    "GammaPrecision",
+    "Graph",
+    "HalfNormal",
+    "HalfT",
+    "Hyperparameter",
+    "InverseGamma",
+    "LatentModel",
+    "Likelihood",
+    "LimitError",
+    "LogFlat",
+    "LogNormal",
+    "Marginal",
+    "Mesh",
+    "MissingExtraError",
+    "Model",
+    "ModelError",
+    "NestlapError",
+    "NestlapWarning",
+    "Normal",
+    "PCCorrelation",
+    "PCPersistence",
+    "PCPhi",
+    "PCRange",
+    "PCSd",
+    "Prior",
+    "StorageError",
+    "Term",
+    "Uniform",
+    "bayes_factor",
+    "compare",
+    "datasets",
+    "fit",
+    "latent",
+    "likelihoods",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "jzs":  # imported on first use, to keep `import nestlap` quick
+        return importlib.import_module("nestlap.jzs")
+    raise AttributeError(f"module 'nestlap' has no attribute {name!r}")

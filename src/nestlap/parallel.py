@@ -6,7 +6,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from nestlap.errors import ModelError
@@ -39,13 +39,24 @@ class Workers:
     def _pickled(self) -> bytes:
         return pickle.dumps(self._payload, pickle.HIGHEST_PROTOCOL)
 
-    def map(self, function: Callable[[Any, Any], Any], tasks: Iterable[Any]) -> list[Any]:
-        """The results, in the order of the tasks. `function` must be importable."""
+    def map(
+        self,
+        function: Callable[[Any, Any], Any],
+        tasks: Iterable[Any],
+        finished: Callable[[int], None] = lambda _: None,
+    ) -> list[Any]:
+        """The results, in the order of the tasks. `function` must be importable.
+
+        `finished` is called with the position of each task that ends.
+        """
         executor, tasks = self._executor, list(tasks)
-        if executor is None:
-            return [function(self._payload, task) for task in tasks]
-        if isinstance(executor, ThreadPoolExecutor):
-            return list(executor.map(lambda task: function(self._payload, task), tasks))
+        results: list[Any] = [None] * len(tasks)
+        if executor is None or isinstance(executor, ThreadPoolExecutor):
+            each = map if executor is None else executor.map
+            for index, result in enumerate(each(partial(function, self._payload), tasks)):
+                results[index] = result
+                finished(index)
+            return results
         running: dict[Future[Any], tuple[int, bool]] = {}
 
         def submit(index: int, carries: bool) -> None:
@@ -54,7 +65,6 @@ class Workers:
             call = (self._key, pickled, function, tasks[index], uuid.uuid4().hex)
             running[executor.submit(_run, *call)] = index, carries
 
-        results: list[Any] = [None] * len(tasks)
         refused: list[int] = []
         try:
             for index in range(len(tasks)):
@@ -63,7 +73,9 @@ class Workers:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     index, _ = running.pop(future)
                     ran, results[index] = future.result()
-                    if not ran:
+                    if ran:
+                        finished(index)
+                    else:
                         refused.append(index)
                 if refused and not any(carries for _, carries in running.values()):
                     for position, index in enumerate(refused):

@@ -16,16 +16,19 @@ _users = 0
 
 
 @lru_cache(maxsize=1)
-def _controller(loaded: tuple[bool, ...]) -> ThreadpoolController:
+def _scan(loaded: tuple[bool, ...]) -> ThreadpoolController:
     return ThreadpoolController()  # scanning the libraries takes milliseconds
+
+
+def _controller() -> ThreadpoolController:
+    return _scan(tuple(name in sys.modules for name in _POOL_MODULES))
 
 
 def limit_new_pools() -> None:
     """Bring a library that was imported inside `one_blas_thread` under its limit."""
     with _lock:
         if _users:
-            loaded = tuple(name in sys.modules for name in _POOL_MODULES)
-            _limits.enter_context(_controller(loaded).limit(limits=1))
+            _limits.enter_context(_controller().limit(limits=1))
 
 
 @contextmanager
@@ -47,3 +50,21 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if not _users:
                 _limits.close()
+
+
+@contextmanager
+def serial_openmp() -> Iterator[None]:
+    """CHOLMOD asks for four OpenMP threads whatever the limit, which doubles its time on two cores.
+
+    Allowing no active parallel level overrides that request.
+    """
+    runtimes = [pool.dynlib for pool in _controller().lib_controllers if pool.user_api == "openmp"]
+    runtimes = [runtime for runtime in runtimes if hasattr(runtime, "omp_set_max_active_levels")]
+    levels = [runtime.omp_get_max_active_levels() for runtime in runtimes]
+    for runtime in runtimes:
+        runtime.omp_set_max_active_levels(0)
+    try:
+        yield
+    finally:
+        for runtime, level in zip(runtimes, levels, strict=True):
+            runtime.omp_set_max_active_levels(level)

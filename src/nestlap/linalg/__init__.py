@@ -1,5 +1,9 @@
 """Factors of sparse precision matrices: solves, determinants, selected inverses and draws."""
 
 from nestlap.linalg.cholesky import SparseCholesky
+from nestlap.linalg.design import Design, Products
+from nestlap.linalg.factor import Constraints, Factor
+from nestlap.linalg.maps import LinearMap
+from nestlap.linalg.pattern import Pattern
 
-__all__ = ["SparseCholesky"]
+__all__ = ["Constraints", "Design", "Factor", "LinearMap", "Pattern", "Products", "SparseCholesky"]

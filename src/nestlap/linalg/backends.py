@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.errors import LimitError, ModelError, import_extra
-from nestlap.threads import limit_new_pools
+from nestlap.threads import limit_new_pools, serial_openmp
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000
@@ -45,7 +45,8 @@ class Cholmod4:
         from sksparse import cholmod
 
         try:
-            factor = self._symbolic.cholesky(sparse.csc_matrix(lower))
+            with serial_openmp():
+                factor = self._symbolic.cholesky(sparse.csc_matrix(lower))
         except cholmod.CholmodNotPositiveDefiniteError:
             return None
         pivots = factor.D()
@@ -67,7 +68,8 @@ class Cholmod5:
 
         factor = self._symbolic.copy()
         try:
-            factor.factorize(lower, ldl=False)
+            with serial_openmp():
+                factor.factorize(lower, ldl=False)
         except cholmod.CholmodNotPositiveDefiniteError:
             return None
         return Numeric(factor.logdet(), factor.solve, lambda: factor.get_factor("LL", lower=True))

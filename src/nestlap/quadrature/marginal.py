@@ -1,5 +1,6 @@
 """A posterior distribution of one number, held as a table."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -32,7 +33,9 @@ class Marginal:
         transform: Callable[[Floats], Floats] | None = None,
         tail_index: float = math.inf,
     ) -> None:
-        t, log_density = _refine(np.asarray(grid, float), np.asarray(log_density, float))
+        known = np.isfinite(log_density)
+        parts = _TABLE_POINTS // (int(known.sum()) - 1)
+        t, log_density = refine_table(grid[known], log_density[known], parts)
         density = np.exp(log_density - log_density.max())
         self._t, self._density = t, density / np.trapezoid(density, t)
         self._set_values(t if transform is None else transform(t))
@@ -54,15 +57,23 @@ class Marginal:
         smooth += _smooth(raw - smooth, bandwidth)  # a second pass removes the first one's bias
         smooth = np.maximum.accumulate(np.clip(smooth, x[0], x[-1]))
         marginal = cls(z, -0.5 * z**2, lambda _: smooth, tail_index)
-        marginal._atoms = x, w
-        return marginal
+        return marginal.with_moments(float(w @ x), math.sqrt(w @ (x - w @ x) ** 2))
+
+    def with_moments(self, mean: float, sd: float) -> "Marginal":
+        """A copy that reports a mean and sd known more exactly than the table gives them."""
+        result = copy.copy(self)
+        result._mean, result._variance = mean, sd**2
+        return result
 
     def _set_values(self, x: Floats) -> None:
         if x[0] > x[-1]:
             self._t, self._density, x = -self._t[::-1], self._density[::-1], x[::-1]
         self._x = x
         steps = np.diff(self._t, prepend=self._t[0], append=self._t[-1])
-        self._atoms = x, self._density * (steps[1:] + steps[:-1]) / 2
+        weights = self._density * (steps[1:] + steps[:-1]) / 2
+        self._mean = float(weights @ x)
+        with np.errstate(over="ignore"):
+            self._variance = float(weights @ (x - self._mean) ** 2)
 
     @cached_property
     def _cumulative(self) -> Floats:
@@ -79,13 +90,11 @@ class Marginal:
 
     def mean(self) -> float:
         """The posterior mean; infinite if it does not exist."""
-        x, w = self._atoms
-        return float(w @ x) if self.tail_index > 1 else math.inf
+        return self._mean if self.tail_index > 1 else math.inf
 
     def var(self) -> float:
         """The posterior variance; infinite if it does not exist."""
-        x, w = self._atoms
-        return float(w @ (x - w @ x) ** 2) if self.tail_index > 2 else math.inf
+        return self._variance if self.tail_index > 2 else math.inf
 
     def std(self) -> float:
         """The posterior standard deviation; infinite if it does not exist."""
@@ -172,26 +181,26 @@ class Marginal:
         return f"Marginal(mean={mean:.4g}, sd={sd:.4g}, 95% from {low:.4g} to {high:.4g})"
 
 
-def _refine(grid: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """Subdivide a table evenly, with the cubic through the four nearest entries."""
-    keep = np.isfinite(values)
-    grid, values = grid[keep], values[keep]
-    parts = _TABLE_POINTS // (len(grid) - 1)
+def refine_table(grid: Floats, values: Floats, parts: int) -> tuple[Floats, Floats]:
+    """Split each cell of log densities into parts, by the cubic through the four nearest entries.
+
+    The grid runs along the last axis of `values`.
+    """
     if parts < 2:
         return grid, values
-    cell = np.arange(len(grid) - 1)
     t = grid[:-1, None] + np.diff(grid)[:, None] * (np.arange(parts) / parts)
     order = min(4, len(grid))
-    start = np.clip(cell - 1, 0, len(grid) - order)
+    start = np.clip(np.arange(len(grid) - 1) - 1, 0, len(grid) - order)
     differences = [values]
     for k in range(1, order):
         differences.append(np.diff(differences[-1]) / (grid[k:] - grid[:-k]))
-    fine = np.zeros_like(t)
-    for k in reversed(range(order)):
-        fine = fine * (t - grid[start + k, None]) + differences[k][start, None]
+    fine = differences[-1][..., start, None]
+    for k in reversed(range(order - 1)):
+        fine = fine * (t - grid[start + k, None]) + differences[k][..., start, None]
     # Beside a cliff a cubic overshoots, and the exponential would magnify it.
-    fine = np.minimum(fine, np.maximum(values[:-1], values[1:])[:, None] + 0.5)
-    return np.append(t, grid[-1]), np.append(fine, values[-1])
+    fine = np.minimum(fine, np.maximum(values[..., :-1], values[..., 1:])[..., None] + 0.25)
+    fine = fine.reshape(*values.shape[:-1], -1)
+    return np.append(t, grid[-1]), np.concatenate([fine, values[..., -1:]], axis=-1)
 
 
 def _smooth(values: Floats, bandwidth: float) -> Floats:

@@ -1,0 +1,195 @@
+"""The work at batches of points θ: its cost, its division into tasks, and the tasks themselves."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.inla.components import Components
+from nestlap.joint import JointDensity
+from nestlap.laplace import Approximation, AtMode, laplace_for
+from nestlap.laplace.clusters import (
+    Layer,
+    Partition,
+    correlated_rows,
+    row_correlations,
+    term_layers,
+)
+from nestlap.laplace.corrections import Expansion, expand, refine
+from nestlap.laplace.propagation import propagate
+from nestlap.likelihoods import Gaussian
+from nestlap.parallel import Workers
+from nestlap.progress import Progress
+
+#: Up to this many rows, corrections look at the correlation of every pair.
+_ALL_PAIRS = 450
+_CACHED_NUMBERS = 40_000_000
+
+
+class Costs:
+    """A model of the seconds that one point takes. Choices never depend on the clock."""
+
+    def __init__(self, joint: JointDensity) -> None:
+        pattern, design = joint.pattern, joint.design
+        self.exact = isinstance(joint.likelihood, Gaussian)
+        width = pattern.border + joint.constraints.count + len(joint.constraints.pins)
+        factor = (
+            1e-6
+            + pattern.solver.seconds
+            + 2e-9 * width * (pattern.entries + width * pattern.size / 8)
+        )
+        rows = 1e-8 * len(design.rows) + design.count * (
+            2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
+        )
+        self.all_pairs = design.count <= _ALL_PAIRS and pattern.size <= 4 * _ALL_PAIRS
+        self.laplace = factor if self.exact else 2.5 * factor + 4 * rows
+        self.refined = self.laplace + 5 * (factor + rows) + design.count * 4e-6
+        self.refined += self.all_pairs * 2e-8 * design.count**2
+        self.cheap = self.laplace < 1.5e-3
+        self.numbers = pattern.solver.numbers + 4 * pattern.length + 3 * width * pattern.size
+        self.row_numbers = design.count * (8 + pattern.border) + len(design.rows)
+        self.numbers += 0 if self.exact else self.row_numbers
+
+    def batch(self, refined: bool = False, rows: int = 0) -> int:
+        """How many points go through the algebra together."""
+        numbers = self.numbers + refined * rows * (40 + 4 * rows * self.all_pairs)
+        return max(1, 1_500_000 // numbers) if self.cheap else 1
+
+
+class Corrected(NamedTuple):
+    """The result at some points, with what is known of its accuracy at each."""
+
+    components: Components
+    laplace: Floats
+    #: To add to the Laplace log density.
+    correction: Floats
+    error: Floats
+    alarm: Floats
+    residual: Floats
+
+
+class _Engine:
+    """What a worker holds."""
+
+    def __init__(self, joint: JointDensity, costs: Costs) -> None:
+        self.joint, self.laplace = joint, laplace_for(joint, thrifty=not costs.cheap)
+        self._capacity = min(2 * joint.parameters.count + 2, _CACHED_NUMBERS // costs.numbers)
+        self._recent: dict[bytes, Approximation] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_recent": {}}
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return term_layers(self.joint)
+
+    def at(self, theta: Floats) -> Approximation:
+        """Single points are kept for a while: a small design is visited twice."""
+        if len(theta) > 1:
+            return self.laplace.at(theta)
+        key = theta.tobytes()
+        found = self._recent.get(key) or self.laplace.at(theta)
+        recent = [item for item in self._recent.items() if item[0] != key] + [(key, found)]
+        self._recent = dict(recent[-max(self._capacity, 1) :])
+        return found
+
+    def log_density(self, theta: Floats) -> tuple[Floats]:
+        return (self.at(theta).log_density,)
+
+    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
+        found = self.at(theta)
+        return found.log_density, found.gradient()
+
+    def expansion(self, theta: Floats) -> Expansion:
+        mode = self.at(theta)
+        assert isinstance(mode, AtMode)
+        return expand(mode, self.layers)
+
+    def corrected(self, theta: Floats, method: str, clusters: Partition | None) -> Corrected:
+        found, zero = self.at(theta), np.zeros(len(theta))
+        if not isinstance(found, AtMode):
+            return Corrected(Components.exact(found), found.log_density, zero, zero, zero, zero)
+        if method == "ep":
+            refined = refine(found, clusters or self.layers)
+            correction = refined.sites.log_density - found.log_density
+            figures = correction, refined.error, zero, refined.residual
+            return Corrected(Components.refined(refined), found.log_density, *figures)
+        components = Components.at_mode(found, skewed=method != "gaussian")
+        term, error, alarm = expand(found, self.layers) if method == "expansion" else (zero,) * 3
+        # The term diverges where the alarm is loud; such points have little weight, or none.
+        term = term / np.hypot(1, alarm**2)
+        return Corrected(components, found.log_density, term, error, alarm, zero)
+
+
+def _run(engine: _Engine, task: tuple[Any, ...]) -> Any:
+    method, *arguments = task
+    with np.errstate(all="ignore"):  # far points overflow, and are marked by NaN
+        return method(engine, *arguments)
+
+
+class Evaluator:
+    """Evaluates any number of points, here or on an executor, with the same results."""
+
+    def __init__(self, joint: JointDensity, executor: Executor | None, progress: Progress) -> None:
+        self.joint, self.costs, self.progress = joint, Costs(joint), progress
+        self._engine = _Engine(joint, self.costs)
+        # The engine is pickled at the first task, when the search for modes has left it warm.
+        self._workers = Workers(executor, self._engine)
+        self.evaluations = 0
+
+    def _chunks(self, theta: Floats, refined: bool = False) -> list[Floats]:
+        self.evaluations += len(theta)
+        size = self.costs.batch(refined, self.joint.design.count)
+        return [theta[start : start + size] for start in range(0, len(theta), size)]
+
+    def _map(self, method: Callable[..., Any], chunks: list[Floats], *arguments: Any) -> list[Any]:
+        tasks = [(method, chunk, *arguments) for chunk in chunks]
+        return self._workers.map(
+            _run, tasks, lambda index: self.progress.advance(len(chunks[index]))
+        )
+
+    def searching(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Values and gradients in this process, each batch starting from the one before."""
+        results = []
+        for chunk in self._chunks(theta):
+            found = self._engine.at(chunk)
+            results.append((found.log_density, found.gradient()))
+            self._engine.laplace.follow(found)
+            self.progress.advance(len(chunk))
+        values, gradients = map(np.concatenate, zip(*results, strict=True))
+        return values, gradients
+
+    def settle(self, theta: Floats) -> None:
+        """Start all later evaluations from these points."""
+        self._engine.laplace.follow(self._engine.at(theta[: self.costs.batch()]))
+
+    def log_density(self, theta: Floats) -> Floats:
+        return np.concatenate([v for (v,) in self._map(_Engine.log_density, self._chunks(theta))])
+
+    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
+        results = self._map(_Engine.with_gradient, self._chunks(theta))
+        values, gradients = map(np.concatenate, zip(*results, strict=True))
+        return values, gradients
+
+    def expansion(self, theta: Floats) -> Expansion:
+        results = self._map(_Engine.expansion, self._chunks(theta))
+        return Expansion(*map(np.concatenate, zip(*results, strict=True)))
+
+    def clusters_at(self, theta: Floats) -> Partition | None:
+        """In a small model, the clusters of rows that one point shows."""
+        if not self.costs.all_pairs:
+            return None
+        mode = self._engine.at(theta[None])
+        assert isinstance(mode, AtMode)
+        sites, tilted, _ = propagate(mode)
+        return correlated_rows(np.nan_to_num(row_correlations(sites)[0]), tilted.skew[0])
+
+    def corrected(self, theta: Floats, method: str, clusters: Partition | None = None) -> Corrected:
+        results = self._map(
+            _Engine.corrected, self._chunks(theta, method == "ep"), method, clusters
+        )
+        components, *figures = zip(*results, strict=True)
+        return Corrected(Components.joined(components), *map(np.concatenate, figures))

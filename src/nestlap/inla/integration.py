@@ -1,0 +1,130 @@
+"""Choosing and applying a rule over the hyperparameters, by what a point costs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.inla.evaluator import Evaluator
+from nestlap.quadrature.lattice import lattice_rule
+from nestlap.quadrature.peaks import LogDensity, Peak
+from nestlap.quadrature.rule import Rule, spread_of
+from nestlap.quadrature.slices import Slices
+from nestlap.quadrature.sobol import sobol_rule
+from nestlap.quadrature.thinning import Chart, Interpolant, spread_points
+
+#: Modelled seconds: below the first a full rule is not worth avoiding; the second is its budget.
+_TRIVIAL, _AFFORDABLE = 0.05, 1.0
+#: Slices alone will do while no standardised third or fourth derivative is larger.
+_NEARLY_GAUSSIAN = 0.5
+MOST_LATTICE_POINTS = 60_000
+
+
+class Integral(NamedTuple):
+    rule: Rule
+    peaks: list[Peak]
+    #: Points already evaluated that are enough to average the latent field over, if there are.
+    design: Floats | None
+    description: str
+
+
+class Integrator:
+    """Integrates the Laplace approximation of p(y, θ), plus an interpolated correction."""
+
+    def __init__(self, evaluator: Evaluator, tail_powers: Floats) -> None:
+        self._evaluator, self._tail_powers = evaluator, tail_powers
+        self.correction: Interpolant | None = None
+        parameters = evaluator.joint.parameters
+        self._d = parameters.count
+        # A lattice gives smooth marginals only along its own axes.
+        names = {parameter.name for parameter in parameters.all if parameter.reported}
+        self._on_lattice = self._d <= 3 and names == set(
+            parameters.reported(parameters.start[None])
+        )
+
+    def log_density(self, theta: Floats) -> Floats:
+        values = self._evaluator.log_density(theta)
+        return values if self.correction is None else values + self.correction(theta)
+
+    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
+        values, gradients = self._evaluator.with_gradient(theta)
+        if self.correction is None:
+            return values, gradients
+        return values + self.correction(theta), gradients + self.correction.gradient(theta)
+
+    def integrate(self, peaks: list[Peak]) -> Integral:
+        d, seconds = self._d, self._evaluator.costs.laplace
+        if not d:
+            rule = Rule(np.zeros((1, 0)), np.array([peaks[0].log_density]), 0.0)
+            return Integral(rule, peaks, rule.points, "no hyperparameters")
+        needed = len(peaks) * (18, 200, 2500)[d - 1] if self._on_lattice else 1500 * min(d, 4)
+        if needed * seconds < _TRIVIAL:
+            return self._directly(peaks)
+        slices = [self._slices(peak) for peak in peaks]
+        if not self._evaluator.costs.cheap:
+            peaks = [s.peak if s.departure < 1 else p for s, p in zip(slices, peaks, strict=True)]
+        if len(slices) == 1 and slices[0].departure < _NEARLY_GAUSSIAN and slices[0].well_scaled:
+            rule = self._rule(slices[0], peaks, 4096, adapt=False)
+            rule = rule.reweighted(np.zeros(1), 1e-3 + d * slices[0].departure ** 2 / 12)
+            description = f"a near-Gaussian design of {2 * d + 1} points"
+            return Integral(rule, peaks, slices[0].points, description)
+        if needed * seconds < _AFFORDABLE or (d == 1 and self._on_lattice):
+            return self._directly(peaks)
+        return self._through_stand_in(peaks, slices)
+
+    def _slices(self, peak: Peak) -> Slices:
+        slices = Slices(self.with_gradient, peak)
+        if not slices.well_scaled and not self._evaluator.costs.cheap and slices.departure < 3:
+            slices = Slices(self.with_gradient, slices.peak)
+        return slices
+
+    def _rule(
+        self, log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt: bool = True
+    ) -> Rule:
+        rule = None
+        if self._on_lattice:
+            rule = lattice_rule(
+                log_density, peaks, self._tail_powers, min(4 * count, MOST_LATTICE_POINTS)
+            )
+        return rule or sobol_rule(log_density, peaks, count, adapt)
+
+    def _directly(self, peaks: list[Peak]) -> Integral:
+        affordable = 0.3 * _AFFORDABLE / self._evaluator.costs.laplace
+        count = 2 ** int(np.clip(np.log2(affordable), 11, 13 if self._d < 6 else 14))
+        rule = self._rule(self.log_density, peaks, count)
+        kind = "Sobol points" if rule.widths is None else "lattice points"
+        return Integral(rule, peaks, None, f"{len(rule.points):,} {kind}")
+
+    def _through_stand_in(self, peaks: list[Peak], slices: list[Slices]) -> Integral:
+        """Integrate the slices, mended by a spline through their misses at well-spread points."""
+        for part in slices:
+            part.extend()
+
+        def stand_in(theta: Floats) -> Floats:
+            return np.logaddexp.reduce([part(theta) for part in slices])
+
+        d, rule = self._d, self._rule(stand_in, peaks, 8192)
+        count = int(np.clip(_AFFORDABLE / 3 / self._evaluator.costs.laplace, 6 * d, 300))
+        points, misses = np.zeros((0, d)), np.zeros(0)
+        mended: LogDensity = stand_in
+        for _ in range(4):
+            new = rule.points[spread_points(rule, count)]
+            values = self.log_density(new)
+            new, values = new[np.isfinite(values)], values[np.isfinite(values)]
+            # Judged before these points are used, and where the density is not negligible.
+            weights = np.exp((np.maximum(values, mended(new)) - values.max()) / 2)
+            surprise = spread_of(np.clip(values - mended(new), -3, 3), weights / weights.sum())
+            points = np.concatenate([points, new])
+            misses = np.append(misses, np.clip(values - stand_in(new), -6, 12))
+            mended = _mended(stand_in, Interpolant(Chart(rule), points, misses), misses)
+            rule = self._rule(mended, peaks, 8192)
+            if surprise < 0.12:
+                break
+        description = f"a spline through {len(points):,} points"
+        return Integral(rule.reweighted(np.zeros(1), surprise / 4), peaks, None, description)
+
+
+def _mended(stand_in: LogDensity, spline: Interpolant, misses: Floats) -> LogDensity:
+    low, high = misses.min() - 1, misses.max() + 0.5
+    return lambda theta: stand_in(theta) + np.clip(spline(theta), low, high)

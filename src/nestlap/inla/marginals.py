@@ -1,0 +1,101 @@
+"""Posterior marginals of linear combinations of the latent field."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.inla.posterior import Posterior
+from nestlap.inla.shapes import Shapes
+from nestlap.linalg import Design, Products
+from nestlap.quadrature import Marginal
+from nestlap.quadrature.mixture import Mixture, SkewMixture
+from nestlap.threads import one_blas_thread
+
+#: Components times targets in one mixture.
+_MOST_CELLS = 4_000_000
+
+
+class LatentMarginals:
+    """Targets are rows of a design, whose pairs of columns must lie in the model's pattern."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior, self._joint = posterior, posterior.joint
+
+    def summary(self, targets: Design, offset: Floats | float = 0.0) -> Floats:
+        """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
+        out = np.empty((6, targets.count))
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for chosen, mixture in self.mixtures(targets, offset):
+                out[:, chosen] = mixture.summary()
+        return out
+
+    def marginal(self, target: Design, offset: float = 0.0) -> Marginal:
+        with one_blas_thread(), np.errstate(all="ignore"):
+            *_, (_, mixture) = self.mixtures(target, offset, pooled=False)
+            return mixture.marginal()
+
+    def mixtures(
+        self, targets: Design, offset: Floats | float = 0.0, pooled: bool = True
+    ) -> Iterator[tuple[Ints | slice, Mixture]]:
+        """Mixtures that together cover each target once, with the targets of each.
+
+        Their components are the posterior's, unless `pooled` lets one Gaussian stand for all.
+        """
+        posterior = self.posterior
+        offset = offset + targets.times(self._joint.prior_mean)
+        pooled = pooled and targets.count > 1000 and self._pooled is not None
+        size = targets.count if pooled else max(1, _MOST_CELLS // len(posterior.weights))
+        if size >= targets.count:
+            yield from self._block(targets, offset, pooled)
+            return
+        for start in range(0, targets.count, size):
+            block = np.arange(start, min(start + size, targets.count))
+            for chosen, mixture in self._block(targets.take(block), offset[block], pooled):
+                yield block[chosen], mixture
+
+    def _block(
+        self, targets: Design, offset: Floats, pooled: bool
+    ) -> Iterator[tuple[Ints | slice, Mixture]]:
+        joint, posterior = self._joint, self.posterior
+        products = joint.products if targets is joint.design else Products(targets, joint.pattern)
+        weights, components = posterior.weights, posterior.components
+        x, covariance = components.mean, components.covariance
+        if pooled:
+            assert self._pooled is not None
+            weights, (x, covariance) = np.ones(1), self._pooled
+        mean = targets.times(x) + offset
+        size = max(1, 1_000_000 // (targets.count * (1 + joint.pattern.border)))
+        parts = [products.variances(covariance[k : k + size]) for k in range(0, len(x), size)]
+        sd = np.sqrt(np.maximum(np.concatenate(parts), 1e-200))
+        if not components.third.size:
+            yield slice(None), SkewMixture(weights, mean, sd)
+        elif components.propagated:
+            yield from self._shapes.refined(products, mean, sd)
+        else:
+            yield (
+                slice(None),
+                SkewMixture(weights, mean, sd, self._shapes.skewness(products, sd, pooled)),
+            )
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return Shapes(self.posterior)
+
+    @cached_property
+    def _pooled(self) -> tuple[Floats, Floats] | None:
+        """The mixture's own mean and covariance, if mixing leaves every element near Gaussian.
+
+        That holds in most large models, and then the rows need one pass instead of one a point.
+        """
+        weights, components = self.posterior.weights, self.posterior.components
+        pattern = self._joint.pattern
+        sd = np.sqrt(np.maximum(pattern.diagonal(components.covariance), 0))
+        _, _, skew, kurtosis = SkewMixture(weights, components.mean, sd).moments
+        # The two terms of the Cornish–Fisher expansion at 2.5%, in sds.
+        if components.propagated or (0.47 * np.abs(skew) + 0.07 * np.abs(kurtosis)).max() > 0.025:
+            return None
+        mean = weights @ components.mean
+        apart = np.sqrt(weights)[:, None] * (components.mean - mean)
+        return mean[None], weights @ components.covariance + pattern.outer(apart[None])

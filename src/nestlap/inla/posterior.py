@@ -1,0 +1,88 @@
+"""The result of the INLA route, on arrays."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.inla.components import Components
+from nestlap.inla.evaluator import Costs
+from nestlap.joint import JointDensity
+from nestlap.quadrature import Marginal
+from nestlap.quadrature.peaks import Peak
+from nestlap.quadrature.rule import Rule
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How the fit went. Errors and corrections are of the log evidence."""
+
+    #: exact, gaussian, laplace, expansion or ep.
+    method: str
+    integration: str
+    evaluations: int
+    integration_error: float
+    alarm: float
+    correction: float
+    #: The sd of the correction over θ: about how many sds it moved the hyperparameters.
+    correction_spread: float
+    approximation_error: float
+    error_spread: float
+    #: How far expectation propagation was from its fixed point.
+    residual: float
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """`rule` is the posterior of θ. The latent field is the mixture of `components` by `weights`."""
+
+    joint: JointDensity
+    rule: Rule
+    peaks: tuple[Peak, ...]
+    tail_indices: Floats
+    weights: Floats
+    components: Components
+    accuracy: Accuracy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.joint)
+
+    def batches(self, numbers_each: int = 0) -> list[slice]:
+        """The components in runs that are small enough to work on together."""
+        size = max(1, 1_500_000 // (self.costs.numbers + numbers_each))
+        return [slice(start, start + size) for start in range(0, len(self.weights), size)]
+
+    @cached_property
+    def reported(self) -> dict[str, Floats]:
+        """Each hyperparameter that users see, at the points of the rule."""
+        with np.errstate(all="ignore"):
+            return self.joint.parameters.reported(self.rule.points)
+
+    def hyperparameter(self, name: str) -> Marginal:
+        values, rule, parameters = self.reported[name], self.rule, self.joint.parameters.all
+        index = next((i for i, h in enumerate(parameters) if h.name == name and h.reported), None)
+        tail = math.inf if index is None else float(self.tail_indices[index])
+        if index is not None and rule.widths is not None:
+            return Marginal(*rule.axis_density(index), parameters[index].natural, tail)
+        usable = np.isfinite(values) & (rule.weights > 1e-14)
+        return Marginal.from_samples(values[usable], rule.weights[usable], tail)
+
+    def on(self, joint: JointDensity) -> "Posterior":
+        """The same sites under a model of the same rows with more elements, or a wider pattern."""
+        moved = replace(self, joint=joint)
+        means, covariances = [], []
+        for batch in moved.batches():
+            part = self.components[batch]
+            factor = part.factor(joint)
+            pseudo_data = part.site_natural(joint) - part.precision * joint.offset
+            means.append(factor.solve(joint.design.transposed(pseudo_data)))
+            covariances.append(factor.covariance)
+        mean, covariance = np.concatenate(means), np.concatenate(covariances)
+        return replace(moved, components=replace(self.components, mean=mean, covariance=covariance))

@@ -1,0 +1,139 @@
+"""The search for every mode of the hyperparameter posterior that matters."""
+
+import math
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.errors import ConvergenceError, ModelError, listing
+from nestlap.inla.evaluator import Evaluator
+from nestlap.joint import JointDensity
+from nestlap.priors import Hyperparameter
+from nestlap.quadrature.peaks import Peak, climb, distinct
+
+#: Modes further than this many log units below the best are dropped.
+DEPTH = 15.0
+
+
+def find_peaks(evaluator: Evaluator) -> list[Peak]:
+    """Climb from the data's scale, and again wherever a prior could hold a mode of its own."""
+    joint, cheap = evaluator.joint, evaluator.costs.cheap
+    start = joint.parameters.start
+    if not len(start):
+        value = evaluator.log_density(start[None])[0]
+        if not np.isfinite(value):
+            raise no_mode_error(joint)
+        return [Peak(start, value, np.zeros((0, 0)))]
+    favoured = np.array([_prior_mode(parameter) for parameter in joint.parameters.all])
+    peaks = climb(evaluator.searching, start[None], cheap)
+    if not peaks:
+        peaks = climb(evaluator.searching, np.array([start + 1, start - 1, favoured]), cheap)
+    if not peaks:
+        raise no_mode_error(joint)
+    visited: list[Peak] = []
+    while (fresh := [peak for peak in peaks if peak not in visited]) and len(visited) < 32:
+        visited += fresh
+        starts = [s for peak in fresh for s in _other_starts(joint, peak, favoured, cheap)]
+        if starts:
+            found = climb(evaluator.searching, np.unique(starts, axis=0), cheap)
+            found = [f for f in found if all(p.distance(f.point) > 1 for p in visited)]
+            peaks = distinct(peaks + found, DEPTH)
+    best = max(peaks, key=lambda peak: peak.log_density)
+    if not best.converged:
+        raise _runaway_error(joint, best)
+    peaks = [peak for peak in peaks if peak.converged]
+    evaluator.settle(np.array([peak.point for peak in peaks]))
+    return peaks
+
+
+def _prior_mode(parameter: Hyperparameter) -> float:
+    """On the scale θ, to the nearest quarter."""
+    if not parameter.prior.proper:
+        return parameter.start_theta
+    grid = parameter.start_theta + np.arange(-30, 30.1, 0.25)
+    return float(grid[np.nan_to_num(parameter.log_prior(grid), nan=-np.inf).argmax()])
+
+
+def _other_starts(joint: JointDensity, peak: Peak, favoured: Floats, cheap: bool) -> list[Floats]:
+    """The peak with one parameter moved to its prior's mode, or back to the data's scale.
+
+    A second mode needs a prior that prefers it. And sending a variance to zero costs the
+    likelihood at least 1/(8 s²), for a posterior sd s of the log sd: in a large model that is
+    usually more than the prior can give back.
+    """
+    starts, guess = [], joint.parameters.start
+    for index, parameter in enumerate(joint.parameters.all):
+        here, there = parameter.log_prior(np.array([peak.point[index], favoured[index]]))
+        cost = 0.0 if cheap and peak.sd[index] > 0.05 else 1 / (8 * peak.sd[index] ** 2)
+        apart = abs(peak.point[index] - favoured[index])
+        targets = []
+        if there - here > 1.5 and apart > 1.5 and cost < DEPTH + there - here:
+            targets.append(favoured[index])
+        if apart < 1.5 and abs(peak.point[index] - guess[index]) > 2:
+            targets.append(guess[index])
+        starts += [np.where(np.arange(len(guess)) == index, t, peak.point) for t in targets]
+    return starts
+
+
+def no_mode_error(joint: JointDensity) -> Exception:
+    flat = [term.name for term in joint.terms if term.latent.flat_directions]
+    if flat:
+        return ModelError(
+            f"The posterior is improper: the data do not pin down the flat prior in "
+            f"{listing(flat)}. The usual causes are collinear columns, and a response that some "
+            "coefficient predicts perfectly (all zeros or all ones in a group). Give the "
+            "intercept and coefficients proper priors such as nl.Normal(0, 10), or leave out "
+            "`priors` for the default."
+        )
+    return ConvergenceError(
+        "The search for the mode of the latent field did not converge. Check the response and "
+        "any offset for extreme values, and that the priors are on the scale of the data."
+    )
+
+
+def _runaway_error(joint: JointDensity, peak: Peak) -> Exception:
+    index = int(np.abs(peak.point - joint.parameters.start).argmax())
+    parameter = joint.parameters.all[index]
+    value = float(parameter.natural(peak.point[index]))
+    if abs(peak.point[index] - parameter.start_theta) < 8:
+        return ConvergenceError(
+            f"The search for the posterior mode did not converge; it stopped with "
+            f"{parameter.name!r} at {value:.3g}. Give that parameter a more informative prior, "
+            "or simplify the model."
+        )
+    return improper_error(parameter, value)
+
+
+def improper_error(parameter: Hyperparameter, value: float) -> ModelError:
+    return ModelError(
+        f"The posterior is improper, or nearly so: it does not fall away as {parameter.name!r} "
+        f"goes to {value:.3g} under the prior {parameter.prior!r}. Either the model fits the "
+        "response exactly, or the data say nothing about this parameter. Give it a proper, more "
+        "informative prior, or drop the term."
+    )
+
+
+def tail_indices(evaluator: Evaluator, peak: Peak) -> Floats:
+    """For each hyperparameter, the order from which its posterior moments are infinite.
+
+    Under a prior with a power tail, the slope of the log posterior far out gives it.
+    """
+    parameters = evaluator.joint.parameters.all
+    indices = np.full(len(parameters), math.inf)
+    heavy = [
+        index
+        for index, parameter in enumerate(parameters)
+        if parameter.prior.tail_index < 3
+        and parameter.bounds[1] == math.inf
+        and peak.sd[index] > 0.15
+    ]
+    if heavy:
+        probes = peak.point + np.eye(len(parameters))[heavy] * np.array([[[8.0]], [[9.0]]])
+        near, far = evaluator.log_density(probes.reshape(-1, len(parameters))).reshape(2, -1)
+        # True indices are the prior's plus a multiple of one half; the slope is a little less.
+        prior = np.array([parameters[index].prior.tail_index for index in heavy])
+        found = prior + np.round(2 * (near - far - prior)) / 2
+        indices[heavy] = np.where(found < 8, np.maximum(found, prior), math.inf)
+    for index in np.flatnonzero(indices < 0.05):
+        raise improper_error(parameters[index], math.inf)
+    return indices

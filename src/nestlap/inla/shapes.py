@@ -1,0 +1,184 @@
+"""How the marginals of the latent field depart from Gaussians, at each point θ.
+
+Given a target z, the rows are taken as independent, so that its density is the Gaussian's times
+Π E[εᵢ | z] (Cseke and Heskes, 2011). A weakly correlated row only adds skewness. The others
+are integrated, which gives real tails.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.inla.posterior import Posterior
+from nestlap.laplace import Sites
+from nestlap.laplace.tilted import conditional_log_ratio
+from nestlap.linalg import Design, LinearMap, Products
+from nestlap.quadrature.mixture import Mixture, SkewMixture, TableMixture
+
+#: Rows times targets times points, up to which every row is held against every target.
+_ALL_PAIRS = 12_000_000
+#: Likelihood evaluations that tables may spend.
+_EVALUATIONS = 12_000_000
+_STRONG = 0.35
+
+
+def _cube(values: Floats) -> Floats:
+    return values * values * values
+
+
+class Shapes:
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior, self._joint = posterior, posterior.joint
+        self._components = posterior.components
+
+    def skewness(self, targets: Products, sd: Floats, pooled: bool) -> Floats:
+        """To first order in the third derivatives. It varies slowly, so one point may serve."""
+        posterior, rows = self._posterior, self._joint.products
+        batches = posterior.batches()
+        if pooled or not posterior.costs.cheap:
+            heaviest = int(posterior.weights.argmax())
+            batches = [slice(heaviest, heaviest + 1)]
+            sd = sd if pooled else sd[batches[0]]
+        cumulants = []
+        for batch in batches:
+            part = self._components[batch]
+            if len(targets.design.rows):
+                cumulants.append(_through_elements(targets, part.covariance, self._third(batch), 3))
+            else:
+                covariances = targets.design.dense.T @ rows.with_border(part.covariance)
+                cumulants.append(np.vecdot(_cube(covariances), part.third[:, None]))
+        skew = np.concatenate(cumulants) / _cube(sd)
+        return np.broadcast_to(skew, (1 if pooled else len(posterior.weights), skew.shape[1]))
+
+    @cached_property
+    def _thirds(self) -> dict[tuple[int, int], Floats]:
+        return {}
+
+    def _third(self, batch: slice) -> Floats:
+        """The third cumulant of each sparse element, from its own rows."""
+        key = batch.start, batch.stop
+        if key not in self._thirds:
+            part, design = self._components[batch], self._joint.design
+            cubes = _cube(self._joint.products.with_own_columns(part.covariance))
+            self._thirds[key] = design.by_column.transposed(cubes * part.third.take(design.rows, 1))
+        return self._thirds[key]
+
+    def refined(
+        self, targets: Products, mean: Floats, sd: Floats
+    ) -> Iterator[tuple[Ints | slice, Mixture]]:
+        """After expectation propagation."""
+        design, weights, rows = targets.design, self._posterior.weights, self._joint.design.count
+        if rows * design.count * len(weights) <= _ALL_PAIRS or not len(design.rows):
+            size = max(1, _ALL_PAIRS // (rows * len(weights)))
+            for start in range(0, design.count, size):
+                block = np.arange(start, min(start + size, design.count))
+                for chosen, mixture in self._against_all_rows(
+                    design.take(block), mean[:, block], sd[:, block]
+                ):
+                    yield block[chosen], mixture
+            return
+        # Each target inherits, by regression, the corrections of the elements that it contains.
+        covariance = self._components.covariance
+        first, second, third = (
+            _through_elements(targets, covariance, cumulant, order)
+            for order, cumulant in enumerate(self._element_cumulants, 1)
+        )
+        sd = np.sqrt(np.maximum(sd**2 + second, sd**2 / 4))
+        yield slice(None), SkewMixture(weights, mean + first, sd, third / _cube(sd))
+
+    @cached_property
+    def _sites(self) -> list[tuple[slice, Sites]]:
+        batches = self._posterior.batches(20 * self._joint.design.count)
+        return [(batch, self._components[batch].sites(self._joint)) for batch in batches]
+
+    def _against_all_rows(
+        self, targets: Design, mean: Floats, sd: Floats
+    ) -> Iterator[tuple[Ints, Mixture]]:
+        joint, weights, components = self._joint, self._posterior.weights, self._components
+        vectors = targets.toarray()
+        correlation = np.empty((*sd.shape, joint.design.count))
+        row_skew = np.empty((len(sd), 1, joint.design.count))
+        for batch, sites in self._sites:
+            solved = sites.factor.solve(vectors / sd[batch, :, None])
+            correlation[batch] = joint.design.times(solved) / sites.sd[:, None]
+            row_skew[batch, 0] = components.third[batch] * _cube(sites.sd)
+        cubes = _cube(correlation)
+        skew = np.vecdot(cubes, row_skew)
+        kurtosis = np.vecdot(cubes * correlation, components.kurtosis[:, None])
+        shaped = weights @ (np.abs(skew) + np.abs(kurtosis)) > 0.2
+        if len(plain := np.flatnonzero(~shaped)):
+            yield plain, SkewMixture(weights, mean[:, plain], sd[:, plain], skew[:, plain])
+        if len(chosen := np.flatnonzero(shaped)):
+            correlation = correlation[:, chosen]
+            strong = np.tensordot(weights, correlation**2, 1) > _STRONG**2
+            weak_skew = np.vecdot(cubes[:, chosen] * ~strong, row_skew)
+            target, row = np.nonzero(strong)
+            low, high, table = self._tables(target, row, correlation[:, target, row], weak_skew)
+            ends = (mean[:, chosen] + sd[:, chosen] * end for end in (low, high))
+            yield chosen, TableMixture(weights, *ends, table)
+
+    @cached_property
+    def _element_cumulants(self) -> Floats:
+        """How each sparse element's own rows change its first three cumulants."""
+        design, components = self._joint.design, self._components
+        sd = np.sqrt(np.maximum(components.covariance[:, : design.inner], 1e-200))
+        correlation = np.concatenate(
+            [sites.with_own_columns / sites.sd.take(design.rows, 1) for _, sites in self._sites]
+        ) / sd.take(design.columns, 1)
+        out = np.zeros((3, *sd.shape))
+        out[2] = np.concatenate([self._third(batch) for batch, _ in self._sites])
+        weights = self._posterior.weights
+        chosen = np.flatnonzero(weights @ np.abs(out[2] / _cube(sd)) > 0.2)
+        order = np.argsort(design.columns, kind="stable")
+        for block in np.array_split(chosen, 1 + len(chosen) * len(weights) // 20_000):
+            if not len(block):
+                continue
+            entries = order[np.isin(design.columns[order], block)]
+            target = np.searchsorted(block, design.columns[entries])
+            none = np.zeros((len(weights), len(block)))
+            tables = self._tables(target, design.rows[entries], correlation[:, entries], none)
+            shape, scale = TableMixture(weights, *tables), sd[:, block]
+            out[0][:, block], out[1][:, block] = shape.mean * scale, (shape.sd**2 - 1) * scale**2
+            out[2][:, block] = shape.skew * _cube(shape.sd * scale)
+        return out
+
+    def _tables(
+        self, target: Ints, row: Ints, correlation: Floats, weak_skew: Floats
+    ) -> tuple[Floats, ...]:
+        """Log densities of standardised targets, from listed pairs of a target and a row.
+
+        Where it is affordable, a first coarse table finds the range that a second one fills.
+        """
+        by_target = LinearMap.summing(target, weak_skew.shape[1])
+        affordable = _EVALUATIONS // (8 * correlation.size + 1)
+        passes = [25, min(affordable, 121)] if affordable > 60 else [29]
+        low, high = np.full(weak_skew.shape, -7.0), np.full(weak_skew.shape, 7.0)
+        for nodes in passes:
+            z = np.linspace(low, high, nodes)
+            tame = 3.5 * np.tanh(z / 3.5)  # a cubic exponent would take over the far tail
+            table = weak_skew / 6 * tame * (tame**2 - 2.4) - z**2 / 2
+            for batch, sites in self._sites:
+                levels = self._components.level[batch].max(axis=0)
+                scores = z[:, batch].take(target, axis=-1)
+                ratios = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
+                table[:, batch] += by_target.transposed(ratios)
+            if nodes != passes[-1]:
+                alive, step = table > table.max(axis=0) - 14, z[1] - z[0]
+                low = np.where(alive, z, np.inf).min(axis=0) - np.where(alive[0], 4, step)
+                high = np.where(alive, z, -np.inf).max(axis=0) + np.where(alive[-1], 4, step)
+        return low, high, np.moveaxis(table, 0, -1)
+
+
+def _through_elements(
+    targets: Products, covariance: Floats, cumulants: Floats, order: int
+) -> Floats:
+    """Σ slope^order·cumulant over a target's sparse elements, by its regression on each."""
+    design = targets.design
+    slopes = targets.with_own_columns(covariance)
+    slopes /= np.maximum(covariance[:, : design.inner], 1e-200).take(design.columns, 1)
+    terms = cumulants.take(design.columns, 1)
+    for _ in range(order):
+        terms *= slopes
+    return design.by_row.transposed(terms)

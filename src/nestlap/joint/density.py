@@ -1,0 +1,170 @@
+"""Design, terms and likelihood as one exact, fully normalised density."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.errors import DataError, ModelError, listing
+from nestlap.joint.layout import Layout
+from nestlap.joint.parameters import Parameters, Setting
+from nestlap.joint.precision import PriorPrecision, constraints_of
+from nestlap.joint.term import Term
+from nestlap.likelihoods import Likelihood
+from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
+
+
+class JointDensity:
+    """p(y, x, θ) for the predictor η = offset + Σ design @ x over the terms.
+
+    A row whose response is NaN is left out of the likelihood. The field x that the methods take
+    is the terms' vectors less their prior means, placed as `layout` says.
+    `also` lists designs, such as new rows, whose variances the pattern must be able to give.
+    """
+
+    def __init__(
+        self,
+        y: ArrayLike,
+        terms: Sequence[Term],
+        likelihood: Likelihood,
+        offset: ArrayLike = 0.0,
+        also: Sequence[Design] = (),
+    ) -> None:
+        self.response = np.asarray(y, dtype=float)
+        self.terms, self.likelihood = tuple(terms), likelihood
+        self.given_offset = np.asarray(offset, dtype=float)
+        _check(self.response, self.terms, likelihood, self.given_offset)
+        count = self.response.shape[-1]
+        self.parameters = Parameters(self.terms, likelihood)
+        self.layout = Layout(self.terms)
+        self.prior_mean = np.zeros(self.layout.size)
+        for term in self.terms:
+            self.prior_mean[self.layout.spans[term.name]] = term.latent.mean()
+        #: Every row, whether its response was observed or not.
+        self.all_rows = self.layout.join({term.name: term.design for term in self.terms}, count)
+        self.design, self.y = self.all_rows, self.response
+        self.offset = self.given_offset + self.all_rows.times(self.prior_mean)
+        self._missing = np.isnan(np.atleast_2d(self.response)[0])
+        if self._missing.any():
+            self.design, self.y = self.all_rows.take(self.observed), self.y[..., self.observed]
+            self.offset = self.offset[self.observed]
+        self.precision = PriorPrecision(self.terms, self.layout)
+        self._also = also
+
+    @cached_property
+    def observed(self) -> Ints:
+        return np.flatnonzero(~self._missing)
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        return constraints_of(self.terms, self.layout)
+
+    @property
+    def dimension(self) -> int:
+        """How many free directions the latent field has."""
+        return self.layout.size - self.constraints.count
+
+    def elements(self, term: Term) -> Design:
+        """The elements of a term that users see, as combinations of the field."""
+        if term.report is not None:
+            return self.layout.join({term.name: term.report}, term.report.shape[0])
+        span, layout, size = self.layout.spans[term.name], self.layout, term.latent.size
+        if layout.is_dense(term.name):
+            return layout.join({term.name: np.eye(size)}, size)
+        dense = np.zeros((layout.size - layout.inner, size))
+        columns = np.arange(span.start, span.stop)
+        return Design(np.arange(size), columns, np.ones(size), dense, layout.inner)
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        layout, prior = self.layout, self.precision
+        _ = self.constraints  # refuses too wide a border before anything is allocated
+        reports = [self.elements(term) for term in self.terms if term.report is not None]
+        inner = prior.rows < layout.inner
+        entries = [design.needed_entries() for design in (self.all_rows, *reports, *self._also)]
+        entries.append((prior.rows[inner], prior.columns[inner]))
+        rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        spans = [(s.start, s.stop) for s in layout.spans.values() if s.start < layout.inner]
+        return Pattern(layout.inner, layout.size - layout.inner, rows, columns, spans)
+
+    @cached_property
+    def products(self) -> Products:
+        return Products(self.design, self.pattern)
+
+    @cached_property
+    def unit_gram(self) -> Floats:
+        """AᵀA on the pattern, as a batch of one."""
+        return self.products.gram(np.ones((1, self.design.count)))
+
+    @cached_property
+    def _prior_maps(self) -> tuple[LinearMap, LinearMap]:
+        return self.precision.on_pattern(self.pattern)
+
+    def factor(self, coefficients: Floats, gram: Floats) -> Factor:
+        """The factor of Q + `gram`, where `gram` is Aᵀ W A on the pattern."""
+        values = self._prior_maps[0].transposed(coefficients)
+        values += gram
+        return Factor(self.pattern, self.constraints, values)
+
+    def traces(self, covariance: Floats) -> Floats:
+        """tr(Σ Sₖ) for every structure."""
+        return self._prior_maps[1].times(covariance)
+
+    def predictor(self, x: Floats) -> Floats:
+        """η on the observed rows."""
+        eta = self.design.times(x)
+        eta += self.offset
+        return eta
+
+    @cached_property
+    def _fixed_constant(self) -> Floats:
+        return self.likelihood.log_constant(self.y).sum()
+
+    def likelihood_constant(self, family: tuple[Floats, ...]) -> Floats:
+        """The part of the log likelihood that the field does not enter."""
+        if not family:
+            return self._fixed_constant
+        return self.likelihood.log_constant(self.y, *family).sum(-1)
+
+    def log_prior(self, setting: Setting, x: Floats) -> Floats:
+        """log p(x, θ)."""
+        quadratic = np.vecdot(setting.coefficients, self.precision.forms(x, x))
+        return setting.log_constant - 0.5 * quadratic
+
+    def log_density(self, theta: Floats, x: Floats) -> Floats:
+        """log p(y, x, θ) for a batch of points."""
+        setting = self.parameters.at(theta)
+        kernel = self.likelihood.log_kernel(self.y, self.predictor(x), *setting.family).sum(-1)
+        return self.log_prior(setting, x) + kernel + self.likelihood_constant(setting.family)
+
+
+def _values(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr().data
+
+
+def _check(y: Floats, terms: Sequence[Term], likelihood: Likelihood, offset: Floats) -> None:
+    if not terms:
+        raise ModelError("The model has no terms. Give it at least an intercept.")
+    if y.ndim not in (1, 2):
+        raise DataError(f"The response must have shape (rows,) or (2, rows), not {y.shape}.")
+    count = y.shape[-1]
+    if offset.shape not in ((), (count,)) or not np.isfinite(offset).all():
+        raise DataError(f"The offset must be one finite number, or {count} of them.")
+    for term in terms:
+        if np.shape(term.design) != (count, term.latent.size):
+            raise ModelError(
+                f"The design of {term.name!r} has shape {np.shape(term.design)}, but there are "
+                f"{count} rows and its latent model has size {term.latent.size}."
+            )
+        if not np.isfinite(_values(term.design).sum()):
+            raise DataError(f"The design of {term.name!r} has missing or infinite entries.")
+    missing = np.isnan(np.atleast_2d(y)[0])
+    if missing.all():
+        raise DataError("No row has an observed response.")
+    if len(wrong := np.flatnonzero(~(likelihood.in_support(y) | missing))):
+        raise DataError(
+            f"The response of {type(likelihood).__name__} must be {likelihood.support}, but is "
+            f"not in rows {listing(wrong.tolist())}."
+        )

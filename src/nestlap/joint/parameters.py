@@ -1,0 +1,107 @@
+"""The hyperparameters of a model, and all that depends on them alone."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.errors import LimitError, ModelError
+from nestlap.joint.term import Term
+from nestlap.likelihoods import Likelihood
+from nestlap.priors import Hyperparameter
+
+MOST_HYPERPARAMETERS = 40
+#: For central differences of smooth scalar maps; their error is near 1e-10.
+STEP = 1e-5
+
+
+class Setting(NamedTuple):
+    """A batch of points θ, as the algebra reads them."""
+
+    #: The cₖ of every term: (batch, structures).
+    coefficients: Floats
+    #: log p(θ), plus the log normalising constants of the terms.
+    log_constant: Floats
+    #: The likelihood's values, each (batch, 1).
+    family: tuple[Floats, ...]
+
+
+class Parameters:
+    """The distinct hyperparameters: the terms' in order, and then the likelihood's."""
+
+    def __init__(self, terms: Sequence[Term], likelihood: Likelihood) -> None:
+        self._latents, self._likelihood = [term.latent for term in terms], likelihood
+        shared = likelihood.hyperparameters
+        found: dict[str, Hyperparameter] = {}
+        for parameter in (*(h for m in self._latents for h in m.hyperparameters), *shared):
+            if found.setdefault(parameter.name, parameter) != parameter:
+                raise ModelError(
+                    f"Two different hyperparameters are named {parameter.name!r}. Set name= on "
+                    "one term, or rename its column."
+                )
+        self.all = tuple(sorted(found.values(), key=lambda parameter: parameter in shared))
+        self.count = len(self.all)
+        if self.count > MOST_HYPERPARAMETERS:
+            raise LimitError(
+                f"The model has {self.count} hyperparameters, past the limit of "
+                f"{MOST_HYPERPARAMETERS}. Write || to leave out correlations, or use fewer terms."
+            )
+        index = {parameter.name: i for i, parameter in enumerate(self.all)}
+        self._reads = [[index[h.name] for h in m.hyperparameters] for m in self._latents]
+        #: Which entries of θ the likelihood reads.
+        self.family = [index[parameter.name] for parameter in shared]
+        self._rank = sum(
+            m.size - m.constraints().shape[0] - m.flat_directions for m in self._latents
+        )
+
+    @property
+    def start(self) -> Floats:
+        return np.array([parameter.start_theta for parameter in self.all])
+
+    def natural(self, theta: Floats) -> list[Floats]:
+        """Each hyperparameter's values over a batch of θ."""
+        return [parameter.natural(theta[:, i]) for i, parameter in enumerate(self.all)]
+
+    def family_values(self, theta: Floats) -> tuple[Floats, ...]:
+        return tuple(self.all[i].natural(theta[:, i, None]) for i in self.family)
+
+    def at(self, theta: Floats) -> Setting:
+        values, coefficients = self.natural(theta), []
+        log_constant = np.full(len(theta), -0.5 * self._rank * math.log(2 * math.pi))
+        for i, parameter in enumerate(self.all):
+            log_constant += parameter.log_prior(theta[:, i])
+        for latent, reads in zip(self._latents, self._reads, strict=True):
+            own = [values[i] for i in reads]
+            coefficients.extend(latent.coefficients(*own))
+            log_constant += 0.5 * latent.log_det(*own)
+        table = np.empty((len(theta), len(coefficients)))
+        for k, coefficient in enumerate(coefficients):
+            table[:, k] = coefficient
+        return Setting(table, log_constant, tuple(values[i][:, None] for i in self.family))
+
+    def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Derivatives in θ of the coefficients (batch, θ, structures) and of `log_constant`."""
+        steps = STEP * np.eye(self.count)
+        moved = np.stack([theta[:, None] + steps, theta[:, None] - steps])
+        setting = self.at(moved.reshape(-1, self.count))
+        up, down = setting.coefficients.reshape(2, len(theta), self.count, -1)
+        high, low = setting.log_constant.reshape(2, len(theta), self.count)
+        return (up - down) / (2 * STEP), (high - low) / (2 * STEP)
+
+    def nudged_family(self, theta: Floats, index: int) -> list[tuple[Floats, ...]]:
+        """The likelihood's values with one entry of θ moved up, and down, by `STEP`."""
+        step = STEP * (np.arange(self.count) == index)
+        return [self.family_values(theta + step), self.family_values(theta - step)]
+
+    def reported(self, theta: Floats) -> dict[str, Floats]:
+        """What users see, by name: the terms' quantities in order, and then the likelihood's."""
+        values, out = self.natural(theta), {}
+        parts = [*zip(self._latents, self._reads, strict=True), (self._likelihood, self.family)]
+        for part, reads in parts:
+            mine = [i for i in reads if part is self._likelihood or i not in self.family]
+            derived = part.derived(*(values[i] for i in reads))
+            out |= {self.all[i].name: values[i] for i in mine if self.all[i].reported}
+            out |= {name: np.broadcast_to(value, len(theta)) for name, value in derived.items()}
+        return out

@@ -1,0 +1,14 @@
+"""The latent field at one θ: its mode, a Gaussian approximation, and corrections of it."""
+
+from nestlap.joint import JointDensity
+from nestlap.laplace.approximation import Approximation, Sites
+from nestlap.laplace.conjugate import Conjugate
+from nestlap.laplace.newton import AtMode, Newton
+from nestlap.likelihoods import Gaussian
+
+__all__ = ["Approximation", "AtMode", "Conjugate", "Newton", "Sites", "laplace_for"]
+
+
+def laplace_for(joint: JointDensity, thrifty: bool = False) -> Conjugate | Newton:
+    """What gives the Laplace approximation of this model: `.at(theta)` for a batch of points."""
+    return Conjugate(joint) if isinstance(joint.likelihood, Gaussian) else Newton(joint, thrifty)

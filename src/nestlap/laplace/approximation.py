@@ -1,0 +1,87 @@
+"""A Gaussian approximation of the latent field at each of a batch of points θ."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.joint import JointDensity, Setting
+from nestlap.joint.parameters import STEP
+from nestlap.linalg import Factor
+
+
+@dataclass(eq=False)
+class Approximation:
+    """q(x) = N(x, covariance of `factor`), with the log p(y, θ) that goes with it."""
+
+    joint: JointDensity
+    theta: Floats
+    setting: Setting
+    x: Floats
+    factor: Factor
+    #: NaN where the approximation failed.
+    log_density: Floats
+
+    def gradient(self) -> Floats:
+        """The derivative of `log_density` in θ."""
+        raise NotImplementedError
+
+    def _gradient(self, mode: Floats, shift: Floats) -> Floats:
+        """The derivative of log p(x, θ) − ½ log|H| through the prior, at the mode.
+
+        The mode moves with θ and takes the curvature with it; `shift` carries that effect.
+        """
+        joint = self.joint
+        slopes, gradient = joint.parameters.slopes(self.theta)
+        forms = joint.precision.forms(mode + 2 * shift, mode) + joint.traces(self.factor.covariance)
+        gradient -= 0.5 * np.vecdot(slopes, forms[:, None])
+        for index in joint.parameters.family:
+            up, down = joint.parameters.nudged_family(self.theta, index)
+            gradient[:, index] += (self._expected_fit(up) - self._expected_fit(down)) / (2 * STEP)
+        return gradient
+
+    def _expected_fit(self, family: tuple[Floats, ...]) -> Floats:
+        """The log likelihood, expanded to second order and averaged over q."""
+        raise NotImplementedError
+
+
+def log_volume(joint: JointDensity, factor: Factor) -> Floats:
+    """The log integral of exp(−½ xᵀHx) over the constrained field."""
+    return 0.5 * (joint.dimension * math.log(2 * math.pi) - factor.log_det)
+
+
+@dataclass(eq=False)
+class Sites(Approximation):
+    """q is the prior times one site a row, exp(slope·d − precision·d²/2) with d = η − `eta`."""
+
+    eta: Floats
+    precision: Floats
+    slope: Floats
+
+    @cached_property
+    def variance(self) -> Floats:
+        """Of each row's predictor."""
+        variance = self.joint.products.variances(self.factor.covariance)
+        return np.maximum(variance, 1e-100, out=variance)
+
+    @cached_property
+    def sd(self) -> Floats:
+        return np.sqrt(self.variance)
+
+    @cached_property
+    def with_border(self) -> Floats:
+        return self.joint.products.with_border(self.factor.covariance)
+
+    @cached_property
+    def with_own_columns(self) -> Floats:
+        return self.joint.products.with_own_columns(self.factor.covariance)
+
+    def log_ratio(self, scores: Floats, rows: Ints | slice) -> Floats:
+        """log(likelihood kernel / site) at η = eta + sd·scores, for scores (..., batch, rows)."""
+        d = scores * self.sd[:, rows]
+        y = self.joint.y[..., rows]
+        out = self.joint.likelihood.log_kernel(y, self.eta[:, rows] + d, *self.setting.family)
+        out += d * (d * (0.5 * self.precision[:, rows]) - self.slope[:, rows])
+        return out

@@ -1,0 +1,151 @@
+"""Two corrections of the Laplace approximation at one θ: a cheap one, and a thorough one.
+
+Exactly, p(y, θ) is the Gaussian integral times E[Π εᵢ], the mean under q of every row's ratio
+of likelihood to site. Both corrections estimate that mean.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Bools, Floats
+from nestlap.laplace.approximation import Sites
+from nestlap.laplace.clusters import Layer, Partition, fitted_loadings, row_correlations
+from nestlap.laplace.newton import AtMode
+from nestlap.laplace.propagation import propagate, with_sites
+from nestlap.laplace.tilted import Tilted, conditional_log_ratio, log_sum_exp
+
+
+class Expansion(NamedTuple):
+    """The second-order term of Laplace's method (Shun and McCullagh, 1995)."""
+
+    term: Floats
+    #: What the term may have missed.
+    error: Floats
+    #: The largest skewness² + |kurtosis|/2 of a row, cluster or coefficient, which bounds the
+    #: relative error of a variance. The expansion holds while this is small.
+    alarm: Floats
+
+
+def _cube(values: Floats) -> Floats:
+    return values * values * values
+
+
+def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
+    joint, variance = mode.joint, mode.variance
+    nudged = mode.eta + 1e-4 * mode.sd
+    third = joint.likelihood.derivatives(joint.y, nudged, *mode.setting.family).third
+    volume = variance * mode.sd
+    skew, kurtosis = mode.third * volume, (third - mode.third) * (1e4 * volume)
+    singles = kurtosis.sum(-1) / 8 + np.vecdot(skew, skew) / 12
+    term = singles + 0.5 * np.vecdot(mode.shift, mode.skew_score)
+    sizes = [skew**2 + np.abs(kurtosis) / 2]
+    error = np.vecdot(sizes[0], sizes[0]) / 4
+    for layer in layers:
+        loadings = layer.loadings(mode)
+        shares = skew * _cube(loadings)
+        totals = layer.clusters.sum(shares)
+        nearby = layer.from_neighbours(mode, totals)
+        pairs, further = layer.pair_sum(shares) / 6, np.vecdot(totals, nearby) / 12
+        term += pairs + further
+        flatness = layer.clusters.sum(kurtosis * np.square(loadings**2))
+        sizes.append((totals + nearby) ** 2 + np.abs(flatness) / 2)
+        error += 0.15 * np.abs(pairs) + 0.5 * np.abs(further) + np.vecdot(sizes[-1], sizes[-1]) / 4
+    own = joint.pattern.diagonal(mode.factor.covariance)[:, joint.pattern.inner :]
+    totals = np.vecdot(_cube(mode.with_border), mode.third[:, None]) / own**1.5
+    # Pairs of rows that only the coefficients join are not in the term.
+    error += np.vecdot(totals, totals) / 3 + 1e-3
+    alarm = np.max([size.max(-1, initial=0) for size in (*sizes, totals**2)], axis=0)
+    return Expansion(term, error, alarm)
+
+
+class Refined(NamedTuple):
+    sites: Sites
+    tilted: Tilted
+    #: What the corrected log density may still miss.
+    error: Floats
+    #: How far expectation propagation was from its fixed point.
+    residual: Floats
+
+
+def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
+    """Expectation propagation, and then the dependence between rows that it leaves out.
+
+    Clusters that are far from Gaussian are integrated by quadrature, and other pairs of rows
+    by the leading terms of their Hermite series. Given a `Partition`, all pairs are covered.
+    """
+    sites, tilted, residual = propagate(mode)
+    extra, error, pull = np.zeros(len(residual)), np.zeros(len(residual)), np.zeros_like(sites.eta)
+    correlation = None
+    if isinstance(structure, Partition):
+        correlation = row_correlations(sites)
+        fitted = fitted_loadings(correlation, structure)
+        structure = [Layer(structure, lambda _: fitted)]
+    for layer in structure:
+        loadings, clusters = layer.loadings(sites), layer.clusters
+        third, fourth = tilted.skew * _cube(loadings), tilted.kurtosis * np.square(loadings**2)
+        size = clusters.sum(np.abs(third) + np.abs(fourth) / 2)
+        strong = clusters.spread((size > 0.2).any(axis=0) & (clusters.sizes > 1)).astype(bool)
+        if strong.any():
+            exact, gradient = _integrate_clusters(sites, tilted, layer, loadings, strong)
+            extra, error = extra + exact, error + 0.08 * np.abs(exact)
+            pull[:, strong] += gradient
+        if correlation is None:
+            totals = clusters.sum(third)
+            further = np.vecdot(totals, layer.from_neighbours(sites, totals)) / 12
+            pairs = layer.pair_sum(third * ~strong) / 6 + layer.pair_sum(fourth * ~strong) / 24
+            pairs, error = pairs + further, error + 0.3 * np.abs(further)
+        else:
+            covered = (clusters.labels[:, None] == clusters.labels) & strong
+            correlation *= ~covered & ~np.eye(len(strong), dtype=bool)
+            cubes = _cube(correlation)
+            pairs = _form(tilted.skew, cubes) / 12
+            pairs += (quartic := _form(tilted.kurtosis, cubes * correlation) / 48)
+            error += 0.5 * np.abs(quartic)
+        extra, error = extra + pairs, error + 0.3 * np.abs(pairs)
+    log_density = sites.log_density + extra
+    if pull.any():
+        sites = with_sites(sites, sites.precision, sites.slope + pull, sites.factor)
+    sites.log_density = log_density
+    return Refined(
+        sites, tilted, error + 0.01 * np.abs(log_density - mode.log_density) + 3e-3, residual
+    )
+
+
+def _form(vectors: Floats, matrices: Floats) -> Floats:
+    return np.vecdot(vectors, (matrices @ vectors[..., None])[..., 0])
+
+
+def _integrate_clusters(
+    sites: Sites, tilted: Tilted, layer: Layer, loadings: Floats, chosen: Bools
+) -> tuple[Floats, Floats]:
+    """log E[Π ε] over the chosen rows' clusters, and the mean of ∂ log ε/∂η for each row.
+
+    By Stein's identity, the second moves the mean of q to that of the corrected distribution.
+    """
+    rows = np.flatnonzero(chosen)
+    loadings = loadings[:, rows]
+    step = min(0.5, 0.9 / 2 ** np.quantile(tilted.level[rows], 0.9, method="higher"))
+    z = np.linspace(-7, 7, 2 * round(7 / step) + 1)[:, None, None]
+    log_weights = -(z**2) / 2 - log_sum_exp(-(z**2) / 2)
+    table = conditional_log_ratio(sites, tilted.level, rows, loadings, z)
+    table -= log_sum_exp(table + log_weights)  # so that each row's quadrature error cancels
+    slopes = np.gradient(np.maximum(table, -200), z.ravel(), axis=0)
+
+    def over(partition: Partition) -> tuple[Floats, Floats]:
+        part = Partition(partition.labels[rows])
+        terms = part.sum(table) + log_weights
+        log_mass = log_sum_exp(terms)
+        weights = np.exp(terms - log_mass)
+        pulls = (part.spread(weights) * slopes).sum(axis=0)
+        # The pulls add up to the mean of z; that removes the error of the differences.
+        missing = (weights * z).sum(axis=0) - part.sum(pulls)
+        pulls += loadings**2 * part.spread(missing / (part.sum(loadings**2) + 1e-12))
+        return log_mass.sum(-1), pulls * loadings / ((loadings**2 + 1e-6) * sites.sd[:, rows])
+
+    total, pulls = over(layer.clusters)
+    if layer.overlap is not None:
+        repeated, repeated_pulls = over(layer.overlap)
+        total, pulls = total - repeated, pulls - repeated_pulls
+    return total, pulls

@@ -1,0 +1,72 @@
+"""Expectation propagation (Minka, 2001), with all sites updated at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.laplace.approximation import Sites, log_volume
+from nestlap.laplace.tilted import Tilted, tilt
+from nestlap.linalg import Factor
+
+_MOST_SWEEPS = 40
+#: A full sweep's change in any row's mean, in sds, or in its log sd.
+_TOLERANCE = 4e-3
+
+
+class Propagated(NamedTuple):
+    sites: Sites
+    tilted: Tilted
+    #: The change that the last sweep made, on the scale of `_TOLERANCE`.
+    residual: Floats
+
+
+def with_sites(old: Sites, precision: Floats, slope: Floats, factor: Factor | None = None) -> Sites:
+    """The Gaussian that new sites define, their slopes being taken at the old predictor."""
+    joint, setting = old.joint, old.setting
+    factor = factor or joint.factor(setting.coefficients, joint.products.gram(precision))
+    score = joint.design.transposed(slope) - joint.precision.times(setting.coefficients, old.x)
+    x = old.x + factor.solve(score)
+    eta = joint.predictor(x)
+    slope = slope - precision * (eta - old.eta)
+    return Sites(joint, old.theta, setting, x, factor, old.log_density, eta, precision, slope)
+
+
+def propagate(sites: Sites) -> Propagated:
+    """Move each site until q matches the mean and variance of that row's tilted distribution.
+
+    Rows that inform the same element overshoot together, so a point whose changes stop
+    shrinking has its damping raised.
+    """
+    alive = np.isfinite(sites.log_density)
+    tilted, damping = tilt(sites), np.full((len(alive), 1), 0.9)
+    residual = np.full(len(alive), np.inf)
+    previous = np.zeros_like(sites.eta)
+    for _ in range(_MOST_SWEEPS):
+        extra_precision = (1 / np.clip(tilted.variance, 0.1, 10) - 1) / sites.variance
+        extra_slope = np.clip(tilted.mean / tilted.variance, -3, 3) / sites.sd
+        for _ in range(8):
+            precision = sites.precision + damping * extra_precision
+            moved = with_sites(sites, precision, sites.slope + damping * extra_slope)
+            shift = (moved.eta - sites.eta) / sites.sd
+            change = np.maximum(np.abs(shift), np.abs(np.log(moved.sd / sites.sd))).max(-1)
+            wild = alive & ~(change < 1.5)
+            if not wild.any():
+                break
+            damping[wild] /= 2
+        alive &= np.isfinite(change)
+        residual = change / damping[:, 0]
+        reversal = np.vecdot(shift, previous) < -0.4 * np.vecdot(previous, previous)
+        damping = np.where(reversal[:, None], 0.65 * damping, np.minimum(1.15 * damping, 1))
+        sites, tilted, previous = moved, tilt(moved, tilted.level), shift
+        if not (residual[alive] > _TOLERANCE).any():
+            break
+    joint = sites.joint
+    sites.log_density = (
+        joint.log_prior(sites.setting, sites.x)
+        + tilted.log_mass.sum(-1)
+        + joint.likelihood_constant(sites.setting.family)
+        + log_volume(joint, sites.factor)
+        + np.where(alive, 0, np.nan)
+    )
+    return Propagated(sites, tilted, residual)

@@ -1,0 +1,112 @@
+"""One-dimensional integrals of each row's ratio ε = likelihood / site under a Gaussian."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from nestlap.arrays import Floats, Ints
+from nestlap.laplace.approximation import Sites
+
+#: Node spacing, in standard deviations, that suits a nearly Gaussian row.
+COARSE_STEP = 0.75
+_FINEST_LEVEL = 5
+#: Numbers in one block of likelihood evaluations, so that its temporaries stay in cache.
+_BLOCK = 40_000
+
+
+class Tilted(NamedTuple):
+    """The distribution q(η)·ε(η) of each row, in the standard units of q."""
+
+    log_mass: Floats
+    mean: Floats
+    variance: Floats
+    skew: Floats
+    kurtosis: Floats
+    #: For each row, how many times the node spacing had to be halved.
+    level: Ints
+
+
+def log_sum_exp(values: Floats) -> Floats:
+    """Over the first axis."""
+    top = np.maximum(values.max(axis=0), -1e300)
+    return top + np.log(np.exp(values - top).sum(axis=0))
+
+
+def blocks(items: Ints, numbers_each: int) -> list[Ints]:
+    size = max(32, _BLOCK // numbers_each)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+@cache
+def _trapezoid(level: int) -> tuple[Floats, Floats, Floats]:
+    """Nodes, log weights, and what turns their masses into raw moments and a subgrid check."""
+    step = COARSE_STEP / 2**level
+    reach = round((6 if level == 0 else 9) / step)
+    index = np.arange(-reach, reach + 1)
+    nodes, sign = index * step, (-1.0) ** index
+    ends = np.abs(index) == reach
+    features = np.stack([*(nodes**k for k in range(5)), sign, sign * nodes / 3, ends])
+    return nodes, np.log(step / np.sqrt(2 * np.pi)) - nodes**2 / 2, features
+
+
+def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
+    """By the trapezoid rule, halving the spacing of a row until every other node agrees."""
+    batch, count = sites.eta.shape
+    levels = np.zeros(count, np.intp) if levels is None else levels.copy()
+    log_mass, raw = np.empty((batch, count)), np.empty((4, batch, count))
+    for level in range(_FINEST_LEVEL + 1):
+        nodes, log_weights, features = _trapezoid(level)
+        for rows in blocks(np.flatnonzero(levels == level), batch * len(nodes)):
+            terms = sites.log_ratio(nodes[:, None, None], rows)
+            terms += log_weights[:, None, None]
+            top = terms.max(axis=0)
+            terms -= top
+            sums = np.tensordot(features, np.exp(terms, out=terms), 1)
+            log_mass[:, rows] = top + np.log(sums[0])
+            sums /= sums[0]
+            raw[:, :, rows] = sums[1:5]
+            if level < _FINEST_LEVEL:
+                rough = np.hypot(sums[5], sums[6]) > 6e-3
+                levels[rows] += (rough | ((sums[7] > 1e-5) & (level == 0))).any(axis=0)
+    m1, m2, m3, m4 = raw
+    square = m1 * m1
+    variance = np.maximum(m2 - square, 1e-4)
+    third = m3 - m1 * (3 * m2 - 2 * square)
+    fourth = m4 - 4 * m1 * m3 + square * (6 * m2 - 3 * square)
+    skew, kurtosis = third / (variance * np.sqrt(variance)), fourth / variance**2 - 3
+    return Tilted(log_mass, m1, variance, skew, kurtosis, levels)
+
+
+@cache
+def _inner_rule(grade: int) -> tuple[Floats, Floats]:
+    if grade < 3:
+        nodes, weights = hermegauss((3, 5, 9)[grade])
+    else:
+        nodes = np.linspace(-5.5, 5.5, 11 * 2 ** (grade - 2) + 1)
+        weights = np.exp(-(nodes**2) / 2)
+    return nodes, np.log(weights / weights.sum())
+
+
+def conditional_log_ratio(
+    sites: Sites, levels: Ints, rows: Ints, correlation: Floats, scores: Floats
+) -> Floats:
+    """log E[ε | z] for listed rows, each with its correlation to a standard normal variable z.
+
+    `correlation` has shape (batch, listed), and `scores`, the values of z, (nodes, batch, listed).
+    """
+    spread = np.sqrt(np.maximum(1 - correlation**2, 0))
+    need = np.nan_to_num(spread).max(axis=0) * 2.0 ** levels[rows] / COARSE_STEP
+    grades = np.searchsorted([0.2, 0.7, 1.5, 3, 6, 12], need)
+    scores = np.broadcast_to(scores, (len(scores), *correlation.shape))
+    out = np.empty(scores.shape)
+    for grade in np.unique(grades):
+        nodes, log_weights = _inner_rule(int(grade))
+        for part in blocks(np.flatnonzero(grades == grade), len(nodes) * out[..., 0].size):
+            centre = scores[..., part] * correlation[:, part]
+            terms = sites.log_ratio(
+                centre + nodes[:, None, None, None] * spread[:, part], rows[part]
+            )
+            out[..., part] = log_sum_exp(terms + log_weights[:, None, None, None])
+    return np.maximum(out, -1e30)

@@ -1,0 +1,92 @@
+"""A batch of Gaussian precisions under linear constraints."""
+
+from functools import cached_property
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.linalg.dense import inverse_root
+from nestlap.linalg.pattern import Pattern
+
+
+class Constraints:
+    """Orthonormal rows C over the inner elements, with C x = 0, and the elements to pin.
+
+    Raising the diagonal at the `pins` must make the inner part positive definite.
+    """
+
+    def __init__(self, rows: Floats, pins: Ints) -> None:
+        self.count, self.pins = len(rows), pins
+        self.rows = inverse_root(rows @ rows.T)[0] @ rows if len(rows) else rows
+
+
+class Factor:
+    """Solves, determinants, selected inverses and draws, on the subspace where C x = 0.
+
+    Only the pinned inner part S is factored as a sparse matrix. Conditioning on the constraints
+    and then eliminating a border gives the covariance exactly, as S⁻¹ − UᵀU + WᵀW. The border
+    holds the dense elements and one more for each pin κ, whose elimination takes κ off again.
+    A matrix that is not positive definite on the subspace gives NaN.
+    """
+
+    def __init__(self, pattern: Pattern, constraints: Constraints, values: Floats) -> None:
+        self._pattern = pattern
+        entries, rows, square = pattern.split(values)
+        batch, border, pins = len(values), pattern.border, constraints.pins
+        log_det: Floats = np.zeros(batch)
+        if len(pins):
+            strength = np.abs(entries[:, pins]) + (entries[:, pins] == 0)
+            entries = entries.copy()
+            entries[:, pins] += strength
+            extra = border + np.arange(len(pins))
+            rows = np.pad(rows, ((0, 0), (0, len(pins)), (0, 0)))
+            square = np.pad(square, ((0, 0), (0, len(pins)), (0, len(pins))))
+            rows[:, extra, pins], square[:, extra, extra] = 1, 1 / strength
+            log_det = np.log(strength).sum(-1)
+        self._inner = pattern.solver.factor(entries)
+        self._u = self._constraint_rows = None
+        if constraints.count:
+            c = np.broadcast_to(constraints.rows, (batch, *constraints.rows.shape))
+            solved = self._inner.solve(np.concatenate([c, rows], axis=1))
+            root, constrained = inverse_root(c @ solved[:, : constraints.count].mT)
+            self._u, self._constraint_rows = root @ solved[:, : constraints.count], (root, c)
+            solved = solved[:, constraints.count :] - rows @ self._u.mT @ self._u
+            log_det = log_det + constrained
+        else:
+            solved = self._inner.solve(rows)
+        root, bordered = inverse_root(square - rows @ solved.mT)
+        self._w = np.concatenate([-root @ solved, root[..., :border]], axis=-1)
+        #: Of the precision on the subspace, in orthonormal coordinates.
+        self.log_det = log_det + bordered + self._inner.log_det
+
+    def solve(self, right: Floats) -> Floats:
+        """The covariance times right-hand sides of shape (batch, size) or (batch, k, size)."""
+        if right.ndim == 2:
+            return self.solve(right[:, None])[:, 0]
+        inner = right[..., : self._pattern.inner]
+        out = right @ self._w.mT @ self._w
+        out[..., : self._pattern.inner] += self._inner.solve(inner)
+        if self._u is not None:
+            out[..., : self._pattern.inner] -= inner @ self._u.mT @ self._u
+        return out
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The selected inverse: the covariance on the pattern."""
+        pattern = self._pattern
+        out = pattern.outer(self._w)
+        out[:, : pattern.entries] += self._inner.selected_inverse()
+        if self._u is not None:
+            out -= pattern.outer(np.pad(self._u, ((0, 0), (0, 0), (0, pattern.border))))
+        return out
+
+    def draw(self, rng: np.random.Generator, count: int) -> Floats:
+        """Draws with mean zero, of shape (batch, count, size)."""
+        batch, extra, _ = self._w.shape
+        inner = self._inner.colour(rng.standard_normal((batch, count, self._pattern.inner)))
+        if self._u is not None and self._constraint_rows is not None:
+            root, c = self._constraint_rows
+            inner -= inner @ c.mT @ root.mT @ self._u
+        out = rng.standard_normal((batch, count, extra)) @ self._w
+        out[..., : self._pattern.inner] += inner
+        return out

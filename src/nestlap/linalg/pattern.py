@@ -1,0 +1,127 @@
+"""The sparsity pattern of a posterior precision, analysed once for a model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints
+from nestlap.linalg.blocks import Blocks, largest_block_diagonal
+from nestlap.linalg.cholesky import SparseCholesky
+
+#: A remainder up to this size is always factored densely, and one past the second never.
+_SMALL_REST, _LARGEST_REST = 130, 5000
+
+
+class Pattern:
+    """A symmetric matrix with a sparse part of `inner` rows and then a dense `border`.
+
+    Values on the pattern are one flat vector: the inner diagonal, the inner entries below it,
+    the border's rows against the inner columns, and the border's own square.
+    `spans` are ranges of inner elements that may be block diagonal.
+    """
+
+    def __init__(
+        self, inner: int, border: int, rows: Ints, columns: Ints, spans: Sequence[tuple[int, int]]
+    ) -> None:
+        self.inner, self.border, self.size, self._spans = inner, border, inner + border, spans
+        below = rows > columns
+        keys = np.sort(columns[below].astype(np.int64) * inner + rows[below])
+        self._keys = keys[np.diff(keys, prepend=-1) > 0]
+        low, high = np.divmod(self._keys, max(inner, 1))
+        self.rows = np.append(np.arange(inner), high)
+        self.columns = np.append(np.arange(inner), low)
+        self.entries = len(self.rows)
+        self.length = self.entries + border * self.size
+
+    def split(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """Views of the inner entries, the border's rows and the border's square."""
+        batch, corner = len(values), self.entries + self.border * self.inner
+        return (
+            values[:, : self.entries],
+            values[:, self.entries : corner].reshape(batch, self.border, self.inner),
+            values[:, corner:].reshape(batch, self.border, self.border),
+        )
+
+    def diagonal(self, values: Floats) -> Floats:
+        inner, _, corner = self.split(values)
+        return np.concatenate([inner[:, : self.inner], corner.diagonal(0, 1, 2)], axis=1)
+
+    def locate(self, rows: Ints, columns: Ints) -> Ints:
+        """Where inner entries lie in the flat vector; −1 for one that the pattern lacks."""
+        positions = rows.astype(np.intp)
+        apart = np.flatnonzero(rows != columns)
+        if len(apart):
+            a, b = positions[apart], columns[apart].astype(np.intp)
+            keys = np.minimum(a, b) * self.inner + np.maximum(a, b)
+            found = np.searchsorted(self._keys, keys)
+            present = np.append(self._keys, -1)[found] == keys
+            positions[apart] = np.where(present, self.inner + found, -1)
+        return positions
+
+    def outer(self, vectors: Floats) -> Floats:
+        """Σₖ vₖ vₖᵀ on the pattern, for vectors of shape (batch, k, size)."""
+        out = np.empty((len(vectors), self.length))
+        entries, cross, corner = self.split(out)
+        inner, border = vectors[..., : self.inner], vectors[..., self.inner :]
+        entries[:, : self.inner] = np.einsum("bki,bki->bi", inner, inner)
+        by_element = np.ascontiguousarray(inner.mT)
+        step = max(64, 65_536 // max(1, vectors.shape[0] * vectors.shape[1]))  # stays in cache
+        for start in range(self.inner, self.entries, step):
+            part = slice(start, start + step)
+            a, b = by_element.take(self.rows[part], 1), by_element.take(self.columns[part], 1)
+            entries[:, part] = np.einsum("bek,bek->be", a, b)
+        cross[:], corner[:] = border.mT @ inner, border.mT @ border
+        return out
+
+    @cached_property
+    def solver(self) -> "Blocks | Looped":
+        """What factors the inner part: dense blocks where they suit, else sparse Cholesky."""
+        span = largest_block_diagonal(self.rows, self.columns, self._spans)
+        rest = self.inner - (span[1] - span[0])
+        if rest <= _SMALL_REST or (rest <= _LARGEST_REST and self._fills_in(span, rest)):
+            return Blocks(self.inner, self.rows, self.columns, span)
+        return Looped(self)
+
+    def _fills_in(self, span: tuple[int, int, int], rest: int) -> bool:
+        """Whether eliminating the span joins each remaining element to many others."""
+        start, stop, width = span
+        row_in, column_in = ((x >= start) & (x < stop) for x in (self.rows, self.columns))
+        member = np.where(row_in, self.rows, self.columns)[row_in != column_in]
+        links = np.bincount((member - start) // width) / width
+        return bool(links @ (links - 1) + np.sum(~(row_in | column_in)) > rest**2 / 8)
+
+
+class Looped:
+    """The sparse Cholesky route, with the batched face of `Blocks`."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        entries = (np.ones(pattern.entries), (pattern.rows, pattern.columns))
+        self.analysis = SparseCholesky(sparse.coo_array(entries, shape=(pattern.inner,) * 2))
+        self.source = pattern.locate(self.analysis.rows, self.analysis.columns)
+        # Counted from the pattern alone, so that every library leads to the same design.
+        self.seconds = 3e-4 + 1.5e-7 * pattern.entries * max(1, pattern.entries / pattern.inner - 1)
+        self.numbers = 2 * int(self.analysis.counts.sum())
+
+    def factor(self, values: Floats) -> "LoopedFactor":
+        return LoopedFactor(self, values)
+
+
+class LoopedFactor:
+    def __init__(self, looped: Looped, values: Floats) -> None:
+        self._source = looped.source
+        self._factors = [looped.analysis.factor(item[looped.source]) for item in values]
+        self.log_det = np.array([factor.log_det for factor in self._factors])
+
+    def solve(self, right: Floats) -> Floats:
+        return np.stack([f.solve(r.T).T for f, r in zip(self._factors, right, strict=True)])
+
+    def colour(self, noise: Floats) -> Floats:
+        return np.stack([f.colour(z.T).T for f, z in zip(self._factors, noise, strict=True)])
+
+    def selected_inverse(self) -> Floats:
+        out = np.empty((len(self._factors), len(self._source)))
+        for row, factor in zip(out, self._factors, strict=True):
+            row[self._source] = factor.selected_inverse()
+        return out

@@ -1,0 +1,141 @@
+"""Local maxima of a log density whose gradient is known."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nestlap.arrays import Floats
+
+#: Points (batch, d) to log densities, NaN where they cannot be had.
+LogDensity = Callable[[Floats], Floats]
+#: Points (batch, d) to log densities and gradients.
+Objective = Callable[[Floats], tuple[Floats, Floats]]
+
+_MOST_STEPS = 80
+#: A search that has gone this far from its start is running off to a boundary.
+FARTHEST = 45.0
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    point: Floats
+    log_density: float
+    #: The negative Hessian, made positive definite.
+    curvature: Floats
+    converged: bool = True
+
+    @cached_property
+    def covariance(self) -> Floats:
+        return np.linalg.inv(self.curvature)
+
+    @property
+    def sd(self) -> Floats:
+        return np.sqrt(self.covariance.diagonal())
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's formula for the integral around this peak."""
+        log_det = np.linalg.slogdet(self.curvature / (2 * math.pi))[1]
+        return float(self.log_density - 0.5 * log_det)
+
+    def distance(self, points: Floats) -> Floats:
+        """The squared Mahalanobis distance."""
+        apart = points - self.point
+        return np.vecdot(apart @ self.curvature, apart)
+
+
+def positive_definite(matrices: Floats) -> Floats:
+    """Symmetrised, with each eigenvalue made positive."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrices + matrices.mT) / 2)
+    return (vectors * np.maximum(np.abs(values), 1e-3)[..., None, :]) @ vectors.mT
+
+
+def _with_curvature(objective: Objective, points: Floats, step: float) -> tuple[Floats, ...]:
+    count, d = points.shape
+    nudged = points[:, None] + step * np.eye(d + 1, d, -1)
+    values, gradients = objective(nudged.reshape(-1, d))
+    gradients = gradients.reshape(count, d + 1, d)
+    curvature = positive_definite((gradients[:, :1] - gradients[:, 1:]) / step)
+    values = np.where(np.isfinite(gradients).all((1, 2)), values[:: d + 1], np.nan)
+    return values, gradients[:, 0], curvature
+
+
+def climb(objective: Objective, starts: Floats, cheap: bool) -> list[Peak]:
+    """Climb from all the starts at once, within a trust radius.
+
+    Where points are `cheap` every step has a fresh Hessian, from differences of the gradient.
+    Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation.
+    """
+    nudge, tolerance = (1e-4, 1e-7) if cheap else (0.02, 0.1)
+    points = starts.copy()
+    values, gradients, curvatures = _with_curvature(objective, points, nudge)
+    radius, active = np.full(len(points), 1.0), np.isfinite(values)
+    for _ in range(_MOST_STEPS):
+        steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
+        gain, length = np.vecdot(steps, gradients), np.abs(steps).max(-1)
+        active &= ((gain > tolerance) | (length > 0.1)) & (radius > 1e-5)
+        active &= np.abs(points - starts).max(-1) < FARTHEST
+        if len(points) > 1:  # a climber that has met a higher one adds nothing
+            apart = points[:, None] - points
+            met = np.vecdot((apart[..., None, :] @ curvatures)[..., 0, :], apart) < 0.3
+            met &= (np.abs(apart).max(-1) < 0.3) & (values[:, None] < values)
+            values[active & met.any(-1)] = np.nan
+            active &= np.isfinite(values)
+        if not len(moving := np.flatnonzero(active)):
+            break
+        step = _within(curvatures[moving], gradients[moving], steps[moving], radius[moving])
+        if cheap:
+            value, gradient, curvature = _with_curvature(objective, points[moving] + step, nudge)
+        else:
+            value, gradient = objective(points[moving] + step)
+            curvature = _bfgs(curvatures[moving], step, gradients[moving] - gradient)
+        better = (value > values[moving] - 1e-9 * (1 + np.abs(value))) & np.isfinite(
+            gradient.sum(-1)
+        )
+        size = np.abs(step).max(-1)
+        radius[moving] = np.where(better, np.clip(2 * size, radius[moving], 4), size / 3)
+        moved = moving[better]
+        points[moved] += step[better]
+        values[moved], gradients[moved] = value[better], gradient[better]
+        curvatures[moved] = curvature[better]
+    settled = (
+        ~active & (gain < max(100 * tolerance, 0.01)) & (np.abs(points - starts).max(-1) < FARTHEST)
+    )
+    return [
+        Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
+        for i in np.flatnonzero(np.isfinite(values))
+    ]
+
+
+def _within(curvature: Floats, gradient: Floats, newton: Floats, radius: Floats) -> Floats:
+    """Levenberg's damping, raised until each step fits its radius."""
+    step, damping = newton.copy(), np.full(len(radius), 0.02)
+    while (long := np.abs(step).max(-1) > 1.5 * radius).any():
+        damping *= 2.5
+        damped = curvature + damping[:, None, None] * np.eye(gradient.shape[1])
+        step[long] = np.linalg.solve(damped[long], gradient[long, :, None])[..., 0]
+    return step * np.minimum(1, radius / np.abs(step).max(-1))[:, None]
+
+
+def _bfgs(curvature: Floats, step: Floats, change: Floats) -> Floats:
+    """Powell's damped update, which keeps the matrix positive definite."""
+    pushed = (curvature @ step[..., None])[..., 0]
+    expected, seen = np.vecdot(step, pushed), np.vecdot(step, change)
+    share = np.where(seen < 0.2 * expected, 0.8 * expected / (expected - seen), 1)[:, None]
+    change = share * change + (1 - share) * pushed
+    gained = change[..., None] * change[:, None] / np.vecdot(step, change)[:, None, None]
+    return curvature + gained - pushed[..., None] * pushed[:, None] / expected[:, None, None]
+
+
+def distinct(peaks: Sequence[Peak], depth: float) -> list[Peak]:
+    """The different peaks within `depth` log units of the best, heaviest first."""
+    kept: list[Peak] = []
+    for peak in sorted(peaks, key=lambda peak: -peak.log_density):
+        if all(min(o.distance(peak.point), peak.distance(o.point)) > 1 for o in kept):
+            kept.append(peak)
+    top, heaviest = kept[0].log_density, max(peak.log_mass for peak in kept)
+    kept = [p for p in kept if p.log_density > top - depth or p.log_mass > heaviest - depth]
+    return sorted(kept, key=lambda peak: -peak.log_mass)

@@ -1,0 +1,101 @@
+"""A cheap stand-in for a dear log density, from values and gradients on slices through a peak."""
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.quadrature.peaks import FARTHEST, Objective, Peak, positive_definite
+
+#: Interactions between the axes are held constant beyond this many standard deviations.
+_TRUSTED = 4.5
+
+
+class Slices:
+    """Hermite cubics along each whitened axis, plus the interactions that the gradients show.
+
+    The first 2d + 1 points also give the Hessian, and say how far from Gaussian the peak is.
+    """
+
+    def __init__(self, objective: Objective, peak: Peak) -> None:
+        self._objective, self._centre, d = objective, peak.point, len(peak.point)
+        # The symmetric root keeps each slice as near to its own parameter's axis as it can be.
+        values, vectors = np.linalg.eigh(peak.covariance / np.outer(peak.sd, peak.sd))
+        self._axes = (vectors * np.sqrt(values)) @ vectors.T * np.minimum(peak.sd, 1.5)
+        radius = max(2.0, d**0.5)
+        steps = radius * np.concatenate([np.zeros((1, d)), np.eye(d), -np.eye(d)])
+        self.points = self._centre + steps @ self._axes
+        heights, slopes = self._evaluate(steps)
+        self._top, self._slope = heights[0], slopes[0]
+        up, down = slopes[1 : d + 1], slopes[d + 1 :]
+        hessian, third = (up - down) / (2 * radius), (up + down - 2 * slopes[0]) / radius**2
+        # Second differences of the values and of the slopes differ by the fourth derivative.
+        bend = (heights[1 : d + 1] + heights[d + 1 :] - 2 * heights[0]) / radius**2
+        fourth = 12 * (hessian.diagonal() - bend) / radius**2
+        hessian = (hessian + hessian.T) / 2
+        np.fill_diagonal(hessian, bend - fourth * radius**2 / 12)
+        apart = ~np.eye(d, dtype=bool)
+        self._cross, self._third = np.nan_to_num(hessian * apart), np.nan_to_num(third * apart)
+        self._nodes = [
+            [
+                (u * radius, heights[k], slopes[k, j])
+                for u, k in ((-1, d + 1 + j), (0, 0), (1, 1 + j))
+            ]
+            for j in range(d)
+        ]
+        curvature = positive_definite(-hessian)
+        spectrum = np.linalg.eigvalsh(curvature)
+        #: Whether the peak's own curvature was about right.
+        self.well_scaled = bool(0.45 < spectrum[0] and spectrum[-1] < 2.2)  # noqa: SIM300
+        #: The largest standardised third or fourth derivative.
+        self.departure = float(np.nan_to_num(np.abs(np.append(third, fourth)).max(), nan=np.inf))
+        move, inverse = np.linalg.solve(curvature, slopes[0]), np.linalg.inv(self._axes)
+        top = heights[0] + 0.5 * move @ slopes[0]
+        self.peak = Peak(peak.point + move @ self._axes, top, inverse @ curvature @ inverse.T)
+
+    def _evaluate(self, steps: Floats) -> tuple[Floats, Floats]:
+        heights, gradients = self._objective(self._centre + steps @ self._axes)
+        return heights, gradients @ self._axes.T
+
+    def extend(self) -> None:
+        """Follow each slice outwards until it has fallen far, and fill in where it is steep."""
+        for _ in range(7):
+            wanted = []
+            for axis, nodes in enumerate(self._nodes):
+                for end, inner in ((nodes[0], nodes[1]), (nodes[-1], nodes[-2])):
+                    distance = np.abs(end[0] * self._axes[axis]).max()
+                    if self._top - end[1] < 7 and distance < FARTHEST / 2:
+                        wanted.append((axis, 1.9 * end[0]))
+                    elif not inner[1] - end[1] < 12 and self._top - inner[1] < 5:
+                        wanted.append((axis, (end[0] + inner[0]) / 2))
+            if not wanted:
+                return
+            steps = np.array([u * (np.arange(len(self._nodes)) == axis) for axis, u in wanted])
+            for (axis, u), height, slope in zip(wanted, *self._evaluate(steps), strict=True):
+                self._nodes[axis] = sorted([*self._nodes[axis], (u, height, slope[axis])])
+
+    def __call__(self, points: Floats) -> Floats:
+        u = (points - self._centre) @ np.linalg.inv(self._axes)
+        near = np.clip(u, -_TRUSTED, _TRUSTED)
+        out = 0.5 * np.vecdot(near @ self._cross, near)
+        mild = np.clip(u, -3, 3)
+        out += 0.5 * np.vecdot(mild**2 @ self._third, mild)
+        for values, nodes in zip(u.T, self._nodes, strict=True):
+            table = np.array(nodes)
+            out += _hermite(values, *table[np.isfinite(table).all(axis=1)].T) - self._top
+        return out + self._top
+
+
+def _hermite(x: Floats, knots: Floats, heights: Floats, slopes: Floats) -> Floats:
+    """Cubics between the knots, and beyond them falling parabolas that continue the curvature."""
+    if len(knots) < 2:
+        return heights[0] - 0.5 * (x - knots[0]) ** 2
+    widths = np.diff(knots)
+    secants = np.diff(heights) / widths
+    square = (3 * secants - 2 * slopes[:-1] - slopes[1:]) / widths
+    cube = (slopes[:-1] + slopes[1:] - 2 * secants) / widths**2
+    first, last = square[0] - cube[0] * widths[0], square[-1] + 4 * cube[-1] * widths[-1]
+    square = np.concatenate([[min(first, -1e-4)], square, [min(last, -1e-4)]])
+    cube = np.concatenate([[0], cube, [0]])
+    piece = np.searchsorted(knots, x)
+    left = np.maximum(piece - 1, 0)
+    t = x - knots[left]
+    return heights[left] + t * (slopes[left] + t * (square[piece] + t * cube[piece]))

@@ -1,0 +1,136 @@
+"""A few points in place of a rule's many, and interpolation from the few back to the many."""
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.quadrature.rule import Rule
+
+
+class Chart:
+    """Coordinates in which a rule's points are roughly a standard normal cloud."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._mean = rule.weights @ rule.points
+        self._sd = np.sqrt(rule.weights @ (rule.points - self._mean) ** 2) + 1e-12
+        bent = self.axes(rule.points)
+        covariance = (bent.T * rule.weights) @ bent + 1e-3 * np.eye(bent.shape[1])
+        self._whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
+
+    def axes(self, points: Floats) -> Floats:
+        """Each parameter standardised, with its tails drawn in."""
+        return 3 * np.arcsinh((points - self._mean) / (3 * self._sd))
+
+    def __call__(self, points: Floats) -> Floats:
+        return self.axes(points) @ self._whitening
+
+    def linear(self, points: Floats) -> Floats:
+        return np.column_stack([np.ones(len(points)), (points - self._mean) / self._sd])
+
+
+def _squared_distances(a: Floats, b: Floats) -> Floats:
+    return np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T, 0)
+
+
+def spread_points(rule: Rule, count: int) -> Ints:
+    """Points that cover the density and its tails: each is far from those before it, and heavy."""
+    candidates = np.flatnonzero(rule.weights > 2e-5 * rule.weights.max())
+    if len(candidates) <= count:
+        return candidates
+    if rule.widths is None:  # scattered points have like weights, so their place must say more
+        candidates = candidates[:: max(1, len(candidates) // max(2048, 2 * count))]
+    z, weights = Chart(rule)(rule.points[candidates]), rule.weights[candidates]
+    d, squares = z.shape[1], np.vecdot(z, z)
+    if rule.widths is None:
+        appeal = np.minimum(weights / weights.mean(), 1) ** (1 / d) * np.exp(-squares / (3 + 2 * d))
+    else:
+        appeal = weights ** (1.2 / (2 + d))
+    chosen, gaps = [int(appeal.argmax())], np.full(len(z), np.inf)
+    while len(chosen) < count:
+        np.minimum(gaps, squares + (squares[chosen[-1]] - z @ (2 * z[chosen[-1]])), out=gaps)
+        chosen.append(int((gaps * appeal).argmax()))
+    return candidates[chosen]
+
+
+def weights_for(points: Floats, rule: Rule, growth: Floats) -> Floats:
+    """Positive weights under which `points` have the rule's moments, as far as they can.
+
+    Each point starts with the mass that is nearest to it, and is then tilted exponentially.
+    Among the moments is the mean of exp(growth[j]·θⱼ), since variances grow like that.
+    """
+    if len(points) == 1:
+        return np.ones(1)
+    chart, d = Chart(rule), points.shape[1]
+    nearest = _squared_distances(chart(rule.points), chart(points)).argmin(axis=1)
+    start = np.bincount(nearest, rule.weights, len(points))
+    start += 1e-9 if len(points) > 4 * d else 1e-2
+    both = np.concatenate([points, rule.points])
+    z = chart.axes(both)
+    groups = [z, z**2]
+    if len(points) > 4 * d:
+        variances = np.exp(np.minimum(growth * (both - rule.weights @ rule.points), 30))
+        groups += [np.minimum(variances, variances[: len(points)].max(axis=0)), z**2 * z]
+    if len(points) > d * (d + 7):
+        i, j = np.triu_indices(d, 1)
+        groups += [z[:, i] * z[:, j], (z**2) ** 2]
+    features = np.concatenate(groups, axis=1)
+    features -= rule.weights @ features[len(points) :]
+    scale = np.sqrt(rule.weights @ features[len(points) :] ** 2) + 1e-9
+    return _tilted(np.log(start), features[: len(points)] / scale)
+
+
+def _tilted(log_start: Floats, features: Floats) -> Floats:
+    """Newton's method on the convex dual; a small ridge gives way where no exact match exists."""
+    ridge, tilt = 1e-4, np.zeros(features.shape[1])
+
+    def dual(tilt: Floats) -> tuple[float, Floats]:
+        exponents = log_start + features @ tilt
+        weights = np.exp(exponents - exponents.max())
+        total = weights.sum()
+        return exponents.max() + np.log(total) + ridge * tilt @ tilt / 2, weights / total
+
+    value, weights = dual(tilt)
+    for _ in range(30):
+        mean = weights @ features
+        hessian = (
+            (features.T * weights) @ features - np.outer(mean, mean) + ridge * np.eye(len(tilt))
+        )
+        step = np.linalg.solve(hessian, mean + ridge * tilt)
+        if step @ (mean + ridge * tilt) < 1e-11:
+            break
+        while (trial := dual(tilt - step))[0] > value + 1e-14:
+            step /= 2
+        tilt, (value, weights) = tilt - step, trial
+    return weights
+
+
+class Interpolant:
+    """A cubic radial basis spline with a linear part, through values at scattered points."""
+
+    def __init__(self, chart: Chart, points: Floats, values: Floats) -> None:
+        self._chart, self._centres = chart, chart(points)
+        count, linear = len(points), chart.linear(points)
+        if count < linear.shape[1] + 1:
+            linear = linear[:, :1]
+        self._terms = linear.shape[1]
+        system = np.zeros((count + self._terms,) * 2)
+        # The ridge lets near-duplicate points disagree a little.
+        system[:count, :count] = self._kernel(points) + 1e-4 * np.eye(count)
+        system[:count, count:], system[count:, :count] = linear, linear.T
+        system[count:, count:] = -1e-10 * np.eye(self._terms)
+        inverse = np.linalg.inv(system)[:, :count]
+        self._level = values.mean()
+        self._coefficients = inverse @ (values - self._level)
+        #: By how much each value would be missed if it were left out (Rippa, 1999).
+        self.left_out = self._coefficients[:count] / np.maximum(inverse.diagonal(), 1e-12)
+
+    def _kernel(self, points: Floats) -> Floats:
+        squares = _squared_distances(self._chart(points), self._centres)
+        return squares * np.sqrt(squares)
+
+    def __call__(self, points: Floats) -> Floats:
+        basis = np.hstack([self._kernel(points), self._chart.linear(points)[:, : self._terms]])
+        return self._level + basis @ self._coefficients
+
+    def gradient(self, points: Floats) -> Floats:
+        steps = 1e-4 * np.eye(points.shape[1])
+        return np.column_stack([self(points + s) - self(points - s) for s in steps]) / 2e-4

@@ -1,0 +1,81 @@
+"""Bayes factors and tables of models."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nestlap.errors import ModelError
+from nestlap.results.result import Result
+
+
+@dataclass(frozen=True)
+class BayesFactor:
+    """How many times more probable the data are under one model than under another."""
+
+    log_bf: float
+    #: Of `log_bf`.
+    error: float
+
+    @property
+    def bf(self) -> float:
+        """Infinite past the range of a float; `log_bf` never is."""
+        return math.exp(self.log_bf) if self.log_bf < 709 else math.inf
+
+    def __repr__(self) -> str:
+        size = (
+            f"{self.bf:.5g}" if abs(self.log_bf) < 700 else f"10^{self.log_bf / math.log(10):.1f}"
+        )
+        return f"Bayes factor {size} (log {self.log_bf:.4f} ± {self.error:.2g})"
+
+
+def bayes_factor(first: Result, second: Result) -> BayesFactor:
+    """The evidence for the first model over the second."""
+    _check_comparable({"the first model": first, "the second model": second})
+    a, b = first.log_evidence, second.log_evidence
+    return BayesFactor(a.value - b.value, math.hypot(a.error, b.error))
+
+
+def compare(fits: Mapping[str, Result]) -> pd.DataFrame:
+    """Evidence, Bayes factors against the best model, and probabilities from equal prior odds."""
+    if not isinstance(fits, Mapping) or not fits:
+        raise ModelError("compare takes a dict of fits by name, such as {'full': a, 'null': b}.")
+    _check_comparable({repr(name): fit for name, fit in fits.items()})
+    values = np.array([fit.log_evidence.value for fit in fits.values()])
+    log_bf = values - values.max()
+    columns = {
+        "log_evidence": values,
+        "error": [fit.log_evidence.error for fit in fits.values()],
+        "log_bf": log_bf,
+        "bf": np.exp(log_bf),
+        "probability": np.exp(log_bf) / np.exp(log_bf).sum(),
+    }
+    return pd.DataFrame(columns, list(fits)).sort_values("log_bf", ascending=False, kind="stable")
+
+
+def _check_comparable(fits: Mapping[str, Result]) -> None:
+    for name, fit in fits.items():
+        if not isinstance(fit, Result):
+            raise ModelError(
+                f"Cannot compute a Bayes factor: {name} is a {type(fit).__name__}, not the result "
+                "of fit() or sample()."
+            )
+    (first_name, first), *others = ((name, fit.model) for name, fit in fits.items())
+    for name, model in others:
+        if model.response_key != first.response_key:
+            keys = first.response_key, model.response_key
+            raise ModelError(
+                f"Cannot compute a Bayes factor: {first_name} describes {first.observations:,} "
+                f"values of {keys[0].name!r}, and {name} describes {model.observations:,} other "
+                f"values of {keys[1].name!r}. Fit both to the same response on the same rows."
+            )
+        for parameter in {**first.improper, **model.improper}:
+            if first.improper.get(parameter) != model.improper.get(parameter):
+                owner = first_name if parameter in first.improper else name
+                raise ModelError(
+                    f"Cannot compute a Bayes factor: in {owner}, {parameter!r} has an improper "
+                    "prior that the other model does not share, so the evidence has no fixed "
+                    "scale. Give it a proper prior, such as Normal(0, 1)."
+                )
