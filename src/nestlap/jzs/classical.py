@@ -31,7 +31,8 @@ def classical_table(
     errors = subject_terms(random[0], fixed, study.scope, highest=True) if random else []
     terms: list[Term] = [*fixed, *errors]
     design = Design(study.response, [study.block(term, 1) for term in terms])
-    ranks, squares = design.strata.ranks, design.strata.squares * design.gram.length**2
+    ranks, shares = design.strata.ranks, design.strata.squares
+    squares = shares * (shares > 1e-28) * design.gram.length**2  # less is the rounding of zero
     hubs = design.strata.hubs(range(len(terms)))
     if hubs is None or (errors and min(hubs) < len(fixed)):
         raise ModelError(

@@ -136,13 +136,17 @@ def _read(**given: Any) -> tuple[list[Floats], tuple[str, ...]]:
                 f"{name} must be a column of numbers, such as data['score'], not {values!r:.60}. "
                 "For a formula, use nl.jzs.anova; for a t statistic, nl.jzs.ttest_from_t."
             )
+    indexes = [values.index for values in given.values() if isinstance(values, pd.Series)]
+    # Slices of one long table pair by position. The same labels in another order are refused.
+    if len(indexes) == 2 and not indexes[0].isin(indexes[1]).any():
+        given["y"] = given["y"].array
     table = read_table(given, (), response=list(given))
     columns = [table[name].numbers() for name in given]
     for name, values in zip(given, columns, strict=True):
         if np.isinf(values).any():
             rows = table.name_rows(np.isinf(values))
             raise DataError(f"{name} is infinite in {rows}. Correct or remove those values.")
-    left_out = len(next(iter(given.values()))) - table.observed.sum()
+    left_out = len(next(iter(given.values()))) - int(table.observed.sum())
     unit = "pair" if len(given) == 2 else "value"
     note = f"Left out {left_out:,} {unit}{'s' * (left_out != 1)} with {' or '.join(given)} missing."
     return [values[table.observed] for values in columns], (note,) if left_out else ()

@@ -5,7 +5,6 @@ in an orthogonal design. The g's are then independent given the precision τ.
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from nestlap.jzs_quadrature.rules import log_prior_weight, log_sum_exp, walk
 
 #: The probability at which an axis is cut off.
 NEGLIGIBLE = 1e-8
+NO_FLOOR = -(2**31)
 _STRETCH = 16
 
 
@@ -40,10 +40,17 @@ def climb(integrand: Integrand, start: Ints, t: float | None = None) -> Ints:
 class Surrogate:
     """The stand-in that agrees with the integrand along every axis through `base`.
 
-    It sums over a `band` of values of t = log[τ / (N - 1)], by default all that matter.
+    It sums over a `band` of values of t = log[τ / (N - 1)], by default all that matter, and
+    gives no probability to nodes below `floor`.
     """
 
-    def __init__(self, integrand: Integrand, base: Ints, band: Floats | None = None) -> None:
+    def __init__(
+        self,
+        integrand: Integrand,
+        base: Ints,
+        band: Floats | None = None,
+        floor: Ints | None = None,
+    ) -> None:
         self.base, self._shape = base, (integrand.rows - 1) / 2
         self.t_step = 1 / math.sqrt(self._shape + 2)
         shapes, decay = (integrand.widths + 1) / 2, -math.log(NEGLIGIBLE)
@@ -51,7 +58,9 @@ class Surrogate:
         #: The first and last node of each axis.
         self.low = base - np.ceil(np.log1p(spread + decay / shapes) / integrand.steps).astype(int)
         self.high = base + np.ceil(np.hypot(spread, decay / shapes) / integrand.steps).astype(int)
+        floor = np.full(len(base), NO_FLOOR) if floor is None else floor
         while True:
+            self.low = np.maximum(self.low, floor)
             self._slice(integrand)
             self.t = self._whole_band() if band is None else band
             totals, table = self._given(self.t)
@@ -59,6 +68,7 @@ class Surrogate:
             self.t_weights = np.exp(totals - self.log_mass)
             conditionals = np.split(table, self._starts[1:], axis=1)
             ends = np.array([self.t_weights @ part[:, [0, -1]] for part in conditionals])
+            ends[self.low == floor, 0] = 0
             if ends.max() < NEGLIGIBLE:
                 break
             self.low, self.high = widen(self.low, self.high, ends >= NEGLIGIBLE)
@@ -123,56 +133,6 @@ class Surrogate:
         result[inside] = self._levels[positions].sum(axis=1) - self.log_mass
         result[inside] += log_sum_exp(self._log_base(self.t)[:, None] - misfit, axis=0)
         return result
-
-
-class Mixture:
-    """Stand-ins with a share of the points each."""
-
-    def __init__(self, parts: Sequence["Surrogate | Mixture"], shares: Floats) -> None:
-        self.parts, self.shares = parts, shares / shares.sum()
-
-    def sample(self, uniforms: Floats) -> Ints:
-        """Map rows of uniform numbers to lattice points. The first number also picks the part."""
-        edges = np.append(0, np.cumsum(self.shares))
-        owner = np.searchsorted(edges[1:-1], uniforms[:, 0])
-        points = np.empty((len(uniforms), uniforms.shape[1] - 1), dtype=int)
-        for index in np.unique(owner):
-            own = uniforms[owner == index]
-            own[:, 0] = (own[:, 0] - edges[index]) / self.shares[index]
-            points[owner == index] = self.parts[index].sample(own)
-        return points
-
-    def log_parts(self, points: Ints) -> Floats:
-        """Each part's contribution to the log probability of each point."""
-        parts = np.array([part.log_probability(points) for part in self.parts])
-        return parts + np.log(self.shares)[:, None]
-
-    def log_probability(self, points: Ints) -> Floats:
-        """The log probability of each point."""
-        return np.logaddexp.reduce(self.log_parts(points), axis=0)
-
-
-def along_ridge(integrand: Integrand, whole: Surrogate) -> Mixture:
-    """One surrogate for each band of the precision, based at the mode given that precision.
-
-    With few residual degrees of freedom, the noise can shrink while all g's grow together. Slices
-    through one point miss that ridge.
-    """
-    centre = whole.t_weights @ whole.t
-    width = min(1, math.sqrt(whole.t_weights @ (whole.t - centre) ** 2))
-    count = math.ceil(width / whole.t_step)
-    offsets = width * ((np.arange(count) + 0.5) / count - 0.5)
-
-    def band(t: float, start: Ints) -> Surrogate:
-        return Surrogate(integrand, climb(integrand, start, t), t + offsets)
-
-    bands = [band(centre, whole.base)]
-    for direction in (-1, 1):
-        bands.reverse()  # so the end that grows is the last
-        while bands[-1].log_mass > max(part.log_mass for part in bands) - 13:
-            bands.append(band(bands[-1].t.mean() + direction * width, bands[-1].base))
-    masses = np.array([part.log_mass for part in bands])
-    return Mixture(bands, np.exp(masses - masses.max()) + 1e-6)
 
 
 def widen(low: Ints, high: Ints, heavy: Bools) -> tuple[Ints, Ints]:

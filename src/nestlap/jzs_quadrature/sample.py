@@ -1,0 +1,105 @@
+"""Importance samples of a lattice at fixed Sobol points, in replicates that show their error."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.jzs_quadrature.conditional import Integrand
+from nestlap.jzs_quadrature.rules import log_sum_exp
+from nestlap.jzs_quadrature.surrogate import Surrogate
+
+REPLICATES = 8
+#: Points of each replicate: in the first round, and at most in one batch.
+FIRST_POINTS, BATCH_POINTS = 2**8, 2**11
+
+
+class Mixture:
+    """Stand-ins with a share of the points each."""
+
+    def __init__(self, parts: Sequence["Surrogate | Mixture"], shares: Floats) -> None:
+        self.parts, self.shares = parts, shares / shares.sum()
+
+    def sample(self, uniforms: Floats) -> Ints:
+        """Map rows of uniform numbers to lattice points. The first number also picks the part."""
+        edges = np.append(0, np.cumsum(self.shares))
+        owner = np.searchsorted(edges[1:-1], uniforms[:, 0])
+        points = np.empty((len(uniforms), uniforms.shape[1] - 1), dtype=int)
+        for index in np.unique(owner):
+            own = uniforms[owner == index]
+            own[:, 0] = (own[:, 0] - edges[index]) / self.shares[index]
+            points[owner == index] = self.parts[index].sample(own)
+        return points
+
+    def log_parts(self, points: Ints) -> Floats:
+        """Each part's contribution to the log probability of each point."""
+        parts = np.array([part.log_probability(points) for part in self.parts])
+        return parts + np.log(self.shares)[:, None]
+
+    def log_probability(self, points: Ints) -> Floats:
+        """The log probability of each point."""
+        return np.logaddexp.reduce(self.log_parts(points), axis=0)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points of each replicate in turn, their log importance weights, and their Q."""
+
+    points: Ints
+    log_weights: Floats
+    residual: Floats
+
+    @classmethod
+    def draw(cls, integrand: Integrand, proposal: Mixture, stop: int, start: int = 0) -> "Sample":
+        """Points `start` to `stop` of every replicate."""
+        points = proposal.sample(_uniforms(len(integrand.steps) + 1, start, stop))
+        values, residual = integrand(points)
+        return cls(points, values - proposal.log_probability(points), residual)
+
+    @property
+    def count(self) -> int:
+        """The number of points in one replicate."""
+        return len(self.points) // REPLICATES
+
+    @cached_property
+    def log_mean(self) -> float:
+        """The estimate of the log of the lattice's sum."""
+        return float(log_sum_exp(self.log_weights)) - math.log(len(self.points))
+
+    @property
+    def weights(self) -> Floats:
+        """The importance weights, scaled to a mean of one."""
+        return np.exp(self.log_weights - self.log_mean)
+
+    @property
+    def error(self) -> float:
+        """A bound on the error of `log_mean`."""
+        return spread(self.sums(self.log_mean))
+
+    def sums(self, log_unit: float) -> Floats:
+        """The total weight of each replicate."""
+        return np.exp(self.log_weights - log_unit).reshape(REPLICATES, -1).sum(axis=1)
+
+
+def spread(sums: Floats) -> float:
+    """Four standard errors of the log of the replicates' mean."""
+    return float(4 * sums.std(ddof=1) / sums.mean() / math.sqrt(REPLICATES))
+
+
+@lru_cache(maxsize=8)
+def _sobol(dimension: int, count: int) -> Floats:
+    from scipy.stats import qmc  # slow to import, and balanced designs never need it
+
+    sequences = [qmc.Sobol(dimension, bits=23, rng=seed) for seed in range(REPLICATES)]
+    # The centres of cells of 23 bits are exact in single precision, and are never 0 or 1.
+    return np.array([sequence.random(count) + 2.0**-24 for sequence in sequences], dtype=np.float32)
+
+
+def _uniforms(dimension: int, start: int, stop: int) -> Floats:
+    """Points `start` to `stop` of each scrambled Sobol sequence, one sequence after another."""
+    count = max(BATCH_POINTS, 2 ** math.ceil(math.log2(stop)))
+    points = _sobol(16 * math.ceil(dimension / 16), count)[:, start:stop, :dimension]
+    return points.reshape(-1, dimension).astype(float)
