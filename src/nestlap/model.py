@@ -12,7 +12,9 @@ from nestlap.errors import DoubtWarning
 from nestlap.inla import explore
 from nestlap.joint import JointDensity, Term
 from nestlap.likelihoods import Likelihood
+from nestlap.ml import maximise
 from nestlap.results.fit import Fit
+from nestlap.results.likelihood_fit import LikelihoodFit
 from nestlap.results.specification import Specification
 
 
@@ -25,6 +27,14 @@ class _Routes(Specification):
         skewness) or "ep" (the full correction). An `executor` shares out the points θ.
         """
         return self._fit(strategy, executor)
+
+    def fit_ml(self, reml: bool = False) -> LikelihoodFit:
+        """Maximum likelihood, or REML, with the effects integrated out. Priors play no part."""
+        model = self
+        if self.compiled is not None and self.compiled.options["priors"]:
+            # A preset changes the coding, and a prior may bound a parameter.
+            model = Model(**self.compiled.arguments | {"priors": None})
+        return LikelihoodFit(model, maximise(model.joint, reml), reml)
 
     def _fit(self, strategy: str, executor: Executor | None) -> Fit:
         fit = Fit(self, explore(self.joint, strategy, executor))

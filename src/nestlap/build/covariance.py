@@ -64,7 +64,8 @@ class Covariance:
                     del self.book.used[name]
             else:
                 partial = Hyperparameter(f"{name} (partial)", prior, CORRELATION, 0.0, False)
-                self._derive(name, first + i, first + j)
+                self.book.claim(name)
+            self._summaries[name] = first + i, first + j
             self._partials[first + i, first + j] = partial
         if cors and not any(name in self.book.used for name in cors.values()):
             self.book.used[f"{self.name}.cor"] = (
@@ -85,14 +86,11 @@ class Covariance:
             else:
                 prior = self.book.default_sd(spread)
                 sd = Hyperparameter(f"{name} (centred)", prior, start=spread / 2, reported=False)
-                self._derive(name, len(self._sds), len(self._sds))
+                self.book.claim(name)
                 self.book.used[name] = f"{prior!r} {CENTRED}"
+            self._summaries[name] = (len(self._sds),) * 2
             self._sds.append(sd)
             self._units.append(unit)
-
-    def _derive(self, name: str, i: int, j: int) -> None:
-        self.book.claim(name)
-        self._summaries[name] = i, j
 
     def _matrix_prior(self) -> Prior:
         return self.book.given(f"{self.name}.cor") or LKJ(2 if self.book.preset == "default" else 1)

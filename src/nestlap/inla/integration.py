@@ -18,6 +18,8 @@ from nestlap.quadrature.thinning import Chart, Interpolant, spread_points
 _TRIVIAL, _AFFORDABLE = 0.05, 1.0
 #: Slices alone will do while no standardised third or fourth derivative is larger.
 _NEARLY_GAUSSIAN = 0.5
+#: The largest posterior sd of any θ at which slices alone are trusted.
+_NARROW = 0.25
 MOST_LATTICE_POINTS = 60_000
 
 
@@ -61,10 +63,14 @@ class Integrator:
         needed = len(peaks) * (18, 200, 2500)[d - 1] if self._on_lattice else 1500 * min(d, 4)
         if needed * seconds < _TRIVIAL:
             return self._directly(peaks)
+        # Where the posterior is wide, slices can miss a curved ridge between them.
+        narrow = len(peaks) == 1 and peaks[0].sd.max() < _NARROW
+        if not narrow and needed * seconds < _AFFORDABLE:
+            return self._directly(peaks)
         slices = [self._slices(peak) for peak in peaks]
         if not self._evaluator.costs.cheap:
             peaks = [s.peak if s.departure < 1 else p for s, p in zip(slices, peaks, strict=True)]
-        if len(slices) == 1 and slices[0].departure < _NEARLY_GAUSSIAN and slices[0].well_scaled:
+        if narrow and slices[0].departure < _NEARLY_GAUSSIAN and slices[0].well_scaled:
             rule = self._rule(slices[0], peaks, 4096, adapt=False)
             rule = rule.reweighted(np.zeros(1), 1e-3 + d * slices[0].departure ** 2 / 12)
             description = f"a near-Gaussian design of {2 * d + 1} points"

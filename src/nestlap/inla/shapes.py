@@ -162,7 +162,7 @@ class Shapes:
             for batch, sites in self._sites:
                 levels = self._components.level[batch].max(axis=0)
                 scores = z[:, batch].take(target, axis=-1)
-                ratios = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
+                ratios, _ = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
                 table[:, batch] += by_target.transposed(ratios)
             if nodes != passes[-1]:
                 alive, step = table > table.max(axis=0) - 14, z[1] - z[0]

@@ -85,8 +85,9 @@ class Parameters:
         """Derivatives in θ of the coefficients (batch, θ, structures) and of `log_constant`."""
         steps = STEP * np.eye(self.count)
         moved = np.stack([theta[:, None] + steps, theta[:, None] - steps])
-        setting = self.at(moved.reshape(-1, self.count))
-        up, down = setting.coefficients.reshape(2, len(theta), self.count, -1)
+        setting = self.at(moved.reshape(2 * theta.size, self.count))
+        shape = 2, len(theta), self.count, setting.coefficients.shape[1]
+        up, down = setting.coefficients.reshape(shape)
         high, low = setting.log_constant.reshape(2, len(theta), self.count)
         return (up - down) / (2 * STEP), (high - low) / (2 * STEP)
 
@@ -102,6 +103,6 @@ class Parameters:
         for part, reads in parts:
             mine = [i for i in reads if part is self._likelihood or i not in self.family]
             derived = part.derived(*(values[i] for i in reads))
-            out |= {self.all[i].name: values[i] for i in mine if self.all[i].reported}
             out |= {name: np.broadcast_to(value, len(theta)) for name, value in derived.items()}
+            out |= {self.all[i].name: values[i] for i in mine if self.all[i].reported}
         return out

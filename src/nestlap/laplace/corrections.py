@@ -129,9 +129,8 @@ def _integrate_clusters(
     step = min(0.5, 0.9 / 2 ** np.quantile(tilted.level[rows], 0.9, method="higher"))
     z = np.linspace(-7, 7, 2 * round(7 / step) + 1)[:, None, None]
     log_weights = -(z**2) / 2 - log_sum_exp(-(z**2) / 2)
-    table = conditional_log_ratio(sites, tilted.level, rows, loadings, z)
+    table, slopes = conditional_log_ratio(sites, tilted.level, rows, loadings, z)
     table -= log_sum_exp(table + log_weights)  # so that each row's quadrature error cancels
-    slopes = np.gradient(np.maximum(table, -200), z.ravel(), axis=0)
 
     def over(partition: Partition) -> tuple[Floats, Floats]:
         part = Partition(partition.labels[rows])
@@ -139,10 +138,7 @@ def _integrate_clusters(
         log_mass = log_sum_exp(terms)
         weights = np.exp(terms - log_mass)
         pulls = (part.spread(weights) * slopes).sum(axis=0)
-        # The pulls add up to the mean of z; that removes the error of the differences.
-        missing = (weights * z).sum(axis=0) - part.sum(pulls)
-        pulls += loadings**2 * part.spread(missing / (part.sum(loadings**2) + 1e-12))
-        return log_mass.sum(-1), pulls * loadings / ((loadings**2 + 1e-6) * sites.sd[:, rows])
+        return log_mass.sum(-1), pulls / sites.sd[:, rows]
 
     total, pulls = over(layer.clusters)
     if layer.overlap is not None:

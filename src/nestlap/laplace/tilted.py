@@ -86,27 +86,31 @@ def _inner_rule(grade: int) -> tuple[Floats, Floats]:
     else:
         nodes = np.linspace(-5.5, 5.5, 11 * 2 ** (grade - 2) + 1)
         weights = np.exp(-(nodes**2) / 2)
-    return nodes, np.log(weights / weights.sum())
+    return nodes, weights / weights.sum()
 
 
 def conditional_log_ratio(
     sites: Sites, levels: Ints, rows: Ints, correlation: Floats, scores: Floats
-) -> Floats:
+) -> tuple[Floats, Floats]:
     """log E[ε | z] for listed rows, each with its correlation to a standard normal variable z.
 
     `correlation` has shape (batch, listed), and `scores`, the values of z, (nodes, batch, listed).
+    Also gives the derivative in the row's own standardised predictor, by Stein's identity.
     """
-    spread = np.sqrt(np.maximum(1 - correlation**2, 0))
+    spread = np.sqrt(np.maximum(1 - correlation**2, 1e-8))
     need = np.nan_to_num(spread).max(axis=0) * 2.0 ** levels[rows] / COARSE_STEP
     grades = np.searchsorted([0.2, 0.7, 1.5, 3, 6, 12], need)
     scores = np.broadcast_to(scores, (len(scores), *correlation.shape))
-    out = np.empty(scores.shape)
+    out, slopes = np.empty(scores.shape), np.empty(scores.shape)
     for grade in np.unique(grades):
-        nodes, log_weights = _inner_rule(int(grade))
+        nodes, weights = _inner_rule(int(grade))
         for part in blocks(np.flatnonzero(grades == grade), len(nodes) * out[..., 0].size):
             centre = scores[..., part] * correlation[:, part]
-            terms = sites.log_ratio(
-                centre + nodes[:, None, None, None] * spread[:, part], rows[part]
-            )
-            out[..., part] = log_sum_exp(terms + log_weights[:, None, None, None])
-    return np.maximum(out, -1e30)
+            noise = nodes[:, None, None, None] * spread[:, part]
+            terms = sites.log_ratio(centre + noise, rows[part])
+            top = np.maximum(terms.max(axis=0), -1e30)
+            terms -= top
+            mass, first = np.tensordot([weights, weights * nodes], np.exp(terms, out=terms), 1)
+            mass += 1e-300
+            out[..., part], slopes[..., part] = top + np.log(mass), first / (mass * spread[:, part])
+    return out, slopes

@@ -192,7 +192,7 @@ class BlockFactor:
             out[..., blocks.others] = rest = bottom @ self._rest_root
             top = top - blocks.coupling.times(self._h, rest).reshape(top.shape)
         if blocks.groups:
-            out[..., blocks.span] = _mix(self._root.mT, top).mT.reshape(*top.shape[:2], -1)
+            out[..., blocks.span] = _mix(self._root.mT, top).mT.reshape(out[..., blocks.span].shape)
         return out
 
     def solve(self, right: Floats) -> Floats:

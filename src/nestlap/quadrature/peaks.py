@@ -50,10 +50,11 @@ class Peak:
 def positive_definite(matrices: Floats) -> Floats:
     """Symmetrised, with each eigenvalue made positive."""
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices + matrices.mT) / 2)
-    return (vectors * np.maximum(np.abs(values), 1e-3)[..., None, :]) @ vectors.mT
+    return (vectors * np.maximum(np.abs(values), 1e-9)[..., None, :]) @ vectors.mT
 
 
-def _with_curvature(objective: Objective, points: Floats, step: float) -> tuple[Floats, ...]:
+def with_curvature(objective: Objective, points: Floats, step: float) -> tuple[Floats, ...]:
+    """Values, gradients, and negative Hessians from forward differences of the gradient."""
     count, d = points.shape
     nudged = points[:, None] + step * np.eye(d + 1, d, -1)
     values, gradients = objective(nudged.reshape(-1, d))
@@ -63,20 +64,21 @@ def _with_curvature(objective: Objective, points: Floats, step: float) -> tuple[
     return values, gradients[:, 0], curvature
 
 
-def climb(objective: Objective, starts: Floats, cheap: bool) -> list[Peak]:
+def climb(objective: Objective, starts: Floats, cheap: bool, tolerance: float = 0.0) -> list[Peak]:
     """Climb from all the starts at once, within a trust radius.
 
     Where points are `cheap` every step has a fresh Hessian, from differences of the gradient.
-    Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation.
+    Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
+    unless `tolerance`, a squared distance in standard deviations, says otherwise.
     """
-    nudge, tolerance = (1e-4, 1e-7) if cheap else (0.02, 0.1)
+    nudge, tolerance = 1e-4 if cheap else 0.02, tolerance or (1e-7 if cheap else 0.1)
     points = starts.copy()
-    values, gradients, curvatures = _with_curvature(objective, points, nudge)
+    values, gradients, curvatures = with_curvature(objective, points, nudge)
     radius, active = np.full(len(points), 1.0), np.isfinite(values)
     for _ in range(_MOST_STEPS):
         steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
-        gain, length = np.vecdot(steps, gradients), np.abs(steps).max(-1)
-        active &= ((gain > tolerance) | (length > 0.1)) & (radius > 1e-5)
+        gain = np.vecdot(steps, gradients)
+        active &= (gain > tolerance) & (radius > 1e-5)
         active &= np.abs(points - starts).max(-1) < FARTHEST
         if len(points) > 1:  # a climber that has met a higher one adds nothing
             apart = points[:, None] - points
@@ -88,7 +90,7 @@ def climb(objective: Objective, starts: Floats, cheap: bool) -> list[Peak]:
             break
         step = _within(curvatures[moving], gradients[moving], steps[moving], radius[moving])
         if cheap:
-            value, gradient, curvature = _with_curvature(objective, points[moving] + step, nudge)
+            value, gradient, curvature = with_curvature(objective, points[moving] + step, nudge)
         else:
             value, gradient = objective(points[moving] + step)
             curvature = _bfgs(curvatures[moving], step, gradients[moving] - gradient)
@@ -101,9 +103,7 @@ def climb(objective: Objective, starts: Floats, cheap: bool) -> list[Peak]:
         points[moved] += step[better]
         values[moved], gradients[moved] = value[better], gradient[better]
         curvatures[moved] = curvature[better]
-    settled = (
-        ~active & (gain < max(100 * tolerance, 0.01)) & (np.abs(points - starts).max(-1) < FARTHEST)
-    )
+    settled = (gain < max(10 * tolerance, 1e-3)) & (np.abs(points - starts).max(-1) < FARTHEST)
     return [
         Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
         for i in np.flatnonzero(np.isfinite(values))

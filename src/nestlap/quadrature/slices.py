@@ -74,14 +74,14 @@ class Slices:
 
     def __call__(self, points: Floats) -> Floats:
         u = (points - self._centre) @ np.linalg.inv(self._axes)
-        near = np.clip(u, -_TRUSTED, _TRUSTED)
-        out = 0.5 * np.vecdot(near @ self._cross, near)
-        mild = np.clip(u, -3, 3)
-        out += 0.5 * np.vecdot(mild**2 @ self._third, mild)
+        drop = np.zeros(len(u))
         for values, nodes in zip(u.T, self._nodes, strict=True):
             table = np.array(nodes)
-            out += _hermite(values, *table[np.isfinite(table).all(axis=1)].T) - self._top
-        return out + self._top
+            drop += self._top - _hermite(values, *table[np.isfinite(table).all(axis=1)].T)
+        near = np.clip(u, -_TRUSTED, _TRUSTED)
+        together = 0.5 * np.vecdot(near @ self._cross + near**2 @ self._third, near)
+        # A polynomial must not raise a false peak far from where it was fitted.
+        return self._top - drop + np.minimum(together, 0.55 * np.abs(drop) + 0.3)
 
 
 def _hermite(x: Floats, knots: Floats, heights: Floats, slopes: Floats) -> Floats:

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from nestlap.errors import ModelError
+from nestlap.results.likelihood_fit import LikelihoodFit
 from nestlap.results.result import Result
+from nestlap.results.specification import Specification
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,13 @@ class BayesFactor:
         return f"Bayes factor {size} (log {self.log_bf:.4f} ± {self.error:.2g})"
 
 
-def bayes_factor(first: Result, second: Result) -> BayesFactor:
-    """The evidence for the first model over the second."""
+def bayes_factor(first: Result | LikelihoodFit, second: Result | LikelihoodFit) -> BayesFactor:
+    """The evidence for the first model over the second.
+
+    For two maximum-likelihood fits it is exp(ΔBIC/2), and `error` covers only the computation.
+    """
+    if isinstance(first, LikelihoodFit) or isinstance(second, LikelihoodFit):
+        return _from_bic(first, second)
     _check_comparable({"the first model": first, "the second model": second})
     a, b = first.log_evidence, second.log_evidence
     return BayesFactor(a.value - b.value, math.hypot(a.error, b.error))
@@ -64,13 +71,7 @@ def _check_comparable(fits: Mapping[str, Result]) -> None:
             )
     (first_name, first), *others = ((name, fit.model) for name, fit in fits.items())
     for name, model in others:
-        if model.response_key != first.response_key:
-            keys = first.response_key, model.response_key
-            raise ModelError(
-                f"Cannot compute a Bayes factor: {first_name} describes {first.observations:,} "
-                f"values of {keys[0].name!r}, and {name} describes {model.observations:,} other "
-                f"values of {keys[1].name!r}. Fit both to the same response on the same rows."
-            )
+        _check_same_response(first_name, first, name, model)
         for parameter in {**first.improper, **model.improper}:
             if first.improper.get(parameter) != model.improper.get(parameter):
                 owner = first_name if parameter in first.improper else name
@@ -79,3 +80,33 @@ def _check_comparable(fits: Mapping[str, Result]) -> None:
                     "prior that the other model does not share, so the evidence has no fixed "
                     "scale. Give it a proper prior, such as Normal(0, 1)."
                 )
+
+
+def _check_same_response(
+    first_name: str, first: Specification, name: str, model: Specification
+) -> None:
+    if model.response_key != first.response_key:
+        keys = first.response_key, model.response_key
+        raise ModelError(
+            f"Cannot compute a Bayes factor: {first_name} describes {first.observations:,} "
+            f"values of {keys[0].name!r}, and {name} describes {model.observations:,} other "
+            f"values of {keys[1].name!r}. Fit both to the same response on the same rows."
+        )
+
+
+def _from_bic(first: object, second: object) -> BayesFactor:
+    if not (isinstance(first, LikelihoodFit) and isinstance(second, LikelihoodFit)):
+        raise ModelError(
+            "Cannot compute a Bayes factor between a maximum-likelihood fit and another kind of "
+            "result. Use fit_ml() for both models, or fit() for both."
+        )
+    _check_same_response("the first model", first.model, "the second model", second.model)
+    fixed = [
+        {name for t in f.model.fixed_terms for name in f.model.labels(t)} for f in (first, second)
+    ]
+    if first.reml != second.reml or (first.reml and fixed[0] != fixed[1]):
+        raise ModelError(
+            "Cannot compute a Bayes factor: a restricted likelihood is comparable only with "
+            "another of the same fixed effects. Use fit_ml(reml=False) for both models."
+        )
+    return BayesFactor((second.bic - first.bic) / 2, 1e-6)
