@@ -16,11 +16,14 @@ from nestlap.formula.variables import check_size
 from nestlap.jzs import options
 from nestlap.jzs_quadrature import Block, Design, Estimate
 from nestlap.parallel import Workers
+from nestlap.progress import Progress
 from nestlap.tables import column_names, read_table, suggestion
 from nestlap.threads import one_blas_thread
 
 Term = Effects | RandomEffects
-_MOST_TASKS = 64
+#: The number of a design, and the blocks of one of its models.
+Job = tuple[int, list[int]]
+_MOST_TASKS = 200
 
 
 def read_formula(text: str, data: Any) -> Formula:
@@ -150,11 +153,7 @@ class Study:
         with one_blas_thread():
             designs, jobs = self._designs(terms, models, scales)
             # The two models of a ratio share its tolerance, and errors add in quadrature.
-            workers = Workers(executor, (designs, 0.6 * tolerance))
-            count = min(len(jobs), _MOST_TASKS)
-            estimates = np.empty((len(jobs), 2))
-            for start, part in enumerate(workers.map(_run, (jobs[i::count] for i in range(count)))):
-                estimates[start::count] = part
+            estimates = _estimates(designs, jobs, 0.6 * tolerance, executor)
         (log_bf, error), (null_log_bf, null_error) = estimates[:-1].T, estimates[-1]
         error = np.hypot(error, null_error)
         if error.max() > tolerance:
@@ -168,7 +167,7 @@ class Study:
 
     def _designs(
         self, terms: Sequence[Term], models: Sequence[Sequence[int]], scales: PriorScales
-    ) -> tuple[list[Design], list[tuple[int, list[int]]]]:
+    ) -> tuple[list[Design], list[Job]]:
         """A design for each set of covariates, whose block is whitened as a whole, and the jobs."""
         slopes = {i: t for i, t in enumerate(terms) if isinstance(t, Effects) and t.has_covariate}
         position = {i: k for k, i in enumerate(i for i in range(len(terms)) if i not in slopes)}
@@ -191,6 +190,23 @@ class Study:
         return [design(covariates) for covariates in sets], jobs
 
 
-def _run(payload: tuple[list[Design], float], jobs: list[tuple[int, list[int]]]) -> list[Estimate]:
+def _estimates(
+    designs: list[Design], jobs: list[Job], tolerance: float, executor: Executor | None
+) -> Floats:
+    """A row of the log Bayes factor and its error for each job."""
+    workers, count = Workers(executor, (designs, tolerance)), min(len(jobs), _MOST_TASKS)
+    estimates = np.empty((len(jobs), 2))
+    # Tasks take every count-th model, so that each has its share of the large ones.
+    rounds = [[task] for task in range(count)] if executor is None else [list(range(count))]
+    with Progress("models") as progress:
+        for tasks in rounds:
+            parts = workers.map(_run, (jobs[task::count] for task in tasks))
+            for task, part in zip(tasks, parts, strict=True):
+                estimates[task::count] = part
+                progress.advance(len(part))
+    return estimates
+
+
+def _run(payload: tuple[list[Design], float], jobs: list[Job]) -> list[Estimate]:
     designs, tolerance = payload
     return [designs[design].bayes_factor(model, tolerance) for design, model in jobs]

@@ -46,7 +46,7 @@ class Strata:
         # tr(PⱼPₖ) for projectors: zero if they are orthogonal, the smaller rank if nested.
         overlap = (raw - 2 * mixed) / self.weights / self.weights[:, None]
         overlap += np.outer(constant, constant)
-        nested = np.isclose(overlap, self.ranks[:, None], rtol=1e-11, atol=0)
+        nested = np.abs(overlap - self.ranks[:, None]) < 1e-11 * self.ranks[:, None]
         regular = nested.diagonal() & (np.abs(constant - np.rint(constant)) < 1e-13)
         self._compatible = (nested | nested.T | (np.abs(overlap) < 1e-13)) & regular
         #: Whether j lies in k. Of two terms with one span, the later is the hub.

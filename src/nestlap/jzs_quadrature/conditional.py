@@ -9,11 +9,11 @@ random g's, within a model and across the models of a table, so its results are 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError
 from nestlap.jzs_quadrature.gram import Gram, dense
+from nestlap.jzs_quadrature.levels import distinct_rows, group_levels, root_log_det
 from nestlap.jzs_quadrature.rules import log_prior_weight, trapezoid_step
 
 DIGITS = 7
@@ -42,8 +42,7 @@ class Lattice:
 class RandomPart:
     """What the random terms and the intercept leave of the fixed columns' and y's cross-products.
 
-    The terms of the largest random factor form one small matrix for each of its levels. Levels
-    with the same pattern of rows share it, so a balanced subject costs nothing extra.
+    The largest random factor goes level by level, and the others in one dense factorisation.
     """
 
     def __init__(self, gram: Gram, terms: Sequence[int]) -> None:
@@ -66,35 +65,17 @@ class RandomPart:
                 "slopes, or fit it with nl.Model(..., priors='jzs')."
             )
         self._rest = dense(gram.matrix[rest][:, rest])
-        self._cells = self._rest.size
+        self._groups = []
         if inner:
             columns = np.hstack([gram.columns(t).reshape(gram.levels[t], -1) for t in inner])
-            self._group_levels(gram.matrix, columns, rest)
-            self._cells += self._patterns.size + self._links.size
+            self._groups = group_levels(gram.matrix, columns, rest)
+        self._cells = self._rest.size + sum(group.cells for group in self._groups)
         self._kept: dict[bytes, tuple[float, Floats]] = {}
 
     @property
     def work(self) -> float:
         """Roughly the floating-point operations for one set of random g's."""
         return self._cells * (100 + len(self._rest) / 3)
-
-    def _group_levels(self, matrix: Matrix, columns: Ints, rest: Ints) -> None:
-        levels, size = columns.shape
-        own = matrix[np.repeat(columns, size, axis=1).ravel(), np.tile(columns, size).ravel()]
-        own = own.reshape(levels, size * size)
-        first, self._pattern_of = _distinct_rows(own.round(9))
-        self._patterns = own[first].reshape(-1, size, size)
-        self._counts = np.bincount(self._pattern_of)
-        links = matrix[columns.ravel()][:, rest]
-        if sparse.issparse(links) and links.size < 0.05 * levels * size * len(rest):
-            self._links = links
-            return
-        # Only Σ linkᵀ(·)link over a pattern's levels matters, and a QR root has the same sum.
-        order = np.argsort(self._pattern_of, kind="stable")
-        parts = np.split(dense(links).reshape(levels, -1)[order], np.cumsum(self._counts)[:-1])
-        parts = [np.linalg.qr(part, "r") if len(part) > part.shape[1] else part for part in parts]
-        self._pattern_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        self._links = np.vstack(parts).reshape(-1, size, len(rest))
 
     def __call__(self, points: Ints) -> tuple[Floats, Floats]:
         """The random terms' share of L, and the remaining cross-products, at distinct points."""
@@ -113,25 +94,15 @@ class RandomPart:
     def _eliminate(self, points: Ints) -> tuple[Floats, Floats]:
         precisions, log_det = self.lattice.precisions(points)
         rest = np.tile(self._rest, (len(points), 1, 1))
-        if len(self._inner_axes):
-            prior = precisions[:, None, self._inner_axes, None] * np.eye(len(self._inner_axes))
-            roots = np.linalg.cholesky(self._patterns + prior)
-            log_det = log_det + _log_det(roots) @ self._counts
-            rest -= self._explained(_invert_lower(roots)[:, self._pattern_of])
+        for group in self._groups:
+            share, explained = group.eliminate(precisions[:, self._inner_axes])
+            log_det = log_det + share
+            rest -= explained
         outer = np.arange(len(self._outer_axes))
         rest[:, outer, outer] += precisions[:, self._outer_axes]
         lead = len(outer) + 1  # the intercept has a flat prior, so it gains no precision
         root, remainder = _schur(rest, lead, self._rest.diagonal()[lead:] + 1)
-        return log_det + _log_det(root) - np.log(self.rows), remainder
-
-    def _explained(self, whiteners: Floats) -> Floats:
-        if isinstance(self._links, np.ndarray):
-            white = (whiteners @ self._links).reshape(len(whiteners), -1, len(self._rest))
-            return white.transpose(0, 2, 1) @ white
-        pointers = np.arange(whiteners.shape[1] + 1)
-        blocks = (sparse.bsr_array((w, pointers[:-1], pointers)).tocsr() for w in whiteners)
-        whites = (block @ self._links for block in blocks)
-        return np.array([(white.T @ white).toarray() for white in whites])
+        return log_det + root_log_det(root) - np.log(self.rows), remainder
 
 
 class Integrand:
@@ -151,7 +122,7 @@ class Integrand:
 
     def parts(self, points: Ints) -> tuple[Floats, Floats]:
         """L and Q at each point."""
-        first, which = _distinct_rows(points[:, : self.random_axes])
+        first, which = distinct_rows(points[:, : self.random_axes])
         order = np.argsort(which, kind="stable")
         log_det, residual = np.empty((2, len(points)))
         count = max(1, _BATCH_CELLS // len(self._columns) ** 2)
@@ -164,7 +135,7 @@ class Integrand:
             precisions, log_g = self._fixed.precisions(points[batch, self.random_axes :])
             cross[:, diagonal, diagonal] += np.repeat(precisions, self._fixed.widths, axis=1)
             root, left = _schur(cross, len(diagonal), np.ones(1))
-            log_det[batch] = shares[which[batch] - low] + log_g + _log_det(root)
+            log_det[batch] = shares[which[batch] - low] + log_g + root_log_det(root)
             residual[batch] = left[:, 0, 0]
         return log_det, np.maximum(residual, 1e-15)
 
@@ -181,22 +152,8 @@ def _largest_factor(gram: Gram, terms: Sequence[int]) -> list[int]:
     return max(families, key=lambda family: gram.widths[family].sum(), default=[])
 
 
-def _distinct_rows(rows: Floats | Ints) -> tuple[Ints, Ints]:
-    """Where each distinct row first occurs, and which of them each row is."""
-    order = np.lexsort(rows.T) if rows.size else np.arange(len(rows))
-    ordered = rows[order]
-    fresh = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
-    which = np.empty(len(rows), dtype=int)
-    which[order] = np.cumsum(fresh) - 1
-    return order[fresh], which
-
-
 def _axes(terms: Sequence[int], chosen: Sequence[int], counts: Sequence[int] | Ints) -> Ints:
     return np.repeat(np.array([terms.index(term) for term in chosen], dtype=int), counts)
-
-
-def _log_det(roots: Floats) -> Floats:
-    return 2 * np.log(np.diagonal(roots, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
 def _schur(matrices: Floats, lead: int, padding: Floats) -> tuple[Floats, Floats]:
@@ -209,14 +166,3 @@ def _schur(matrices: Floats, lead: int, padding: Floats) -> tuple[Floats, Floats
     roots = np.linalg.cholesky(matrices)
     below = roots[:, lead:, :lead]
     return roots[:, :lead, :lead], trailing - below @ below.transpose(0, 2, 1)
-
-
-def _invert_lower(roots: Floats) -> Floats:
-    """Forward substitution across the batch, several times faster than LAPACK on each matrix."""
-    lower = np.ascontiguousarray(np.moveaxis(roots, (-2, -1), (0, 1)))
-    inverse = np.zeros_like(lower)
-    for row in range(len(lower)):
-        inverse[row, :row] = -np.einsum("k...,kj...->j...", lower[row, :row], inverse[:row, :row])
-        inverse[row, row] = 1
-        inverse[row, : row + 1] /= lower[row, row]
-    return np.moveaxis(inverse, (0, 1), (-2, -1))
