@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from nestlap.errors import ModelError
-from nestlap.threads import one_blas_thread
+from nestlap.threads import one_blas_thread, usable_cores
 
 #: In each worker process, the payloads that it has been sent, oldest first.
 _held: OrderedDict[str, Any] = OrderedDict()
@@ -19,14 +19,15 @@ _MOST_HELD = 4
 
 
 class Workers:
-    """Runs `function(payload, task)`, in this process if there is no executor.
+    """Runs `function(payload, task)`, on up to `threads` threads if there is no executor.
 
     An Executor cannot address one worker, so tasks travel without the payload. A worker that
     lacks it (a new one, or one that replaces a dead one) says so, and the task is sent again
     with the payload, which the worker then keeps. Only one copy is in flight at a time.
     """
 
-    def __init__(self, executor: Executor | None, payload: Any) -> None:
+    def __init__(self, executor: Executor | None, payload: Any, threads: int = 1) -> None:
+        self._threads = min(threads, usable_cores())
         if executor is not None and not hasattr(executor, "submit"):
             raise ModelError(
                 f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}."
@@ -51,6 +52,9 @@ class Workers:
         """
         executor, tasks = self._executor, list(tasks)
         results: list[Any] = [None] * len(tasks)
+        if executor is None and min(self._threads, len(tasks)) > 1:
+            with ThreadPoolExecutor(self._threads) as pool:
+                return Workers(pool, self._payload).map(function, tasks, finished)
         if executor is None or isinstance(executor, ThreadPoolExecutor):
             each = map if executor is None else executor.map
             for index, result in enumerate(each(partial(function, self._payload), tasks)):

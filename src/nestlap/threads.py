@@ -1,5 +1,6 @@
 """Keep BLAS and OpenMP to one thread while the engine runs."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -22,6 +23,13 @@ def _scan(loaded: tuple[bool, ...]) -> ThreadpoolController:
 
 def _controller() -> ThreadpoolController:
     return _scan(tuple(name in sys.modules for name in _POOL_MODULES))
+
+
+def usable_cores() -> int:
+    """NESTLAP_THREADS, or else the cores that this process may run on."""
+    if (stated := os.environ.get("NESTLAP_THREADS", "")).isdecimal():
+        return max(int(stated), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def limit_new_pools() -> None:

@@ -1,5 +1,6 @@
 """The work at batches of points θ: its cost, its division into tasks, and the tasks themselves."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import cached_property
@@ -26,7 +27,8 @@ from nestlap.progress import Progress
 
 #: Up to this many rows, corrections look at the correlation of every pair.
 _ALL_PAIRS = 450
-_CACHED_NUMBERS = 40_000_000
+_CACHED_NUMBERS = 50_000_000
+_recent_lock = threading.Lock()
 
 
 class Costs:
@@ -92,8 +94,9 @@ class _Engine:
             return self.laplace.at(theta)
         key = theta.tobytes()
         found = self._recent.get(key) or self.laplace.at(theta)
-        recent = [item for item in self._recent.items() if item[0] != key] + [(key, found)]
-        self._recent = dict(recent[-max(self._capacity, 1) :])
+        with _recent_lock:
+            recent = [item for item in self._recent.items() if item[0] != key] + [(key, found)]
+            self._recent = dict(recent[-max(self._capacity, 1) :])
         return found
 
     def log_density(self, theta: Floats) -> tuple[Floats]:
@@ -137,7 +140,11 @@ class Evaluator:
         self.joint, self.costs, self.progress = joint, Costs(joint), progress
         self._engine = _Engine(joint, self.costs)
         # The engine is pickled at the first task, when the search for modes has left it warm.
-        self._workers = Workers(executor, self._engine)
+        threads = (
+            1 if self.costs.laplace < 4e-3 else min(4, 2 + _CACHED_NUMBERS // self.costs.numbers)
+        )
+        self._workers = Workers(executor, self._engine, threads)
+        self._local = Workers(None, self._engine, threads)
         self.evaluations = 0
 
     def _chunks(self, theta: Floats, refined: bool = False) -> list[Floats]:
@@ -152,13 +159,13 @@ class Evaluator:
         )
 
     def searching(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Values and gradients in this process, each batch starting from the one before."""
-        results = []
-        for chunk in self._chunks(theta):
-            found = self._engine.at(chunk)
-            results.append((found.log_density, found.gradient()))
-            self._engine.laplace.follow(found)
-            self.progress.advance(len(chunk))
+        """Values and gradients in this process, which starts later points from the first."""
+        first, *others = self._chunks(theta)
+        found = self._engine.at(first)
+        results = [(found.log_density, found.gradient())]
+        self._engine.laplace.follow(found)
+        results += self._local.map(_run, [(_Engine.with_gradient, chunk) for chunk in others])
+        self.progress.advance(len(theta))
         values, gradients = map(np.concatenate, zip(*results, strict=True))
         return values, gradients
 

@@ -33,23 +33,28 @@ class Conjugate:
         self._doubled[pattern.inner : pattern.length - pattern.border**2] *= 2
         self._constant = joint.likelihood_constant((np.ones((1, 1)),))
         self._centre_on(np.zeros(pattern.size))
-        first = self.at(joint.parameters.start[None]).x[0]
-        if np.isfinite(first).all():
-            self._centre_on(first)
+        self._centred = False
 
     def _centre_on(self, x: Floats) -> None:
         residual = self.joint.likelihood.start(self.joint.y) - self.joint.predictor(x)
         self._centre, self._squares = x, residual @ residual
         self._score = self.joint.design.transposed(residual)
 
-    def follow(self, exact: Approximation) -> None:
-        """Centre again if the search has reached a far closer fit."""
+    def follow(self, exact: Approximation) -> bool:
+        """Centre again if these points fit far more closely; says whether they did."""
         assert isinstance(exact, Exact)
         best = int(np.argmax(np.nan_to_num(exact.log_density, nan=-np.inf)))
-        if exact.residual_squares[best] < 1e-4 * self._squares:
+        closer = bool(exact.residual_squares[best] < 1e-4 * self._squares)
+        if closer:
             self._centre_on(exact.x[best])
+        return closer
 
     def at(self, theta: Floats) -> Exact:
+        exact, first = self._solve(theta), not self._centred
+        self._centred = True
+        return self._solve(theta) if first and self.follow(exact) else exact
+
+    def _solve(self, theta: Floats) -> Exact:
         joint = self.joint
         setting = joint.parameters.at(theta)
         weight = setting.family[0] ** -2

@@ -34,11 +34,21 @@ class Backend(Protocol):
         """None if the matrix is not positive definite."""
 
 
+def permuted(lower: Sparse, order: Ints) -> Sparse:
+    """The upper triangle in elimination order. Each value is its entry's number in `lower`."""
+    rank = np.argsort(order)
+    a, b = rank[lower.indices], np.repeat(rank, np.diff(lower.indptr))
+    entries = (np.arange(len(a)), (np.minimum(a, b), np.maximum(a, b)))
+    return sparse.csc_array(entries, shape=lower.shape)
+
+
 class Cholmod4:
-    def __init__(self, lower: Sparse) -> None:
+    def __init__(self, lower: Sparse, thin: bool = False) -> None:
         from sksparse import cholmod
 
-        self._symbolic = cholmod.analyze(sparse.csc_matrix(lower))
+        self._symbolic = cholmod.analyze(
+            sparse.csc_matrix(lower), mode="simplicial" if thin else "auto"
+        )
         self.order = self._symbolic.P()
 
     def factor(self, lower: Sparse) -> Numeric | None:
@@ -57,10 +67,12 @@ class Cholmod4:
 
 
 class Cholmod5:
-    def __init__(self, lower: Sparse) -> None:
+    def __init__(self, lower: Sparse, thin: bool = False) -> None:
         from sksparse import cholmod
 
-        self._symbolic = cholmod.CholeskyFactor(lower, lower=True, order="default")
+        self._symbolic = cholmod.CholeskyFactor(
+            lower, lower=True, order="default", supernodal_mode="simplicial" if thin else "auto"
+        )
         self.order = self._symbolic.get_perm()
 
     def factor(self, lower: Sparse) -> Numeric | None:
@@ -140,14 +152,33 @@ def analyse_fill(upper: Sparse) -> tuple[Ints, Ints]:
     return parent, counts
 
 
-def chosen_backend() -> Callable[[Sparse], Backend]:
-    """CHOLMOD where it is installed, unless NESTLAP_SPARSE names a library."""
+class Analysis(NamedTuple):
+    backend: Backend
+    #: See `permuted`.
+    ordered: Sparse
+    parent: Ints
+    counts: Ints
+
+
+def analyse(lower: Sparse) -> Analysis:
+    """With CHOLMOD where it is installed, unless NESTLAP_SPARSE names a library."""
     installed = importlib.util.find_spec("sksparse") is not None
     name = os.environ.get("NESTLAP_SPARSE", "cholmod" if installed else "superlu")
     if name == "superlu":
-        return SuperLU
+        return _analysed(SuperLU(lower), lower)
     if name != "cholmod":
         raise ModelError(f"NESTLAP_SPARSE must be 'cholmod' or 'superlu', not {name!r}.")
     cholmod = import_extra("sksparse.cholmod", "cholmod")
     limit_new_pools()
-    return Cholmod5 if hasattr(cholmod, "CholeskyFactor") else Cholmod4
+    kind = Cholmod5 if hasattr(cholmod, "CholeskyFactor") else Cholmod4
+    analysis = _analysed(kind(lower), lower)
+    # CHOLMOD goes over to supernodes at 40 operations an entry, too early for a lattice.
+    work = np.square(analysis.counts, dtype=float).sum()
+    if 40 * analysis.counts.sum() <= work < 2200 * lower.shape[0]:
+        return _analysed(kind(lower, thin=True), lower)
+    return analysis
+
+
+def _analysed(backend: Backend, lower: Sparse) -> Analysis:
+    ordered = permuted(lower, backend.order)
+    return Analysis(backend, ordered, *analyse_fill(ordered))

@@ -99,7 +99,7 @@ class _Dense:
 
     def group_products(self, a: Floats, b: Floats) -> Floats:
         shape = (*a.shape[:2], self.groups, self.rest)
-        return np.einsum("bigr,bjgr->bgij", a.reshape(shape), b.reshape(shape))
+        return np.einsum("bigr,bjgr->bijg", a.reshape(shape), b.reshape(shape))
 
 
 class _Linked:
@@ -143,9 +143,9 @@ class _Linked:
         return out
 
     def group_products(self, a: Floats, b: Floats) -> Floats:
-        out = np.empty((len(a), self.shape[0], a.shape[1], a.shape[1]))
+        out = np.empty((len(a), a.shape[1], a.shape[1], self.shape[0]))
         for item, i, j in np.ndindex(len(a), a.shape[1], a.shape[1]):
-            out[item, :, i, j] = np.bincount(self.group, a[item, i] * b[item, j], self.shape[0])
+            out[item, i, j] = np.bincount(self.group, a[item, i] * b[item, j], self.shape[0])
         return out
 
 
@@ -155,11 +155,20 @@ def _scatter(values: Floats, slots: Ints, *shape: int) -> Floats:
     return out
 
 
-def _mix(weights: Floats, parts: Floats) -> Floats:
-    """Σⱼ weights[b, l, i, j]·parts[b, ..., j, l]: a small matrix product at every l."""
-    if weights.shape[-1] == 1:
-        return weights.reshape(len(parts), *(1,) * (parts.ndim - 2), parts.shape[-1]) * parts
-    return np.einsum("blij,b...jl->b...il", weights, parts)
+def _mix(root: Floats, parts: Floats, transposed: bool = False) -> Floats:
+    """At every l, the lower triangle root[b, :, :, l] times the vector parts[b, ..., :, l]."""
+    width = root.shape[1]
+    root = root.reshape(len(root), *(1,) * (parts.ndim - 3), *root.shape[1:])
+    if width == 1:
+        return root[..., 0, :] * parts
+    out = np.empty(parts.shape)
+    for i in range(width):
+        np.multiply(root[..., i, i, :], parts[..., i, :], out=out[..., i, :])
+        for j in range(i + 1, width) if transposed else range(i):
+            out[..., i, :] += (root[..., j, i, :] if transposed else root[..., i, j, :]) * parts[
+                ..., j, :
+            ]
+    return out
 
 
 class BlockFactor:
@@ -169,11 +178,12 @@ class BlockFactor:
         self._blocks, coupling, width = blocks, blocks.coupling, blocks.width
         diagonal = values[:, blocks.in_blocks]
         diagonal = _scatter(diagonal, blocks.block_slots, blocks.groups, width, width)
-        self._root, log_dets = inverse_root(diagonal)
+        root, log_dets = inverse_root(diagonal)
+        self._root = np.ascontiguousarray(root.transpose(0, 2, 3, 1))
         self.log_det = log_dets.sum(-1)
         if blocks.rest:
             links = _scatter(values[:, blocks.in_links], blocks.link_slots, width, coupling.links)
-            self._link_root = np.repeat(self._root, coupling.counts, axis=1)
+            self._link_root = np.repeat(self._root, coupling.counts, axis=-1)
             self._h = _mix(self._link_root, links)
             schur = _scatter(values[:, blocks.in_rest], blocks.rest_slots, blocks.rest, blocks.rest)
             coupling.subtract_gram(schur, self._h)
@@ -192,7 +202,9 @@ class BlockFactor:
             out[..., blocks.others] = rest = bottom @ self._rest_root
             top = top - blocks.coupling.times(self._h, rest).reshape(top.shape)
         if blocks.groups:
-            out[..., blocks.span] = _mix(self._root.mT, top).mT.reshape(out[..., blocks.span].shape)
+            out[..., blocks.span] = _mix(self._root, top, True).mT.reshape(
+                out[..., blocks.span].shape
+            )
         return out
 
     def solve(self, right: Floats) -> Floats:
@@ -209,14 +221,16 @@ class BlockFactor:
     def selected_inverse(self) -> Floats:
         blocks, root, batch = self._blocks, self._root, len(self._root)
         out = np.empty((batch, blocks.entries))
-        inner = root
-        product = np.multiply if blocks.width == 1 else np.matmul
+        inner = root.swapaxes(1, 2)  # the columns of L⁻¹, to which L⁻ᵀ (I + H Σ Hᵀ) is applied
         if blocks.rest:
             inverse = inverse_from_root(self._rest_root)
             out[:, blocks.in_rest] = inverse.reshape(batch, -1)[:, blocks.rest_slots]
             sampled = blocks.coupling.sampled(self._h, self._rest_root, inverse)
-            links = _mix(self._link_root.mT, sampled)
+            links = _mix(self._link_root, sampled, True)
             out[:, blocks.in_links] = -links.reshape(batch, -1)[:, blocks.link_slots]
-            inner = root + product(blocks.coupling.group_products(sampled, self._h), root)
-        out[:, blocks.in_blocks] = product(root.mT, inner).reshape(batch, -1)[:, blocks.block_slots]
+            inner = inner + _mix(
+                root, blocks.coupling.group_products(sampled, self._h), True
+            ).swapaxes(1, 2)
+        squares = _mix(root, inner, True).transpose(0, 3, 1, 2)
+        out[:, blocks.in_blocks] = squares.reshape(batch, -1)[:, blocks.block_slots]
         return out

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.linalg.backends import Backend, Numeric, analyse_fill, chosen_backend, index_arrays
+from nestlap.linalg.backends import Analysis, Numeric, analyse, index_arrays
 
 
 class Supernodes(NamedTuple):
@@ -49,52 +49,42 @@ class SparseCholesky:
 
     def factor(self, values: Floats) -> "SparseFactor":
         """Factor the matrix with these entries; `log_det` is NaN if it is not positive definite."""
-        _ = self.counts  # refuses a factor that is too large, before it is allocated
+        backend = self._analysis.backend
         matrix = sparse.csc_array((values, self.rows, self._lower.indptr), shape=self._lower.shape)
-        valid = np.isfinite(values).all()
-        return SparseFactor(self, self.backend.factor(matrix) if valid else None)
+        return SparseFactor(self, backend.factor(matrix) if np.isfinite(values).all() else None)
 
     @cached_property
-    def backend(self) -> Backend:
-        return chosen_backend()(self._lower)
+    def _analysis(self) -> Analysis:
+        return analyse(self._lower)
+
+    @property
+    def order(self) -> Ints:
+        """The order of elimination."""
+        return self._analysis.backend.order
 
     @property
     def counts(self) -> Ints:
         """The number of entries in each column of the factor."""
-        return self._fill[1]
-
-    @cached_property
-    def _ordered(self) -> Sparse:
-        """The permuted upper triangle. Each value is its entry's number."""
-        rank = np.argsort(self.backend.order)
-        a, b = rank[self.rows], rank[self.columns]
-        entries = (np.arange(len(a)), (np.minimum(a, b), np.maximum(a, b)))
-        return sparse.csc_array(entries, shape=self._lower.shape)
-
-    @cached_property
-    def _fill(self) -> tuple[Ints, Ints]:
-        return analyse_fill(self._ordered)
+        return self._analysis.counts
 
     @cached_property
     def _layout(self) -> tuple[Supernodes, Ints]:
         """The supernodes, and the one that owns each column."""
         from nestlap.linalg import elimination
 
-        parent, counts = self._fill
+        _, ordered, parent, counts = self._analysis
         opens = elimination.opens_supernode(parent, counts)
         owner = np.cumsum(opens) - 1
         first = np.append(np.flatnonzero(opens), self.size)
         widths = np.diff(first)
         heights = widths + counts[first[1:] - 1] - 1
         row_start = np.append(0, np.cumsum(heights))
-        rows = elimination.supernode_rows(
-            *index_arrays(self._ordered), parent, owner, first, row_start
-        )
+        rows = elimination.supernode_rows(*index_arrays(ordered), parent, owner, first, row_start)
         return Supernodes(first, row_start, rows, np.append(0, np.cumsum(widths * heights))), owner
 
     @cached_property
     def _ordered_lower(self) -> Sparse:
-        return self._ordered.T.tocsc()
+        return self._analysis.ordered.T.tocsc()
 
     def invert(self, root: Sparse) -> Floats:
         """The pattern's entries of the inverse, from the permuted factor L."""
@@ -138,5 +128,5 @@ class SparseFactor:
         """Columns of standard normal noise, mapped to draws with covariance A⁻¹."""
         right = np.empty_like(noise)
         if self._numeric is not None:
-            right[self._analysis.backend.order] = self._numeric.lower() @ noise
+            right[self._analysis.order] = self._numeric.lower() @ noise
         return self.solve(right)

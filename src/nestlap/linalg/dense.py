@@ -1,9 +1,16 @@
 """Stacks of dense positive definite matrices, of which only the lower triangles are read."""
 
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import cython_lapack, lapack
 
 from nestlap.arrays import Floats
+
+#: Up to this size a call is too short for other threads to gain from it.
+_SMALL = 200
 
 
 def inverse_root(stack: Floats) -> tuple[Floats, Floats]:
@@ -27,7 +34,7 @@ def inverse_from_root(root: Floats) -> Floats:
         return root.mT @ root
     inverse = root.copy()
     for matrix in inverse:
-        lapack.dlauum(matrix.T, overwrite_c=True)
+        _in_place("dlauum", matrix)
     return inverse
 
 
@@ -45,11 +52,33 @@ def _by_entries(stack: Floats) -> Floats:
 
 def _one_by_one(stack: Floats) -> Floats:
     root = np.array(stack, order="C")
-    # LAPACK reads the transpose in place, so its upper triangle is our lower one.
     for matrix in root.reshape(-1, *root.shape[-2:]):
-        _, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+        if len(matrix) <= _SMALL:
+            failed = lapack.dpotrf(matrix.T, overwrite_a=True)[1]
+            lapack.dtrtri(matrix.T, overwrite_c=True)
+        else:
+            failed = _in_place("dpotrf", matrix) or _in_place("dtrtri", matrix, b"N")
+            for row in range(len(matrix) - 1):
+                matrix[row, row + 1 :] = 0
         if failed:
             matrix[:] = np.nan
-        else:
-            lapack.dtrtri(matrix.T, overwrite_c=True)
     return root
+
+
+def _in_place(routine: str, matrix: Floats, *flags: bytes) -> int:
+    """Run LAPACK on a lower triangle in C order, which it reads as an upper one."""
+    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int(0)
+    _unlocked(routine, 5 + len(flags))(
+        b"U", *flags, size, matrix.ctypes.data, size, ctypes.byref(status)
+    )
+    return status.value
+
+
+@cache
+def _unlocked(routine: str, arguments: int) -> Callable[..., None]:
+    """SciPy's Python wrappers hold the interpreter lock; its C entry points leave other threads running."""
+    capsule, api = cython_lapack.__pyx_capi__[routine], ctypes.pythonapi
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", api))(capsule, name_of(capsule))
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)

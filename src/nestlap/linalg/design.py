@@ -87,6 +87,14 @@ class Products:
         self._positions = pattern.locate(*design.needed_entries())
         #: Whether the pattern holds every pair.
         self.complete = bool((self._positions >= 0).all())
+        # With many dense columns BLAS wins, and with few rows Numba is not worth loading.
+        self._tall = design.dense.size > 400_000 and 1 < pattern.border <= 24
+
+    @cached_property
+    def _compressed(self) -> tuple[Ints, Ints, Floats, Floats]:
+        design = self.design
+        indptr = np.append(design.starts, len(design.rows)).astype(np.int32)
+        return indptr, design.columns.astype(np.int32), design.values, design.dense
 
     @cached_property
     def _squares(self) -> LinearMap:
@@ -108,17 +116,37 @@ class Products:
         entries[:, :inner] = self._squares.transposed(weights)
         if len(self._positions):
             entries[:, inner:] = self._pairs.transposed(weights)
-        weighted = weights[:, None] * design.dense
-        cross[:], corner[:] = design.sparse.transposed(weighted), weighted @ design.dense.T
+        if self._tall:
+            from nestlap.linalg.border import add_gram
+
+            for item, row_weights in enumerate(np.ascontiguousarray(weights)):
+                by_element = np.zeros(cross.shape[:0:-1])
+                add_gram(*self._compressed, row_weights, by_element, corner[item])
+                cross[item] = by_element.T
+        else:
+            weighted = weights[:, None] * design.dense
+            cross[:], corner[:] = design.sparse.transposed(weighted), weighted @ design.dense.T
         return out
+
+    def _border_pass(self, cross: Floats, corner: Floats, contract: bool) -> Floats:
+        """(Z crossᵀ + X corner)ᵀ, or if `contract` its product with each row of X."""
+        design = self.design
+        if not self._tall:
+            out = corner @ design.dense
+            out += design.sparse.times(cross)
+            return np.einsum("bpn,pn->bn", out, design.dense) if contract else out
+        from nestlap.linalg.border import covariances
+
+        out = np.zeros((len(corner), 1 if contract else len(design.dense), design.count))
+        for a, b, result in zip(cross, corner, out, strict=True):
+            covariances(*self._compressed, a.T.copy(), b.copy(), result, contract)
+        return out[:, 0] if contract else out
 
     def variances(self, covariance: Floats) -> Floats:
         """The diagonal of A Σ Aᵀ."""
-        design, inner = self.design, self.pattern.inner
+        inner = self.pattern.inner
         entries, cross, corner = self.pattern.split(covariance)
-        mixed = corner @ design.dense
-        mixed += design.sparse.times(2 * cross)
-        out = np.einsum("bpn,pn->bn", mixed, design.dense)
+        out = self._border_pass(2 * cross, corner, contract=True)
         out += self._squares.times(entries[:, :inner])
         if len(self._positions):
             out += self._pairs.times(2 * entries[:, inner:])
@@ -126,10 +154,7 @@ class Products:
 
     def with_border(self, covariance: Floats) -> Floats:
         """The covariance of each border element with each row: (batch, border, rows)."""
-        _, cross, corner = self.pattern.split(covariance)
-        out = corner @ self.design.dense
-        out += self.design.sparse.times(cross)
-        return out
+        return self._border_pass(*self.pattern.split(covariance)[1:], contract=False)
 
     def with_own_columns(self, covariance: Floats) -> Floats:
         """For each sparse entry, the covariance of its row with its element."""

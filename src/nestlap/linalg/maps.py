@@ -48,7 +48,10 @@ def _apply(matrix: Matrix, vectors: Floats) -> Floats:
     if len(flat) == 1:
         return (matrix @ flat[0]).reshape(shape)
     if 1000 * len(flat) < flat.shape[1]:  # a few long vectors: transposing would cost the most
-        return np.stack([matrix @ vector for vector in flat]).reshape(shape)
+        out = np.empty((len(flat), matrix.shape[0]))
+        for result, vector in zip(out, flat, strict=True):
+            result[:] = matrix @ vector
+        return out.reshape(shape)
     return np.ascontiguousarray((matrix @ flat.T).T).reshape(shape)
 
 

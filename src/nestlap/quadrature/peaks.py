@@ -71,7 +71,7 @@ def climb(objective: Objective, starts: Floats, cheap: bool, tolerance: float = 
     Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
     unless `tolerance`, a squared distance in standard deviations, says otherwise.
     """
-    nudge, tolerance = 1e-4 if cheap else 0.02, tolerance or (1e-7 if cheap else 0.1)
+    nudge, tolerance = 1e-4 if cheap else 0.02, tolerance or (1e-7 if cheap else 0.4)
     points = starts.copy()
     values, gradients, curvatures = with_curvature(objective, points, nudge)
     radius, active = np.full(len(points), 1.0), np.isfinite(values)
@@ -103,7 +103,7 @@ def climb(objective: Objective, starts: Floats, cheap: bool, tolerance: float = 
         points[moved] += step[better]
         values[moved], gradients[moved] = value[better], gradient[better]
         curvatures[moved] = curvature[better]
-    settled = (gain < max(10 * tolerance, 1e-3)) & (np.abs(points - starts).max(-1) < FARTHEST)
+    settled = (gain < max(5 * tolerance, 1e-3)) & (np.abs(points - starts).max(-1) < FARTHEST)
     return [
         Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
         for i in np.flatnonzero(np.isfinite(values))
