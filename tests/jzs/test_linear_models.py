@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from jzs.witness import by_grid, by_sampling, crossed, kernels, with_effects
+
 from nestlap import datasets, jzs
 from nestlap.errors import DoubtWarning
 from nestlap.jzs_quadrature import gram, levels, unbalanced

@@ -7,9 +7,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from jzs.witness import by_grid, crossed, kernels, with_effects
 from scipy import stats
 
-from jzs.witness import by_grid, crossed, kernels, with_effects
 from nestlap import datasets, jzs
 from nestlap.errors import LimitError, NestlapError
 

@@ -179,11 +179,9 @@ def main() -> int:
         (ours, our_time), (theirs, their_time) = run_nestlap(case), run_bayesfactor(case, quick)
         exact = reference(case, list(ours))
         our_miss, their_miss = (max(abs(t[m] - exact[m]) for m in exact) for t in (ours, theirs))
-        print(
-            f"| {case.name} | {len(ours):,} | {1000 * our_time:,.1f} ms | {1000 * their_time:,.0f} ms "
-            f"| {their_time / our_time:,.0f}× | {our_miss:.0e} | {their_miss:.0e} |",
-            flush=True,
-        )
+        times = f"{1000 * our_time:,.1f} ms | {1000 * their_time:,.0f} ms"
+        results = f"{their_time / our_time:,.0f}× | {our_miss:.0e} | {their_miss:.0e}"
+        print(f"| {case.name} | {len(ours):,} | {times} | {results} |", flush=True)
         if not (our_miss < MOST_ERROR and their_time / our_time >= case.least_speed_up):
             short.append(case.name)
     if short:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError
-from nestlap.jzs.display import Section, factor_text
+from nestlap.jzs.display import factor_text
 from nestlap.jzs.factor import Evidence
 from nestlap.jzs.options import Scales, choice, numbers
 from nestlap.jzs_quadrature import EffectSize, Estimate, Region
@@ -107,7 +107,10 @@ class EffectTest(Evidence):
             return np.where((x >= low) & (x <= high), effect.prior_density(x) / mass, 0)
 
         reach = 2.5 * effect.scale if self.parameter.bound == math.inf else 0.999
-        span = max(min(low, 0) - reach / 10, -reach), min(max(high, 0) + reach / 10, reach)
+        start = low if low > -self.parameter.bound else min(high - reach / 2, -reach)
+        stop = high if high < self.parameter.bound else max(low + reach / 2, reach)
+        limit, margin = 0.999 * self.parameter.bound, (stop - start) / 20
+        span = max(start - margin, -limit), min(stop + margin, limit)
         label = f"{self.parameter.label} {self.parameter.symbol}"
         title = f"{self.hypothesis} against {self.null}: BF₁₀ = {factor_text(self.log_bf)}"
         return plots.prior_and_posterior(prior, self.posterior, span, label, title, ax)
@@ -130,15 +133,15 @@ class EffectTest(Evidence):
             raise ModelError(f"{request} is of one test, but these are an array. Run one alone.")
         return self.effects
 
-    def _parts(self) -> list[str | Section]:
+    def _remarks(self) -> tuple[str, ...]:
         if np.ndim(self.log_bf):
-            return super()._parts()
+            return self.notes
         low, median, high = self.posterior.ppf([0.025, 0.5, 0.975])
-        return [
-            *super()._parts(),
-            f"Posterior of {self.parameter.symbol} under H1: median {median:.3g}, "
+        return (
+            *self.notes,
+            f"Posterior of {self.parameter.symbol} under H1: median {median:z.3g}, "
             f"95% interval {low:.3g} to {high:.3g}.",
-        ]
+        )
 
 
 def evaluate(effects: Any, region: Region) -> Estimate:

@@ -1,20 +1,23 @@
 """The result that every JZS test gives."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from nestlap.jzs.display import Report, Section, factor_text
+from nestlap.jzs.display import Shown, factor_text
+from nestlap.results.report import Report
 
 _MOST_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evidence(Report):
+class Evidence(Shown):
     """The Bayes factor of `hypothesis` against `null`.
 
-    `log_bf` is its natural log and `error` a cautious bound on that log's numerical error.
+    `log_bf` is its natural log and `error` a cautious figure for that log's numerical error.
     """
 
     log_bf: Any
@@ -30,16 +33,21 @@ class Evidence(Report):
         with np.errstate(over="ignore"):
             return np.exp(self.log_bf) if np.ndim(self.log_bf) else float(np.exp(self.log_bf))
 
-    def _parts(self) -> list[str | Section]:
-        heading = [self.title, f"H1: {self.hypothesis}", f"H0: {self.null}"]
+    def _report(self) -> Report:
+        report = Report(self.title)
+        report.paragraph(f"H1: {self.hypothesis}", f"H0: {self.null}")
         if np.ndim(self.log_bf):
-            shown = zip(range(_MOST_SHOWN), np.ndenumerate(self.log_bf), strict=False)
-            rows = [[str(list(at)), factor_text(value), f"{value:.4f}"] for _, (at, value) in shown]
-            title = f"{len(rows)} of {self.log_bf.size:,} tests"
-            return [*heading, Section(title, ["position", "BF10", "log BF10"], rows), *self.notes]
-        digits = 6 if self.error < 1e-6 else 4
-        result = (
-            f"BF10 = {factor_text(self.log_bf, digits)}, BF01 = {factor_text(-self.log_bf, digits)}"
-            f" (log BF10 = {self.log_bf:.{digits}f} ± {self.error:.0e})"
-        )
-        return [*heading, result, *self.notes]
+            first = islice(np.ndenumerate(self.log_bf), _MOST_SHOWN)
+            rows = {str(list(at)): [factor_text(value), f"{value:.4f}"] for at, value in first}
+            table = pd.DataFrame(list(rows.values()), list(rows), ["BF10", "log BF10"])
+            report.table(f"{len(rows)} of {self.log_bf.size:,} tests", table)
+        else:
+            digits = 6 if self.error < 1e-6 else 4
+            both = (factor_text(sign * self.log_bf, digits) for sign in (1, -1))
+            log_bf = f"{self.log_bf:.{digits}f} ± {self.error:.0e}"
+            report.paragraph("BF10 = {}, BF01 = {} (log BF10 = {})".format(*both, log_bf))
+        report.paragraph(*self._remarks())
+        return report
+
+    def _remarks(self) -> tuple[str, ...]:
+        return self.notes

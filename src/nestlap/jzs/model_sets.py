@@ -60,7 +60,7 @@ class ModelSet:
         for row, model in enumerate(self.models):
             has[row, list(model)] = True
 
-        def log_ratio(term: int, among: Bools) -> float:
+        def log_ratio(term: int, among: Bools | np.bool) -> float:
             sides = log_bf[among & has[:, term]], log_bf[among & ~has[:, term]]
             with_term, without = (log_sum_exp(side) - np.log(len(side)) for side in sides)
             return float(with_term - without)
@@ -73,7 +73,7 @@ class ModelSet:
             lower = [other < term for other in self.terms]
             matched = ~has[:, higher].any(axis=1) & has[:, lower].all(axis=1)
             result[index] = (
-                log_ratio(index, np.ones(len(has), dtype=bool)),
+                log_ratio(index, np.True_),
                 log_ratio(index, matched),
                 float(has[:, index].mean()),
                 min(1.0, float(probability @ has[:, index])),

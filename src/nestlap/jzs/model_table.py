@@ -1,6 +1,6 @@
 """The result of comparing a whole set of models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,16 +9,17 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError
-from nestlap.jzs.display import Report, Section, factor_text
+from nestlap.jzs.display import Shown, factor_text
 from nestlap.jzs.model_sets import ModelSet
 from nestlap.jzs_quadrature import Estimate
 from nestlap.jzs_quadrature.rules import log_sum_exp
+from nestlap.results.report import Report
 
-_MOST_SHOWN = 20
+_MOST_SHOWN, _MOST_SPELT_OUT = 20, 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ModelTable(Report):
+class ModelTable(Shown):
     """Bayes factors of many models against one, whose formula is `null`."""
 
     title: str
@@ -78,41 +79,48 @@ class ModelTable(Report):
         terms, reference = self._set.models[model], self._set.models[-1]
         if terms == reference:
             return "(full model)" if self._set.kind == "top" else "(null model)"
-        differing = " + ".join(self._names[term] for term in sorted({*terms} ^ {*reference}))
-        return f"without {differing}" if self._set.kind == "top" else differing
+        differing = sorted({*terms} ^ {*reference})
+        if self._set.kind == "top":
+            return f"without {self._names[differing[0]]}"
+        if len(differing) <= _MOST_SPELT_OUT:
+            return " + ".join(self._names[term] for term in differing)
+        # A term with all of its lower orders is written as a product, a*b, and stands for them.
+        sets = {term: self._set.terms[term] for term in terms}
+        whole = [s for s in sets.values() if sum(t <= s for t in sets.values()) == 2 ** len(s) - 1]
+        return " + ".join(
+            self._names[term].replace(":", "*" if sets[term] in whole else ":")
+            for term in differing
+            if not any(sets[term] < other for other in whole)
+        )
 
-    def _sections(self) -> list[Section]:
+    def _tables(self) -> dict[str, pd.DataFrame]:
         log_bf, total = self._log_bf, len(self._log_bf)
-        rows = [
-            [
-                self._label(i),
-                factor_text(log_bf[i]),
-                f"{log_bf[i]:.3f}",
-                f"{self._probabilities[i]:.3f}",
-            ]
-            for i in np.argsort(-log_bf, kind="stable")[:_MOST_SHOWN]
-        ]
-        shown = "Models" if total == len(rows) else f"The best {len(rows)} of {total:,} models"
-        title = f"{shown}, against {self.null}"
-        sections = [Section(title, ["terms", "BF10", "log BF10", "P(M | data)"], rows)]
+        best = np.argsort(-log_bf, kind="stable")[:_MOST_SHOWN]
+        models = {
+            "BF10": map(factor_text, log_bf[best]),
+            "log BF10": map("{:.3f}".format, log_bf[best]),
+            "P(M | data)": map("{:.3f}".format, self._probabilities[best]),
+        }
+        heading = "Models" if total == len(best) else f"The best {len(best)} of {total:,} models"
+        tables = {heading: _cells(models, map(self._label, best))}
         if self._set.is_exhaustive:
-            rows = [
-                [
-                    str(term),
-                    factor_text(every),
-                    factor_text(matched),
-                    f"{prior:.3f}",
-                    f"{after:.3f}",
-                ]
-                for term, every, matched, prior, after in self.inclusion.itertuples()
-            ]
-            header = ["term", "BF (all)", "BF (matched)", "P(in)", "P(in | data)"]
-            sections.append(Section("Inclusion Bayes factors", header, rows))
-        return sections
+            terms = {
+                "BF (all)": map(factor_text, self.inclusion["log_bf_all"]),
+                "BF (matched)": map(factor_text, self.inclusion["log_bf_matched"]),
+                "P(in)": map("{:.3f}".format, self.inclusion["prior_probability"]),
+                "P(in | data)": map("{:.3f}".format, self.inclusion["probability"]),
+            }
+            tables["Inclusion"] = _cells(terms, self.inclusion.index)
+        return tables
 
-    def _parts(self) -> list[str | Section]:
-        accuracy = f"Numerical error of each log BF: at most {self._estimate.error.max():.0e}."
-        return [self.title, *self._sections(), *self.notes, accuracy]
+    def _report(self) -> Report:
+        report = Report(self.title)
+        report.paragraph(f"Each model is compared with {self.null}")
+        for heading, table in self._tables().items():
+            report.table(heading, table)
+        accuracy = f"Numerical error of each log BF: within {self._estimate.error.max():.0e}."
+        report.paragraph(*self.notes, accuracy)
+        return report
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,15 +138,18 @@ class AnovaTable(ModelTable):
         """
         return self._classical()
 
-    def _sections(self) -> list[Section]:
+    def _tables(self) -> dict[str, pd.DataFrame]:
         try:
             table = self.classical
         except ModelError:
-            return super()._sections()
-        rows = [
-            [str(row.Index), str(row.df), f"{row.sum_sq:.5g}"]
-            + ["" if np.isnan(x) else f"{x:.4g}" for x in (row.F, row.p, row.generalised_eta_sq)]
-            for row in table.itertuples()
-        ]
-        header = ["term", "df", "sum of squares", "F", "p", "generalised η²"]
-        return [*super()._sections(), Section("Classical analysis of variance", header, rows)]
+            return super()._tables()
+        headings = {"sum_sq": "sum of squares", "F": "F", "p": "p", "generalised_eta_sq": "gen. η²"}
+        columns = {"df": map(str, table["df"])} | {
+            heading: ["" if np.isnan(x) else f"{x:.5g}" for x in table[name]]
+            for name, heading in headings.items()
+        }
+        return super()._tables() | {"Classical": _cells(columns, table.index)}
+
+
+def _cells(columns: Mapping[str, Iterable[str]], labels: Iterable[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: list(cells) for name, cells in columns.items()}, list(labels))

@@ -39,6 +39,7 @@ def ttest(
     """
     if paired and y is None:
         raise ModelError("A paired test needs both x and y. For differences, give them as x alone.")
+    samples: list[Floats]
     if paired:
         (first, second), notes = _read(x=x, y=y)
         samples, what = [first - second], "The differences x − y are"
@@ -196,8 +197,8 @@ def _t_result(
     means = _Means((t, size, df, scale))
     effects = means if t.ndim else next(iter(means))
     if interval is None:
-        flat = map(np.ravel, (-t if alternative == "less" else t, size, df, scale))
-        log_bf, error = t_test(*flat, one_sided=alternative != "two-sided")
+        signed, one_sided = -t if alternative == "less" else t, alternative != "two-sided"
+        log_bf, error = t_test(signed.ravel(), size.ravel(), df.ravel(), scale.ravel(), one_sided)
         estimate = Estimate(*(v.reshape(t.shape) if t.ndim else v.item() for v in (log_bf, error)))
     else:
         estimate = evaluate(effects, [ends])

@@ -61,7 +61,9 @@ class Strata:
         depth = inside.sum(axis=1)
         if depth.max() > 1 or not self._compatible[terms[:, None], terms].all():
             return None
-        return {model[k]: tuple(terms[inside[:, k]].tolist()) for k in np.flatnonzero(depth == 0)}
+        return {
+            hub: tuple(terms[inside[:, k]].tolist()) for k, hub in enumerate(model) if not depth[k]
+        }
 
     def residual(self, hubs: Sequence[int]) -> tuple[float, int]:
         """The share of the sum of squares, and the degrees of freedom, that no hub spans."""

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
 from nestlap.jzs_quadrature.gram import dense
+from nestlap.jzs_quadrature.rules import qr_root
 
 _MOST_TABULATED = 2_000_000
 
@@ -49,9 +50,7 @@ class GeneralLevels:
             # Only a sum of squares over a pattern's links matters, and their QR root has the same.
             order = np.argsort(self._pattern_of, kind="stable")
             parts = np.split(dense(links).reshape(levels, -1)[order], np.cumsum(self._counts)[:-1])
-            parts = [
-                np.linalg.qr(part, "r") if len(part) > size * width else part for part in parts
-            ]
+            parts = [qr_root(part) if len(part) > size * width else part for part in parts]
             self._pattern_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
             self._links = np.vstack(parts).reshape(-1, size, width)
         #: The size of the arrays that one point needs.

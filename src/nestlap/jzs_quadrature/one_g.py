@@ -14,6 +14,7 @@ from nestlap.jzs_quadrature.rules import (
     exact_fit,
     g_nodes,
     log_sum_exp,
+    qr_root,
 )
 
 _DIGITS = 12
@@ -70,16 +71,16 @@ class Regressions:
         table -= table.mean(axis=0)
         table /= np.abs(table).max(axis=0)
         # Residuals come from a second QR, not from XᵀX, which would square the condition number.
-        self._root = np.linalg.qr(table / np.linalg.norm(table, axis=0), mode="r").T
+        self._root = qr_root(table / np.linalg.norm(table, axis=0)).T
 
     def bayes_factors(self, subsets: Sequence[Sequence[int]]) -> Estimate:
         """log ∫ (1 + Ng)^-p/2 [1 - R² + R²/(1 + Ng)]^-(N-1)/2 dP(g) for each subset."""
         rows, sizes = self.rows, np.array([len(subset) for subset in subsets])
         log_bf, error = np.zeros((2, len(subsets)))
         for size in np.unique(sizes[sizes > 0]):
-            batch = np.flatnonzero(sizes == size)
+            batch = np.flatnonzero(sizes == size).tolist()
             columns = self._root[[[*subsets[index], -1] for index in batch]].transpose(0, 2, 1)
-            residual = np.linalg.qr(columns, mode="r")[:, -1, -1] ** 2
+            residual = qr_root(columns)[:, -1, -1] ** 2
             if residual.min() < LEAST_RESIDUAL:
                 raise exact_fit()
             g, log_weight = g_nodes(self.scale, size, 1 / residual.min(), _DIGITS)

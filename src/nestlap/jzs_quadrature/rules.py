@@ -17,7 +17,7 @@ ROUNDING = 1e-15
 
 
 class Estimate(NamedTuple):
-    """A log Bayes factor and a cautious bound on its absolute error."""
+    """A log Bayes factor and a cautious figure for its absolute error."""
 
     log_bf: Any
     error: Any
@@ -27,6 +27,11 @@ def log_sum_exp(values: Floats, axis: int = -1) -> Any:
     """log Σ exp(values), at a tenth of the overhead of SciPy's."""
     top = values.max(axis=axis, keepdims=True)
     return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+def qr_root(matrices: Floats) -> Floats:
+    """The triangular R with RᵀR = XᵀX, of each matrix X."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
 def trapezoid_step(dimension: float, digits: float) -> float:

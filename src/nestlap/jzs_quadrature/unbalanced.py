@@ -39,7 +39,7 @@ def _full_sum(integrand: Integrand, low: Ints, high: Ints) -> Estimate | None:
             work += sizes[: integrand.random_axes].prod(dtype=float) * integrand.random.work
         if work > budget and len(sizes) > 1:
             return None
-        values, residual = integrand(low + np.indices(sizes).reshape(len(sizes), -1).T)
+        values, residual = integrand(low + np.indices(sizes.tolist()).reshape(len(sizes), -1).T)
         total = log_sum_exp(values)
         weights = np.exp(values - total)
         rounding = rounding_error(integrand.rows, residual, weights)

@@ -31,9 +31,10 @@ def prior_and_posterior(
     interval = f"95% interval, {start:.3g} to {stop:.3g}"
     ax.fill_between(inside, posterior.pdf(inside), color="C0", alpha=0.2, lw=0, label=interval)
     zero = np.zeros(1)
-    for height, colour in ((prior(zero), "0.4"), (posterior.pdf(zero), "C0")):
-        ax.plot(zero, height, "o", color=colour, clip_on=False)
-    ax.set(xlabel=label, ylabel="density", ylim=(0, 1.25 * ax.get_ylim()[1]))
+    if prior(zero)[0] > 0:
+        for height, colour in ((prior(zero), "0.4"), (posterior.pdf(zero), "C0")):
+            ax.plot(zero, height, "o", color=colour, clip_on=False)
+    ax.set(xlabel=label, ylabel="density", ylim=(0, 1.35 * ax.get_ylim()[1]))
     ax.set_title(title, parse_math=False)
     ax.legend(frameon=False, loc="upper left")
     return ax.figure
