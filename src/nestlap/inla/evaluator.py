@@ -78,7 +78,8 @@ class _Engine:
 
     def __init__(self, joint: JointDensity, costs: Costs) -> None:
         self.joint, self.laplace = joint, laplace_for(joint, thrifty=not costs.cheap)
-        self._capacity = min(2 * joint.parameters.count + 2, _CACHED_NUMBERS // costs.numbers)
+        kept = 3 * joint.pattern.length + (0 if costs.exact else 6 * joint.design.count)
+        self._capacity = min(2 * joint.parameters.count + 2, 1 + 3 * _CACHED_NUMBERS // kept)
         self._recent: dict[bytes, Approximation] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -89,22 +90,21 @@ class _Engine:
         return term_layers(self.joint)
 
     def at(self, theta: Floats) -> Approximation:
-        """Single points are kept for a while: a small design is visited twice."""
-        if len(theta) > 1:
-            return self.laplace.at(theta)
-        key = theta.tobytes()
-        found = self._recent.get(key) or self.laplace.at(theta)
-        with _recent_lock:
-            recent = [item for item in self._recent.items() if item[0] != key] + [(key, found)]
-            self._recent = dict(recent[-max(self._capacity, 1) :])
-        return found
+        return self._recent.get(theta.tobytes()) or self.laplace.at(theta)
 
     def log_density(self, theta: Floats) -> tuple[Floats]:
         return (self.at(theta).log_density,)
 
-    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
-        found = self.at(theta)
-        return found.log_density, found.gradient()
+    def with_gradient(self, theta: Floats, follow: bool = False) -> tuple[Floats, Floats]:
+        """The result is kept for a while, because a small design is visited again."""
+        found = self.laplace.at(theta) if follow else self.at(theta)
+        gradient = found.gradient()
+        if follow:
+            self.laplace.follow(found)
+        with _recent_lock:
+            recent = [item for item in self._recent.items() if item[0] != theta.tobytes()]
+            self._recent = dict([*recent, (theta.tobytes(), found.lightened())][-self._capacity :])
+        return found.log_density, gradient
 
     def expansion(self, theta: Floats) -> Expansion:
         mode = self.at(theta)
@@ -146,6 +146,7 @@ class Evaluator:
         self._workers = Workers(executor, self._engine, threads)
         self._local = Workers(None, self._engine, threads)
         self.evaluations = 0
+        self._followed = joint.parameters.start[None]
 
     def _chunks(self, theta: Floats, refined: bool = False) -> list[Floats]:
         self.evaluations += len(theta)
@@ -161,9 +162,8 @@ class Evaluator:
     def searching(self, theta: Floats) -> tuple[Floats, Floats]:
         """Values and gradients in this process, which starts later points from the first."""
         first, *others = self._chunks(theta)
-        found = self._engine.at(first)
-        results = [(found.log_density, found.gradient())]
-        self._engine.laplace.follow(found)
+        results = [self._engine.with_gradient(first, follow=True)]
+        self._followed = first
         results += self._local.map(_run, [(_Engine.with_gradient, chunk) for chunk in others])
         self.progress.advance(len(theta))
         values, gradients = map(np.concatenate, zip(*results, strict=True))
@@ -171,7 +171,16 @@ class Evaluator:
 
     def settle(self, theta: Floats) -> None:
         """Start all later evaluations from these points."""
-        self._engine.laplace.follow(self._engine.at(theta[: self.costs.batch()]))
+        theta = theta[: self.costs.batch()]
+        if not self.costs.exact and not np.array_equal(theta, self._followed[: len(theta)]):
+            self.searching(theta)
+
+    def rebalanced(self, theta: Floats) -> Floats:
+        """A better start than this one, for the price of one evaluation."""
+        found = self._engine.laplace.at(theta[None])
+        self._engine.laplace.follow(found)
+        self.evaluations += 1
+        return found.rebalanced()[0]
 
     def log_density(self, theta: Floats) -> Floats:
         return np.concatenate([v for (v,) in self._map(_Engine.log_density, self._chunks(theta))])
@@ -189,7 +198,7 @@ class Evaluator:
         """In a small model, the clusters of rows that one point shows."""
         if not self.costs.all_pairs:
             return None
-        mode = self._engine.at(theta[None])
+        mode = self._engine.laplace.at(theta[None])
         assert isinstance(mode, AtMode)
         sites, tilted, _ = propagate(mode)
         return correlated_rows(np.nan_to_num(row_correlations(sites)[0]), tilted.skew[0])

@@ -25,7 +25,9 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
             raise no_mode_error(joint)
         return [Peak(start, value, np.zeros((0, 0)))]
     favoured = np.array([_prior_mode(parameter) for parameter in joint.parameters.all])
-    peaks = climb(evaluator.searching, start[None], cheap)
+    # A dear climb takes its one Hessian at the start, which must then be roughly right.
+    first = start if cheap else evaluator.rebalanced(start)
+    peaks = climb(evaluator.searching, first[None], cheap)
     if not peaks:
         peaks = climb(evaluator.searching, np.array([start + 1, start - 1, favoured]), cheap)
     if not peaks:

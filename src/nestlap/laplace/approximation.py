@@ -1,8 +1,10 @@
 """A Gaussian approximation of the latent field at each of a batch of points θ."""
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +29,27 @@ class Approximation:
     def gradient(self) -> Floats:
         """The derivative of `log_density` in θ."""
         raise NotImplementedError
+
+    def rebalanced(self) -> Floats:
+        """θ after one fixed-point update of its scale parameters (MacKay, 1992).
+
+        In the log of a scale the gradient is a sum of squares, which falls as 1/scale², less a
+        count of effective parameters, which changes slowly. The update makes the two equal.
+        """
+        slopes = self.joint.parameters.slopes(self.theta)[0]
+        squares = self._squares(slopes)
+        pure = (slopes == 0) | np.isclose(slopes, -2 * self.setting.coefficients[:, None], atol=0)
+        steps = 0.5 * np.log(squares / (squares - self.gradient()))
+        return self.theta + np.where(pure.all(-1) & np.isfinite(steps), np.clip(steps, -2, 2), 0)
+
+    def _squares(self, slopes: Floats) -> Floats:
+        return -0.5 * np.vecdot(slopes, self.joint.precision.forms(self.x, self.x)[:, None])
+
+    def lightened(self) -> Self:
+        """A copy that keeps what has been computed so far, and of the factor only the covariance."""
+        light = copy.copy(self)
+        light.factor = self.factor.covariance_only()
+        return light
 
     def _gradient(self, mode: Floats, shift: Floats) -> Floats:
         """The derivative of log p(x, θ) − ½ log|H| through the prior, at the mode.

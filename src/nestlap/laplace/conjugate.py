@@ -18,6 +18,12 @@ class Exact(Approximation):
     def gradient(self) -> Floats:
         return self._gradient(self.x, np.zeros(1))
 
+    def _squares(self, slopes: Floats) -> Floats:
+        squares = super()._squares(slopes)
+        noise = self.residual_squares[:, None] / self.setting.family[0] ** 2
+        squares[:, self.joint.parameters.family] += noise
+        return squares
+
     def _expected_fit(self, family: tuple[Floats, ...]) -> Floats:
         sigma = family[0][:, 0]
         squares = self.residual_squares + self.factor.covariance @ self.doubled_gram

@@ -80,6 +80,12 @@ class Factor:
             out -= pattern.outer(np.pad(self._u, ((0, 0), (0, 0), (0, pattern.border))))
         return out
 
+    def covariance_only(self) -> "Factor":
+        """A stand-in that answers for `covariance` and `log_det`, and lets the rest be freed."""
+        light = object.__new__(Factor)
+        light.covariance, light.log_det = self.covariance, self.log_det
+        return light
+
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
         """Draws with mean zero, of shape (batch, count, size)."""
         batch, extra, _ = self._w.shape
