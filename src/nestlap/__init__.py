@@ -20,7 +20,7 @@ from nestlap.geometry import Graph, Mesh
 from nestlap.joint import Term
 from nestlap.latent import LatentModel
 from nestlap.likelihoods import Derivatives, Likelihood
-from nestlap.model import ArrayModel, Model, fit
+from nestlap.model import ArrayModel, Model, fit, load
 from nestlap.priors import (
     LKJ,
     Beta,
@@ -45,6 +45,7 @@ from nestlap.priors import (
 )
 from nestlap.quadrature import Marginal
 from nestlap.results.comparison import BayesFactor, bayes_factor, compare
+from nestlap.results.criteria import Criteria
 from nestlap.results.fit import Fit
 
 __version__ = "0.1.0"
@@ -54,6 +55,7 @@ __all__ = [
     "BayesFactor",
     "Beta",
     "ConvergenceError",
+    "Criteria",
     "DataError",
     "Derivatives",
     "DoubtWarning",
@@ -96,6 +98,7 @@ __all__ = [
     "fit",
     "latent",
     "likelihoods",
+    "load",
 ]
 
 

@@ -3,19 +3,26 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from os import PathLike
 from typing import Any
 
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from nestlap.build import compile_model
+from nestlap.build import Compiled, compile_model
 from nestlap.errors import DoubtWarning
 from nestlap.inla import explore
 from nestlap.joint import JointDensity, Term
 from nestlap.likelihoods import Likelihood
+from nestlap.mcmc import LogPosterior, Settings, standardised
 from nestlap.ml import maximise
 from nestlap.results.fit import Fit
 from nestlap.results.likelihood_fit import LikelihoodFit
+from nestlap.results.rows import Exclude, Rows
+from nestlap.results.sample import Sample, draw_sample
+from nestlap.results.simulation import prior_rows
 from nestlap.results.specification import Specification
+from nestlap.storage import load_fit
 
 
 class _Routes(Specification):
@@ -28,6 +35,28 @@ class _Routes(Specification):
         """
         return self._fit(strategy, executor)
 
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int = 0,
+        *,
+        warmup: int = 400,
+        target_accept: float = 0.85,
+    ) -> Sample:
+        """The exact posterior by NUTS: `draws` from each chain, after `warmup` that tune it.
+
+        A `target_accept` nearer 1 takes smaller steps, and fewer of them diverge.
+        """
+        settings = Settings(draws, chains, warmup, seed, target_accept)
+        settings.check(self.joint)
+        return draw_sample(self, explore(self.joint), settings)
+
+    def log_posterior(self) -> LogPosterior:
+        """The exact log density and its gradient, on a vector that is nearly standard normal."""
+        guide = explore(self.joint)
+        return standardised(self.joint, guide.rule, guide.peaks)
+
     def fit_ml(self, reml: bool = False) -> LikelihoodFit:
         """Maximum likelihood, or REML, with the effects integrated out. Priors play no part."""
         model = self
@@ -35,6 +64,18 @@ class _Routes(Specification):
             # A preset changes the coding, and a prior may bound a parameter.
             model = Model(**self.compiled.arguments | {"priors": None})
         return LikelihoodFit(model, maximise(model.joint, reml), reml)
+
+    def prior_predictive(
+        self,
+        n: int = 1000,
+        seed: Any = None,
+        *,
+        new_data: Any = None,
+        scale: str = "observation",
+        exclude: Exclude = (),
+    ) -> pd.DataFrame:
+        """Data sets drawn from the prior, one a line. The options are those of `Fit.predict`."""
+        return prior_rows(self, Rows.of(self, new_data, exclude), n, seed, scale)
 
     def _fit(self, strategy: str, executor: Executor | None) -> Fit:
         fit = Fit(self, explore(self.joint, strategy, executor))
@@ -78,7 +119,11 @@ class Model(_Routes):
             context=context,
             missing=missing,
         )
+        self._adopt(built)
+
+    def _adopt(self, built: Compiled) -> "Model":
         super().__init__(JointDensity(built.y, built.terms, built.likelihood, built.offset), built)
+        return self
 
 
 class ArrayModel(_Routes):
@@ -100,3 +145,8 @@ def fit(
 ) -> Fit:
     """Short for `Model(formula, data, **options).fit(strategy=strategy, executor=executor)`."""
     return Model(formula, data, **options)._fit(strategy, executor)
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """The fit that `Fit.save` wrote. Nothing in the file is run as code."""
+    return Fit(*load_fit(path, Model.__new__(Model)._adopt))

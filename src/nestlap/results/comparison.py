@@ -3,14 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nestlap.errors import ModelError
+from nestlap.results.criteria import standard_error
+from nestlap.results.fit import Fit
 from nestlap.results.likelihood_fit import LikelihoodFit
 from nestlap.results.result import Result
 from nestlap.results.specification import Specification
+
+#: Rows times points θ, over all the fits, up to which `compare` adds the criteria unasked.
+QUICK_CRITERIA = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -45,21 +51,47 @@ def bayes_factor(first: Result | LikelihoodFit, second: Result | LikelihoodFit) 
     return BayesFactor(a.value - b.value, math.hypot(a.error, b.error))
 
 
-def compare(fits: Mapping[str, Result]) -> pd.DataFrame:
-    """Evidence, Bayes factors against the best model, and probabilities from equal prior odds."""
+def compare(fits: Mapping[str, Result], *, criteria: bool | None = None) -> pd.DataFrame:
+    """Evidence, Bayes factors against the best model, and probabilities from equal prior odds.
+
+    Beside them stand the `criteria` of INLA fits: by default, where they are quick to compute.
+    """
     if not isinstance(fits, Mapping) or not fits:
         raise ModelError("compare takes a dict of fits by name, such as {'full': a, 'null': b}.")
     _check_comparable({repr(name): fit for name, fit in fits.items()})
     values = np.array([fit.log_evidence.value for fit in fits.values()])
     log_bf = values - values.max()
-    columns = {
+    columns: dict[str, Any] = {
         "log_evidence": values,
         "error": [fit.log_evidence.error for fit in fits.values()],
         "log_bf": log_bf,
         "bf": np.exp(log_bf),
         "probability": np.exp(log_bf) / np.exp(log_bf).sum(),
     }
+    if criteria or criteria is None:
+        columns |= _criteria_columns(list(fits.values()), always=bool(criteria))
     return pd.DataFrame(columns, list(fits)).sort_values("log_bf", ascending=False, kind="stable")
+
+
+def _criteria_columns(results: list[Result], always: bool) -> dict[str, Any]:
+    """`elpd_diff` is against the best `elpd_loo`. Its error pairs the rows, if they line up."""
+    fits = {k: fit for k, fit in enumerate(results) if isinstance(fit, Fit)}
+    work = sum(fit.model.joint.design.count * len(fit.posterior.weights) for fit in fits.values())
+    if not fits or not (always or work <= QUICK_CRITERIA):
+        return {}
+    found = {k: fit.criteria() for k, fit in fits.items()}
+    best = max(found, key=lambda k: found[k].elpd_loo)
+    names = "dic", "waic", "elpd_loo", "elpd_diff", "elpd_diff_se"
+    table, values = (
+        np.full((len(names), len(results)), np.nan),
+        fits[best].model.response_key.values,
+    )
+    for k, own in found.items():
+        apart = own.log_cpo.to_numpy() - found[best].log_cpo.to_numpy()
+        table[:4, k] = own.dic, own.waic, own.elpd_loo, apart.sum()
+        if np.array_equal(fits[k].model.response_key.values, values):
+            table[4, k] = standard_error(apart)
+    return dict(zip(names, table, strict=True))
 
 
 def _check_comparable(fits: Mapping[str, Result]) -> None:

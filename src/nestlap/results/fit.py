@@ -1,21 +1,34 @@
 """The posterior that INLA gives."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from nestlap.arrays import Floats
-from nestlap.errors import listing
+from nestlap.errors import ModelError, listing
 from nestlap.inla import LatentMarginals, Posterior
+from nestlap.inla.draws import Sampler
 from nestlap.joint import Term
 from nestlap.quadrature import Marginal
+from nestlap.results.contrasts import contrast, marginal_means
+from nestlap.results.criteria import Criteria
 from nestlap.results.diagnostics import Diagnostics
+from nestlap.results.export import to_arviz
+from nestlap.results.figures import plot
+from nestlap.results.prediction import exceedance, summarise
 from nestlap.results.report import Report
-from nestlap.results.result import Evidence, Result, summary_frame
+from nestlap.results.result import Evidence, Result
+from nestlap.results.rows import Exclude, Rows
+from nestlap.results.simulation import parameter_draws, posterior_rows, prior_rows
 from nestlap.results.specification import Specification
+from nestlap.results.survival import survival
+from nestlap.storage import save_fit
 
 
 @dataclass(frozen=True)
@@ -81,11 +94,141 @@ class Fit(Result):
     def _term_summary(self, term: Term) -> Floats:
         return self._marginals.summary(self.model.joint.elements(term))
 
-    def predict(self) -> pd.DataFrame:
-        """The linear predictor of the fitted rows."""
-        joint = self.model.joint
-        figures = self._marginals.summary(joint.all_rows, joint.given_offset)
-        return summary_frame(figures, self.model.index)
+    def predict(
+        self, new_data: Any = None, *, scale: str = "link", exclude: Exclude = ()
+    ) -> pd.DataFrame:
+        """The columns of `summary` for the rows of `new_data`, or else for the fitted rows.
+
+        `scale` is "link" for the linear predictor, "response" for the expected response, or
+        "observation" for a new response with its noise. New groups, times and places get the
+        uncertainty that their terms imply. `exclude` names terms to leave out; True leaves out
+        all but the fixed effects.
+        """
+        return summarise(Rows.of(self.model, new_data, exclude), self._marginals, scale)
+
+    def exceedance(
+        self,
+        threshold: ArrayLike,
+        new_data: Any = None,
+        *,
+        scale: str = "link",
+        exclude: Exclude = (),
+        term: str | None = None,
+    ) -> pd.Series:
+        """The probability of a value above `threshold`, for the rows that `predict` would give.
+
+        With `term`, it is for that term's elements instead.
+        """
+        if term is None:
+            rows = Rows.of(self.model, new_data, exclude)
+        elif new_data is None and scale == "link" and not exclude:
+            rows = Rows.of_term(self.model, term)
+        else:
+            raise ModelError("`term` does not go with `new_data`, `scale` or `exclude`.")
+        return exceedance(rows, self._marginals, threshold, scale)
+
+    def contrast(self, weights: Mapping[str, float]) -> Marginal:
+        """The posterior of a weighted sum of coefficients and elements, as {"a": 1, "b": -1}."""
+        return contrast(self.model, self._marginals, weights)
+
+    def marginal_means(
+        self,
+        by: str | Sequence[str],
+        *,
+        at: Mapping[str, Any] | None = None,
+        scale: str = "link",
+        pairwise: bool = False,
+    ) -> pd.DataFrame:
+        """The fixed effects' prediction at each level of the columns `by`.
+
+        Other factors are averaged with equal weights on the link scale, and covariates are at
+        their means, unless `at` gives values. `pairwise` gives the differences between the levels
+        of the first column instead.
+        """
+        return marginal_means(self.model, self._marginals, by, at or {}, scale, pairwise)
+
+    def survival(
+        self, times: ArrayLike, new_data: Any = None, *, exclude: Exclude = ()
+    ) -> pd.DataFrame:
+        """In a survival model, each row's probability of lasting past each of `times`."""
+        return survival(self.model, Rows.of(self.model, new_data, exclude), self._marginals, times)
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self._marginals)
+
+    def draws(
+        self, n: int = 1000, seed: Any = None, *, terms: Iterable[str] | str | None = None
+    ) -> pd.DataFrame:
+        """Independent joint draws, one a line, of the rows of `summary` and of every element.
+
+        `terms` keeps the elements of some terms only.
+        """
+        return parameter_draws(self.model, self._sampler, n, seed, terms)
+
+    def posterior_predictive(
+        self,
+        n: int = 1000,
+        seed: Any = None,
+        *,
+        new_data: Any = None,
+        scale: str = "observation",
+        exclude: Exclude = (),
+    ) -> pd.DataFrame:
+        """Joint draws, one a line, of the rows that `predict` would give."""
+        rows = Rows.of(self.model, new_data, exclude)
+        return posterior_rows(rows, self._marginals, n, seed, scale)
+
+    def prior_predictive(
+        self,
+        n: int = 1000,
+        seed: Any = None,
+        *,
+        new_data: Any = None,
+        scale: str = "observation",
+        exclude: Exclude = (),
+    ) -> pd.DataFrame:
+        """As `posterior_predictive`, from the prior. A model has this method too."""
+        return prior_rows(self.model, Rows.of(self.model, new_data, exclude), n, seed, scale)
+
+    @cached_property
+    def _criteria(self) -> Criteria:
+        return Criteria(self.model, self.posterior)
+
+    def criteria(self, groups: Any = None) -> Criteria:
+        """DIC, WAIC and leave-one-out scores (CPO, PIT), with no refit.
+
+        `groups`, a column's name or one label a row, adds scores with each group left out.
+        """
+        return self._criteria if groups is None else Criteria(self.model, self.posterior, groups)
+
+    def plot(
+        self,
+        what: str = "marginals",
+        *,
+        names: Iterable[str] | str | None = None,
+        geometry: Any = None,
+        values: str | pd.Series = "mean",
+        ax: Any = None,
+    ) -> Any:
+        """A Matplotlib figure: "marginals", "forest", "predictive", "prior_predictive" or "pit".
+
+        The name of a term draws that term, as a curve, a map or a forest. `names` picks the
+        parameters of the first two. A map colours `values`, a column of `latent` or a Series by
+        area, on `geometry`: polygons or coordinates labelled by area.
+        """
+        return plot(self, what, names, geometry, values, ax)
+
+    def to_arviz(self, n: int = 1000, seed: Any = None, *, pointwise: bool | None = None) -> Any:
+        """`n` draws as an xarray DataTree for ArviZ.
+
+        `pointwise` adds log likelihoods and replicates; by default, if they are not too large.
+        """
+        return to_arviz(self.model, self._sampler, n, seed, pointwise)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, with the columns that it uses, to a file that `nl.load` reads."""
+        save_fit(self.model, self.posterior, path)
 
     def _report(self) -> Report:
         report, evidence = self._posterior_report("INLA fit"), self.log_evidence
@@ -95,7 +238,8 @@ class Fit(Result):
         ]
         if improper := list(self.model.improper):
             lines.append(
-                f"It is comparable only with models that share the improper prior on {listing(improper)}."
+                "It is comparable only with models that share the improper prior on "
+                f"{listing(improper)}."
             )
         if leaning := self.diagnostics.leaning():
             lines.append(f"The data leave {listing(leaning)} leaning on the priors.")

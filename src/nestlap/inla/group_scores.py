@@ -1,0 +1,171 @@
+"""Scores with a whole group of rows left out (after Liu and Rue's leave-group-out).
+
+A group's rows touch few elements. With Σ the covariance of those, and H and b the precision and
+slope that the group's sites put on them, the cavity has covariance (I − ΣH)⁻¹Σ and a mean that is
+lower by that times b.
+"""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.errors import LimitError
+from nestlap.inla.posterior import Posterior
+from nestlap.inla.scores import (
+    Conditional,
+    RowSites,
+    Scores,
+    conditional_scores,
+    family_of,
+    left_out_weights,
+    log_predictive,
+    over_theta,
+    row_sites,
+)
+from nestlap.inla.wider import widened
+from nestlap.laplace.tilted import log_sum_exp
+from nestlap.linalg import Design, LinearMap, Pattern
+from nestlap.linalg.maps import ranges
+
+#: The sum over groups of the squared number of elements that each touches.
+MOST_PAIRS = 40_000_000
+_BLOCK = 1_000_000
+
+
+class GroupScores(NamedTuple):
+    #: Of each group's rows taken together.
+    groups: Scores
+    #: Of each row's response, given the other groups.
+    log_rows: Floats
+    #: For each group, the least share of precision that the other groups give in any direction.
+    share: Floats
+
+
+class _Groups:
+    """Rows by group, and the sparse elements that each group touches."""
+
+    def __init__(self, design: Design, labels: Ints) -> None:
+        self.design, self.count = design, int(labels.max()) + 1
+        self._order, self._sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+        self._first_row = np.cumsum(self._sizes) - self._sizes
+        inner = max(design.inner, 1)
+        keys, place = np.unique(labels[design.rows] * inner + design.columns, return_inverse=True)
+        owner, self._elements = np.divmod(keys, inner)
+        self._widths = np.bincount(owner, minlength=self.count)
+        self._first = np.cumsum(self._widths) - self._widths
+        self._slot = np.arange(len(keys)) - self._first[owner]
+        self._entry_slot = self._slot[place]
+        self._owner = owner
+        if (pairs := float(np.sum((self._widths + len(design.dense)) ** 2.0))) > MOST_PAIRS:
+            raise LimitError(
+                f"Leaving out these groups needs {pairs:,.0f} covariances, past the limit of "
+                f"{MOST_PAIRS:,}. Use smaller groups, or refit with each group's response missing."
+            )
+
+    def pairs(self) -> tuple[Ints, Ints]:
+        """Every two elements that a group touches, the larger first."""
+        earlier = ranges(self._first[self._owner], self._slot)
+        return np.repeat(self._elements, self._slot), self._elements[earlier]
+
+    def blocks(self, components: int) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
+        """Groups of like shape, with their rows and elements (−1 pads both) and dense designs."""
+        design, border = self.design, len(self.design.dense)
+        shapes = np.ceil(np.log([self._sizes, self._widths + 1]) / np.log(1.3)).T @ [1000, 1]
+        for shape in np.unique(shapes):
+            alike = np.flatnonzero(shapes == shape)
+            height, width = self._sizes[alike].max(), self._widths[alike].max()
+            cells = components * (width + border) * (height + width + border)
+            for groups in np.array_split(alike, min(len(alike), 1 + len(alike) * cells // _BLOCK)):
+                rows = _padded(self._order, self._first_row[groups], self._sizes[groups], height)
+                elements = _padded(self._elements, self._first[groups], self._widths[groups], width)
+                matrix, real = np.zeros((rows.size, width + border)), np.flatnonzero(rows >= 0)
+                chosen = rows.ravel()[real]
+                entries = ranges(design.starts[chosen], design.lengths[chosen])
+                lines = np.repeat(real, design.lengths[chosen])
+                matrix[lines, self._entry_slot[entries]] = design.values[entries]
+                matrix[real, width:] = design.dense[:, chosen].T
+                yield groups, rows, elements, matrix.reshape(*rows.shape, -1)
+
+
+def _padded(items: Ints, starts: Ints, lengths: Ints, width: int) -> Ints:
+    out = np.full((len(starts), width), -1)
+    out[np.arange(width) < lengths[:, None]] = items[ranges(starts, lengths)]
+    return out
+
+
+def _gathered(pattern: Pattern, covariance: Floats, elements: Ints) -> Floats:
+    """The covariance of each line of elements, followed by the border."""
+    entries, cross, corner = pattern.split(covariance)
+    (count, width), real = elements.shape, elements >= 0
+    elements = np.where(real, elements, elements.max(axis=1, keepdims=True, initial=0))
+    out = np.empty((len(covariance), count, width + pattern.border, width + pattern.border))
+    first, second = np.broadcast_arrays(elements[:, :, None], elements[:, None])
+    positions = pattern.locate(first.ravel(), second.ravel()).reshape(first.shape)
+    out[..., :width, :width] = entries[:, positions] * (real[:, :, None] & real[:, None])
+    out[..., width:, :width] = np.swapaxes(cross[:, :, elements] * real, 1, 2)
+    out[..., :width, width:], out[..., width:, width:] = (
+        out[..., width:, :width].mT,
+        corner[:, None],
+    )
+    return out
+
+
+def group_scores(posterior: Posterior, labels: Ints) -> GroupScores:
+    """`labels` numbers the groups of the observed rows from 0, with none empty."""
+    joint, weights, components = posterior.joint, posterior.weights, posterior.components
+    groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
+    sites = RowSites(
+        *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
+    )
+    given, log_ratio = conditional_scores(posterior, sites)
+    total = LinearMap.summing(labels, groups.count).transposed
+    log_ratio, pairs = total(log_ratio), groups.pairs()
+    far = (joint.pattern.locate(*pairs) < 0).any()
+    wide = widened(joint, *pairs) if far else joint
+
+    figures = np.empty((4, len(weights), groups.count))
+    # One more column takes the padding.
+    shift, spread = np.empty((2, len(weights), joint.design.count + 1))
+    size = max(1, 4 * _BLOCK // (wide.pattern.length + posterior.costs.numbers))
+    for batch in (slice(start, start + size) for start in range(0, len(weights), size)):
+        part = components[batch]
+        covariance = part.factor(wide).covariance if far else part.covariance
+        for chosen, rows, elements, matrix in groups.blocks(len(part)):
+            sigma = _gathered(wide.pattern, covariance, elements)
+            gram = matrix.mT * (sites.precision[batch][:, rows])[..., None, :] @ matrix
+            slope = matrix.mT @ sites.slope[batch][:, rows, None]
+            figures[:, batch, chosen], cavity = _with_and_without(sigma, gram, slope)
+            shift[batch, rows] = -(matrix @ (cavity @ slope))[..., 0]
+            spread[batch, rows] = np.vecdot(matrix @ cavity, matrix)
+
+    variance, log_sites, log_inverse, share = figures
+    joint_given = Conditional(
+        total(given.mean), variance, log_ratio + log_sites, log_ratio - log_inverse
+    )
+    mean, variance = sites.mean + shift[:, :-1], np.maximum(spread[:, :-1], 1e-100)
+    log_rows = log_predictive(joint.likelihood, sites, mean, variance, family_of(posterior))
+    moved = np.log(left_out_weights(weights, joint_given.log_out)[0] + 1e-300)
+    log_rows = log_sum_exp(moved[:, labels] + log_rows)
+    return GroupScores(over_theta(weights, joint_given), log_rows, weights @ share)
+
+
+def _with_and_without(sigma: Floats, gram: Floats, slope: Floats) -> tuple[Floats, Floats]:
+    """For the product s of a group's sites: Var log s, log E[s], log E[1/s] and the share left."""
+    product, identity = sigma @ gram, np.eye(sigma.shape[-1])
+
+    def form(vectors: Floats) -> Floats:
+        return (slope.mT @ vectors)[..., 0, 0]
+
+    pulled = sigma @ slope
+    variance = form(pulled) + np.einsum("...ij,...ji", product, product) / 2
+    within = form(np.linalg.solve(identity + product, pulled))
+    within -= np.linalg.slogdet(identity + product).logabsdet
+    remainder = (1 + 1e-11) * identity - product
+    inverse = np.linalg.inv(remainder)
+    cavity = inverse @ sigma
+    without = form(cavity @ slope) - np.linalg.slogdet(remainder).logabsdet
+    share = 1 / np.maximum(np.abs(np.einsum("...ii", inverse) - len(identity) + 1), 1)
+    return np.stack([variance, within / 2, without / 2, share]), cavity

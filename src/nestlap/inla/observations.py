@@ -1,0 +1,167 @@
+"""The predictive distribution of new observations, by quadrature over their predictors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Floats, Ints
+from nestlap.inla.nodes import normal_rules, sharpness, skewed
+from nestlap.inla.noise import conditional_moments
+from nestlap.inla.responses import highest
+from nestlap.inla.targets import Targets
+from nestlap.likelihoods import Gaussian, Likelihood
+from nestlap.quadrature.marginal import QUANTILES
+from nestlap.quadrature.mixture import Mixture, SkewMixture
+from nestlap.quadrature.rule import Rule
+from nestlap.quadrature.thinning import spread_points, weights_for
+
+#: Components times rows, past which fewer components stand for all.
+_MOST_CELLS = 3_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictive:
+    """Σ mass·p(y | eta, family) over the first two axes of `eta`: nodes, components, rows."""
+
+    likelihood: Likelihood
+    y: Floats
+    eta: Floats
+    mass: Floats
+    family: tuple[Floats, ...]
+
+    def _average(self, values: Floats) -> Floats:
+        return self.mass.ravel() @ values.reshape(self.mass.size, -1)
+
+    def _arguments(self, values: Floats, rows: Ints) -> tuple[Floats, ...]:
+        y = np.stack([values, self.y[1, rows]]) if self.y.ndim == 2 else values
+        return y, self.eta.take(rows, axis=-1), *self.family
+
+    def cdf(self, values: Floats, rows: Ints, centre: Floats) -> Floats:
+        """Outside the support, where a family's cdf is undefined, the side of `centre` decides."""
+        below = self._average(self.likelihood.cdf(*self._arguments(values, rows)))
+        return np.where(np.isnan(below), values > centre, below)
+
+    def density(self, values: Floats, rows: Ints) -> Floats:
+        arguments = self._arguments(values, rows)
+        valid = self.likelihood.in_support(arguments[0])
+        out = np.zeros(len(values))
+        if valid.any():
+            log_density = self.likelihood.log_density(*self._arguments(values[valid], rows[valid]))
+            out[valid] = self._average(np.exp(log_density))
+        return np.nan_to_num(out)
+
+    def quantiles(self, mean: Floats, sd: Floats) -> Floats:
+        """By bisection from Cantelli's bounds, and last by interpolation of normal scores."""
+        discrete, count = self.likelihood.discrete, len(mean)
+        rows, share = np.tile(np.arange(count), len(QUANTILES)), np.repeat(QUANTILES, count)
+        mean = np.nan_to_num(mean, posinf=1e100)[rows]
+        sd = 1.05 * np.where(np.isfinite(sd[rows]), sd[rows], 1e6 * (1 + np.abs(mean)))
+        odds = np.sqrt(share / (1 - share))
+        ends = np.stack([mean - sd / odds, mean + sd * odds])
+        if discrete:
+            ends = np.stack([np.ceil(ends[0]) - 1, np.floor(ends[1])])
+        scores, goal = np.full(ends.shape, np.nan), special.ndtri(share)
+        for _ in range(400):
+            gap = ends[1] - ends[0]
+            done = gap <= 1 if discrete else scores[1] - scores[0] < 0.06
+            open_ = np.flatnonzero(~done & (gap > 1e-13 * np.abs(ends).max(axis=0)))
+            if not len(open_):
+                break
+            middle = ends[:, open_].mean(axis=0)
+            middle = np.floor(middle) if discrete else middle
+            score = special.ndtri(np.clip(self.cdf(middle, rows[open_], mean[open_]), 0, 1))
+            side = (score >= goal[open_]).astype(np.intp)
+            ends[side, open_], scores[side, open_] = middle, score
+        way = 1 if discrete else np.nan_to_num((goal - scores[0]) / (scores[1] - scores[0]), nan=1)
+        return (ends[0] + way * (ends[1] - ends[0])).reshape(-1, count)
+
+    def mode(self, low: Floats, high: Floats) -> Floats:
+        """The most probable value in the central interval, on grids that close in on it."""
+        rows, steps = np.arange(len(low)), np.linspace(0, 1, 7)[:, None]
+        for zoom in range(1, 30):
+            grid = low + steps * (high - low)
+            grid = np.round(grid) if self.likelihood.discrete else grid
+            heights = np.stack([self.density(values, rows) for values in grid])
+            best = heights.argmax(axis=0)
+            if self.likelihood.discrete and (high - low <= 6).all():
+                break
+            if not self.likelihood.discrete and zoom == 3:
+                return highest(grid, heights)
+            low, high = (grid[np.clip(best + k, 0, 6), rows] for k in (-1, 1))
+        return grid[best, rows]
+
+
+class NewObservations:
+    """One for each target. Of `y`, only a second row, such as the trials, is read."""
+
+    def __init__(self, targets: Targets, y: Floats) -> None:
+        posterior, self._targets, self._y = targets.posterior, targets, y
+        self._likelihood, theta = posterior.joint.likelihood, posterior.components.theta
+        self._family = posterior.joint.parameters.family_values(theta)
+        self._normal = type(self._likelihood) is Gaussian
+        self._kept, self._weights = np.arange(len(theta)), posterior.weights
+        count = max(4 * theta.shape[1] + 3, _MOST_CELLS // targets.design.count)
+        if len(theta) > count:
+            rule = Rule(theta, np.log(posterior.weights + 1e-300), 0.0)
+            self._kept = spread_points(rule, count)
+            self._weights = weights_for(theta[self._kept], rule, np.zeros(theta.shape[1]))
+
+    def _noisy(self, mixture: Mixture) -> Mixture:
+        return SkewMixture(mixture.weights, mixture.mean, np.hypot(mixture.sd, self._family[0]))
+
+    def _blocks(self, mixture: Mixture, y: Floats) -> list[tuple[Ints, _Predictive]]:
+        likelihood, kept = self._likelihood, self._kept if len(mixture.weights) > 1 else [0]
+        weights = self._weights if len(mixture.weights) > 1 else mixture.weights
+        mean, sd, skew = mixture.mean[kept], mixture.sd[kept], mixture.skew[kept]
+        family = tuple(values[kept] for values in self._family)
+        # The likelihood is sharpest around a value that the upper predictors would give.
+        heaviest = tuple(values[weights.argmax()] for values in family)
+        high = mean[weights.argmax()] + sd[weights.argmax()]
+        typical = likelihood.draw(np.random.default_rng(0), y, np.tile(high, (4, 1)), *heaviest)
+        sharp = np.zeros(len(high))
+        for values in typical:
+            response = np.stack([values, y[1]]) if y.ndim == 2 else values
+            sharp = np.fmax(sharp, sharpness(likelihood, response, high[None], sd, heaviest))
+        blocks = []
+        for rows, nodes, mass in normal_rules(sharp, 3 * len(weights)):
+            eta = mean[:, rows] + sd[:, rows] * skewed(nodes, skew[:, rows])
+            mass = mass * weights[:, None]
+            blocks.append((rows, _Predictive(likelihood, y[..., rows], eta, mass, family)))
+        return blocks
+
+    def _moments(self, mixture: Mixture, y: Floats) -> tuple[Floats, Floats]:
+        eta, mass = mixture.atoms()
+        means, variances = conditional_moments(self._likelihood, y, eta, self._family)
+        mean = mixture.weights @ (mass * means).sum(axis=0)
+        variance = mixture.weights @ (mass * (variances + (means - mean) ** 2)).sum(axis=0)
+        return mean, np.sqrt(np.nan_to_num(variance, nan=np.inf, posinf=np.inf))
+
+    def summary(self) -> Floats:
+        """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
+        out = np.empty((6, self._targets.design.count))
+        for positions, mixture in self._targets.mixtures(pooled=not self._family):
+            if self._normal:
+                out[:, positions] = self._noisy(mixture).summary()
+                continue
+            y = self._y[..., positions]
+            out[:2, positions] = mean, sd = self._moments(mixture, y)
+            for rows, predictive in self._blocks(mixture, y):
+                out[2:5, positions[rows]] = quantiles = predictive.quantiles(mean[rows], sd[rows])
+                out[5, positions[rows]] = predictive.mode(quantiles[0], quantiles[-1])
+        return out
+
+    def exceedance(self, threshold: Floats) -> Floats:
+        """The probability that each new observation is above its threshold."""
+        below = np.empty(len(threshold))
+        threshold = np.floor(threshold) if self._likelihood.discrete else threshold
+        for positions, mixture in self._targets.mixtures(pooled=not self._family):
+            limits, y = threshold[positions], self._y[..., positions]
+            if self._normal:
+                below[positions] = self._noisy(mixture).at(limits)[0]
+                continue
+            mean = self._moments(mixture, y)[0]
+            for rows, predictive in self._blocks(mixture, y):
+                each = np.arange(len(rows))
+                below[positions[rows]] = predictive.cdf(limits[rows], each, mean[rows])
+        return np.clip(1 - below, 0, 1)

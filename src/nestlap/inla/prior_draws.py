@@ -1,0 +1,70 @@
+"""Joint draws of θ and the latent field from a proper prior."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints
+from nestlap.errors import ConvergenceError
+from nestlap.inla.evaluator import Costs
+from nestlap.joint import JointDensity
+from nestlap.priors import Hyperparameter
+
+#: Modelled seconds of factoring. Past them, several draws share each θ.
+_AFFORDABLE = 2.0
+
+
+def prior_blocks(
+    joint: JointDensity, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """Positions among the draws, with θ and the field (prior mean included) at each."""
+    prior = _without_rows(joint)
+    costs = Costs(prior)
+    share = -(-count // max(50, int(_AFFORDABLE / costs.laplace)))
+    done = failures = 0
+    while done < count:
+        batch = min(max(1, costs.batch() // share), -(-(count - done) // share))
+        theta = prior_theta(prior, batch, rng)
+        no_data = np.zeros((batch, prior.pattern.length))
+        x = prior.factor(prior.parameters.at(theta).coefficients, no_data).draw(rng, share)
+        # A correlation within rounding of 1 cannot be factored, and is drawn again.
+        good = np.isfinite(x).all(axis=(1, 2))
+        failures += share * int((~good).sum())
+        if failures > 10 + count // 20:
+            raise ConvergenceError(
+                "The priors are too wide to draw from: they often give values past the range of "
+                "a float. Use narrower priors on the hyperparameters."
+            )
+        x = x[good].reshape(-1, x.shape[-1])[: count - done]
+        theta = np.repeat(theta[good], share, axis=0)[: len(x)]
+        yield done + np.arange(len(x)), theta, x + prior.prior_mean
+        done += len(x)
+
+
+def prior_theta(joint: JointDensity, count: int, rng: np.random.Generator) -> Floats:
+    """Draws of θ."""
+    columns = [_quantile(parameter, rng.random(count)) for parameter in joint.parameters.all]
+    return np.reshape(columns, (-1, count)).T
+
+
+def _without_rows(joint: JointDensity) -> JointDensity:
+    """The same field with one empty row, so that its factor has the prior's sparsity."""
+    terms = []
+    for term in joint.terms:
+        row = np.zeros((1, term.latent.size))
+        design = row if joint.layout.is_dense(term.name) else sparse.csr_array(row)
+        terms.append(replace(term, design=design, report=None))
+    return JointDensity(joint.y[..., :1], terms, joint.likelihood)
+
+
+def _quantile(parameter: Hyperparameter, share: Floats) -> Floats:
+    """θ at these prior probabilities, by bisection on the scale of arcsinh θ."""
+    start, stop = parameter.prior.cdf(np.array(parameter.bounds))
+    target, point = start + share * (stop - start), np.zeros(len(share))
+    reach = 40.0 if parameter.bounds[0] == -np.inf else 6.0
+    for halvings in range(1, 45):
+        below = parameter.prior.cdf(parameter.natural(np.sinh(point))) < target
+        point += np.where(below, reach, -reach) / 2**halvings
+    return np.sinh(point)

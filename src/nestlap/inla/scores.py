@@ -1,0 +1,209 @@
+"""Each row's predictive scores, from the one fit.
+
+Dividing a row's site out of the Gaussian leaves its cavity, the distribution of its predictor
+given the other rows. Cavity times likelihood is the corrected posterior of the predictor. Without
+row i, the point θₖ has weight proportional to wₖ / p(yᵢ | other rows, θₖ).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Floats, Ints
+from nestlap.inla.nodes import normal_rules, sharpness
+from nestlap.inla.posterior import Posterior
+from nestlap.laplace.tilted import log_sum_exp
+from nestlap.likelihoods import Gaussian, Likelihood
+from nestlap.linalg import Products
+
+#: Components times rows that are held at once.
+_CELLS = 300_000
+#: The least share of a predictor's precision that is taken to come from the other rows.
+_LEAST_SHARE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class RowSites:
+    """Some rows in every component. A site is exp(slope·d − precision·d²/2), d = η − `mean`."""
+
+    rows: Ints
+    y: Floats
+    mean: Floats
+    variance: Floats
+    precision: Floats
+    slope: Floats
+
+    @property
+    def share(self) -> Floats:
+        """Of the predictor's precision, what does not come from the row itself."""
+        return np.maximum(1 - self.precision * self.variance, _LEAST_SHARE)
+
+    @property
+    def cavity(self) -> tuple[Floats, Floats]:
+        """Its mean and variance."""
+        variance = self.variance / self.share
+        return self.mean - variance * self.slope, variance
+
+
+class Conditional(NamedTuple):
+    """Figures of rows, or of groups of rows, given each θ: (components, rows)."""
+
+    #: The mean and variance of the log likelihood.
+    mean: Floats
+    variance: Floats
+    #: The log of its mean likelihood, under the posterior and with the row left out.
+    log_within: Floats
+    log_out: Floats
+
+
+class Scores(NamedTuple):
+    """The same figures over the posterior of θ."""
+
+    mean: Floats
+    variance: Floats
+    log_within: Floats
+    log_out: Floats
+    #: The efficiency, from 0 to 1, of reweighting θ for the row's absence.
+    efficiency: Floats
+
+
+def family_of(posterior: Posterior) -> tuple[Floats, ...]:
+    """The likelihood's hyperparameters in each component."""
+    return posterior.joint.parameters.family_values(posterior.components.theta)
+
+
+def row_sites(posterior: Posterior) -> Iterator[RowSites]:
+    """The observed rows, a run at a time."""
+    joint, components = posterior.joint, posterior.components
+    count = joint.design.count
+    for rows in np.array_split(np.arange(count), -(-count * len(components) // _CELLS)):
+        design, y = joint.design.take(rows), joint.y[..., rows]
+        mean = design.times(components.mean) + joint.offset[rows]
+        variance = Products(design, joint.pattern).variances(components.covariance) + 1e-100
+        if components.natural.size:
+            precision = components.precision[:, rows]
+            slope = components.natural[:, rows] - precision * mean
+        else:
+            precision = np.broadcast_to(components.precision, mean.shape)
+            slope = precision * (joint.likelihood.start(y) - mean)
+        yield RowSites(rows, y, mean, variance, precision, slope)
+
+
+def conditional_scores(posterior: Posterior, sites: RowSites) -> tuple[Conditional, Floats]:
+    """The rows' figures, and log E[likelihood / site] under the Gaussian."""
+    likelihood, family = posterior.joint.likelihood, family_of(posterior)
+    if isinstance(likelihood, Gaussian):
+        log_ratio = likelihood.log_density(sites.y, sites.mean, *family)
+        leverage = sites.precision * sites.variance
+        pull = sites.slope**2 * sites.variance
+        mean, variance = log_ratio - leverage / 2, pull + leverage**2 / 2
+        log_within = log_ratio + (pull / (1 + leverage) - np.log1p(leverage)) / 2
+    else:
+        log_ratio, mean, variance, log_within = _by_quadrature(posterior, sites)
+    # Less log E[1 / site], which turns the Gaussian into the cavity.
+    log_out = log_ratio + (np.log(sites.share) - sites.slope**2 * sites.variance / sites.share) / 2
+    return Conditional(mean, variance, log_within, log_out), log_ratio
+
+
+def _by_quadrature(posterior: Posterior, sites: RowSites) -> Floats:
+    likelihood, family, sd = posterior.joint.likelihood, family_of(posterior), sites.variance**0.5
+    sharp = sharpness(likelihood, sites.y, sites.mean, sd, family)
+    if posterior.components.propagated:
+        level = posterior.components.level[:, sites.rows].max(axis=0)
+        sharp = np.maximum(sharp, np.where(level > 0, 2.0**level, 0))
+    out = np.empty((4, *sd.shape))
+    for rows, nodes, weights in normal_rules(sharp, len(sd)):
+        d = nodes * sd[:, rows]
+        kernel = likelihood.log_kernel(sites.y[..., rows], sites.mean[:, rows] + d, *family)
+        kernel = np.maximum(kernel, -1e100)
+        mass = kernel + d * (d * (0.5 * sites.precision[:, rows]) - sites.slope[:, rows])
+        top = mass.max(axis=0)
+        mass = np.exp(mass - top) * weights
+        total = mass.sum(axis=0)
+        mass /= total
+        mean, best = (mass * kernel).sum(axis=0), kernel.max(axis=0)
+        out[0][:, rows], out[1][:, rows] = top + np.log(total), mean
+        out[2][:, rows] = (mass * (kernel - mean) ** 2).sum(axis=0)
+        out[3][:, rows] = best + np.log((mass * np.exp(kernel - best)).sum(axis=0))
+    out[[0, 1, 3]] += likelihood.log_constant(sites.y, *family)
+    return out
+
+
+def left_out_weights(weights: Floats, log_out: Floats) -> tuple[Floats, Floats]:
+    """The weights of θ without each row, and the row's log predictive density."""
+    terms = np.log(weights + 1e-300)[:, None] - log_out
+    total = log_sum_exp(terms)
+    return np.exp(terms - total), -total
+
+
+def over_theta(weights: Floats, given: Conditional) -> Scores:
+    """Average the figures over θ."""
+    mean = weights @ given.mean
+    variance = weights @ (given.variance + (given.mean - mean) ** 2)
+    log_within = log_sum_exp(np.log(weights + 1e-300)[:, None] + given.log_within)
+    moved, log_out = left_out_weights(weights, given.log_out)
+    return Scores(mean, variance, log_within, log_out, 1 / (1 / (weights + 1e-300) @ moved**2))
+
+
+def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
+    """Every observed row's scores, and the share of its precision that other rows give."""
+    parts, shares = [], []
+    for sites in row_sites(posterior):
+        parts.append(over_theta(posterior.weights, conditional_scores(posterior, sites)[0]))
+        shares.append(posterior.weights @ sites.share)
+    return Scores(*map(np.concatenate, zip(*parts, strict=True))), np.concatenate(shares)
+
+
+def probability_transforms(posterior: Posterior) -> Floats:
+    """P(a new response ≤ the observed one | the other rows), for every observed row."""
+    likelihood, family, out = posterior.joint.likelihood, family_of(posterior), []
+    for sites in row_sites(posterior):
+        mean, variance = sites.cavity
+        if isinstance(likelihood, Gaussian):
+            below = likelihood.cdf(sites.y, mean, np.sqrt(variance + family[0] ** 2))
+        else:
+            below, sd = np.empty_like(mean), np.sqrt(variance)
+            sharp = sharpness(likelihood, sites.y, sites.mean, sd, family)
+            for rows, nodes, weights in normal_rules(sharp, len(sd)):
+                eta = mean[:, rows] + nodes * sd[:, rows]
+                values = np.nan_to_num(likelihood.cdf(sites.y[..., rows], eta, *family))
+                below[:, rows] = (weights * values).sum(axis=0)
+        log_out = conditional_scores(posterior, sites)[0].log_out
+        out.append((left_out_weights(posterior.weights, log_out)[0] * below).sum(axis=0))
+    return np.clip(np.concatenate(out), 0, 1)
+
+
+def log_predictive(
+    likelihood: Likelihood,
+    sites: RowSites,
+    mean: Floats,
+    variance: Floats,
+    family: tuple[Floats, ...],
+) -> Floats:
+    """log ∫ p(y | η) N(η; mean, variance) dη for each component and row."""
+    if isinstance(likelihood, Gaussian):
+        return likelihood.log_density(sites.y, mean, np.sqrt(variance + family[0] ** 2))
+    # The nodes follow the product of this Gaussian and the row's site.
+    precision = np.maximum(sites.precision, 0) / 2
+    pull = sites.slope + sites.precision * (sites.mean - mean)
+    narrow = variance / (1 + variance * precision)
+    shift = variance * np.where(precision > 0, pull, 0) / (1 + 2 * variance * precision)
+    out, sd = np.empty_like(mean), np.sqrt(narrow)
+    sharp = 1.5 * sharpness(likelihood, sites.y, mean + shift, sd, family)
+    for rows, nodes, weights in normal_rules(sharp, len(sd)):
+        d = shift[:, rows] + nodes * sd[:, rows]
+        terms = likelihood.log_kernel(sites.y[..., rows], mean[:, rows] + d, *family)
+        terms = terms + (np.log(weights) + nodes**2 / 2) - d**2 / (2 * variance[:, rows])
+        out[:, rows] = log_sum_exp(terms)
+    return out + np.log(narrow / variance) / 2 + likelihood.log_constant(sites.y, *family)
+
+
+def log_likelihood_at_mean(posterior: Posterior) -> float:
+    """At the posterior mean of the predictor, and of θ on its unconstrained scale."""
+    joint = posterior.joint
+    theta = posterior.rule.weights @ posterior.rule.points
+    eta = joint.predictor((posterior.weights @ posterior.components.mean)[None])
+    family = joint.parameters.family_values(theta[None])
+    return float(joint.likelihood.log_density(joint.y, eta, *family).sum())

@@ -1,0 +1,90 @@
+"""Covariances outside a model's pattern, without adding to the fill of its factor.
+
+New rows of crossed terms pair elements that no fitted row pairs. Their precision is zero, so the
+old factor serves, and the missing covariances are read off solves against it.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints
+from nestlap.joint import JointDensity, Term
+from nestlap.linalg import Pattern
+
+#: Numbers in one block of right-hand sides.
+_BLOCK = 2_000_000
+
+
+def with_terms(joint: JointDensity, terms: Sequence[Term]) -> JointDensity:
+    """The same rows and likelihood under other terms."""
+    return JointDensity(joint.response, terms, joint.likelihood, joint.given_offset)
+
+
+def widened(joint: JointDensity, rows: Ints, columns: Ints) -> JointDensity:
+    """The same density, whose covariances also cover the given entries below the diagonal."""
+    wide = with_terms(joint, joint.terms)
+    wide.pattern = _WiderPattern(joint.pattern, rows, columns)
+    return wide
+
+
+class _WiderPattern(Pattern):
+    def __init__(self, base: Pattern, rows: Ints, columns: Ints) -> None:
+        rows, columns = np.append(base.rows, rows), np.append(base.columns, columns)
+        super().__init__(base.inner, base.border, rows, columns, ())
+        self._base = base
+
+    @cached_property
+    def solver(self) -> Any:
+        return _Solver(self._base, self)
+
+
+class _Solver:
+    """The base pattern's solver. Each far entry is read from the solve for one of its ends."""
+
+    def __init__(self, base: Pattern, wide: Pattern) -> None:
+        from scipy.sparse.csgraph import connected_components
+
+        self.base, self.entries = base, wide.entries
+        self.seconds, self.numbers = base.solver.seconds, base.solver.numbers
+        self.near = wide.locate(base.rows, base.columns)
+        links = np.ones(base.entries), (base.rows, base.columns)
+        piece = connected_components(sparse.coo_array(links, (base.inner,) * 2), False)[1]
+        # Elements that nothing connects, such as those of new groups, have no covariance.
+        wanted = piece[wide.rows] == piece[wide.columns]
+        wanted[self.near] = False
+        far = np.flatnonzero(wanted)
+        ends = np.stack([wide.rows[far], wide.columns[far]])
+        degree = np.bincount(ends.ravel(), minlength=base.inner)
+        ends = np.where(degree[ends[0]] >= degree[ends[1]], ends, ends[::-1])
+        order = np.argsort(ends[0], kind="stable")
+        self.far, self.partner = far[order], ends[1, order]
+        self.solved, self.solve_of = np.unique(ends[0, order], return_inverse=True)
+
+    def factor(self, values: Floats) -> "_Factor":
+        return _Factor(self, self.base.solver.factor(values.take(self.near, axis=1)))
+
+
+class _Factor:
+    def __init__(self, solver: _Solver, base: Any) -> None:
+        self._solver, self._base = solver, base
+        self.log_det, self.solve, self.colour = base.log_det, base.solve, base.colour
+
+    def selected_inverse(self) -> Floats:
+        solver, batch, inner = self._solver, len(self.log_det), self._solver.base.inner
+        out = np.zeros((batch, solver.entries))
+        out[:, solver.near] = self._base.selected_inverse()
+        size = max(1, _BLOCK // (batch * max(inner, 1)))
+        for start in range(0, len(solver.solved), size):
+            elements = solver.solved[start : start + size]
+            units = np.zeros((batch, len(elements), inner))
+            units[:, np.arange(len(elements)), elements] = 1
+            part = slice(*np.searchsorted(solver.solve_of, [start, start + size]))
+            solved = self.solve(units)
+            out[:, solver.far[part]] = solved[
+                :, solver.solve_of[part] - start, solver.partner[part]
+            ]
+        return out

@@ -1,0 +1,134 @@
+"""Maps of values on areas and on meshes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestlap.arrays import Floats
+from nestlap.errors import DataError, import_extra, listing
+from nestlap.geometry import Graph, Mesh
+from nestlap.plots.canvas import panels, plain
+from nestlap.plots.layout import graph_layout
+from nestlap.tables.labels import label_names
+
+#: Draws one panel's values, given the colour options, and returns what the colour bar describes.
+Painter = Callable[..., Any]
+
+
+def maps(paint: Painter, values: Mapping[str, Floats], label: str, ax: Any) -> Any:
+    """One panel for each set of values, on one colour scale, which diverges if they cross zero."""
+    axes = panels(len(values), (5.6, 4.6) if len(values) == 1 else (2.8, 2.6), ax, across=4)
+    low, high = np.nanmin(list(values.values())), np.nanmax(list(values.values()))
+    colours = {"cmap": "viridis", "vmin": low, "vmax": high}
+    if low < 0 < high:
+        colours = {"cmap": "RdBu_r", "vmin": -max(high, -low), "vmax": max(high, -low)}
+    for panel, (title, numbers) in zip(axes, values.items(), strict=True):
+        painted = paint(panel, numbers, **colours)
+        panel.set(aspect="equal", title=plain(title))
+    axes[0].figure.colorbar(painted, ax=axes, label=plain(label), shrink=0.85)
+    return axes[0].figure
+
+
+def on_mesh(mesh: Mesh, points: Floats, names: Sequence[str]) -> Painter:
+    """The field around the observed `points`, leaving out the mesh's outer margin."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    margin = 0.04 * (high - low).max()
+
+    def paint(panel: Any, values: Floats, **colours: Any) -> Any:
+        field = panel.tripcolor(
+            *mesh.vertices.T, values, triangles=mesh.cells, shading="gouraud", **colours
+        )
+        field.set_rasterized(True)
+        if len(points) <= 2000:
+            panel.plot(*points.T, ".", color="black", ms=1.5, alpha=0.5)
+        limits = np.column_stack([low - margin, high + margin])
+        panel.set(xlim=limits[0], ylim=limits[1], xlabel=plain(names[0]), ylabel=plain(names[1]))
+        return field
+
+    return paint
+
+
+def on_areas(graph: Graph, labels: Sequence[str], geometry: Any, column: str) -> Painter:
+    """Polygons or points from `geometry`, matched by label, or else a drawing of the graph."""
+    if geometry is None:
+        return _nodes(graph, graph_layout(graph))
+    shapes = _by_label(geometry, labels, column)
+    try:
+        rings = [_rings(shape) for shape in shapes]
+        if all(len(parts[0]) == 1 for parts in rings):
+            return _nodes(graph, np.concatenate([parts[0] for parts in rings]))
+    except (TypeError, ValueError, KeyError, IndexError) as error:
+        raise DataError(
+            "Each area's geometry must be a polygon, a point, a pair of coordinates, or the "
+            f"corners of an outline as two columns: {error}."
+        ) from error
+    path = import_extra("matplotlib.path", "plot").Path
+    outlines = [path.make_compound_path(*(path(r, closed=True) for r in parts)) for parts in rings]
+
+    def paint(panel: Any, values: Floats, cmap: str, vmin: float, vmax: float) -> Any:
+        collection = import_extra("matplotlib.collections", "plot").PathCollection
+        width = 0.4 if len(outlines) < 1000 else 0
+        areas = collection(outlines, array=values, cmap=cmap, edgecolors="0.4", linewidths=width)
+        areas.set_clim(vmin, vmax)
+        panel.add_collection(areas)
+        panel.autoscale_view()
+        panel.set_axis_off()
+        return areas
+
+    return paint
+
+
+def _nodes(graph: Graph, places: Floats) -> Painter:
+    def paint(panel: Any, values: Floats, **colours: Any) -> Any:
+        gaps = np.full((len(graph.edges), 1, 2), np.nan)
+        links = np.concatenate([places[graph.edges], gaps], axis=1).reshape(-1, 2)
+        panel.plot(*links.T, color="0.75", lw=0.6, zorder=0)
+        panel.set_axis_off()
+        inches = (panel.get_position().size * panel.figure.get_size_inches()).min()
+        size = min(200, (50 * inches) ** 2 / len(places))
+        return panel.scatter(*places.T, size, values, ec="0.4", lw=0.4 * (size > 20), **colours)
+
+    return paint
+
+
+def _by_label(geometry: Any, labels: Sequence[str], column: str) -> list[Any]:
+    if isinstance(geometry, pd.DataFrame):
+        table = geometry.set_index(column) if column in geometry else geometry
+        shapes = table.geometry if hasattr(table, "geometry") else table.to_numpy()
+        geometry = dict(zip(table.index, shapes, strict=True))
+    if not isinstance(geometry, Mapping | pd.Series):
+        raise DataError(
+            "`geometry` must label its shapes by area: give a GeoDataFrame, a Series or a dict, "
+            f"not {type(geometry).__name__}."
+        )
+    names = label_names(np.fromiter(geometry.keys(), object, len(geometry)))
+    known = dict(zip(names, (shape for _, shape in geometry.items()), strict=True))
+    if absent := [label for label in labels if label not in known]:
+        raise DataError(
+            f"`geometry` lacks the areas {listing(absent)}; its labels are {listing(names, 3)}. "
+            f"Index it by area, or give it a column {column!r}."
+        )
+    return [known[label] for label in labels]
+
+
+def _rings(shape: Any) -> list[Floats]:
+    """Closed outlines, with holes turning the other way; a point is one ring of one corner."""
+    shape = getattr(shape, "__geo_interface__", shape)
+    if not isinstance(shape, Mapping):
+        corners = np.array(shape, dtype=float, ndmin=2)
+        if corners.shape[1:] != (2,):
+            raise ValueError(f"one has shape {corners.shape}")
+        return [corners if len(corners) == 1 else np.vstack([corners, corners[:1]])]
+    if shape["type"] == "Point":
+        return _rings(shape["coordinates"][:2])
+    polygons = shape["coordinates"] if shape["type"] == "MultiPolygon" else [shape["coordinates"]]
+    rings = []
+    for polygon in polygons:
+        for position, ring in enumerate(polygon):
+            corners = np.array(ring, dtype=float)[:, :2]
+            x, y = (corners - corners[0]).T
+            anticlockwise = x[:-1] @ y[1:] > x[1:] @ y[:-1]
+            rings.append(corners if anticlockwise == (position == 0) else corners[::-1])
+    return rings

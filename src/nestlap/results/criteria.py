@@ -1,0 +1,207 @@
+"""Predictive criteria of a fit: DIC, WAIC, and cross-validation without refits."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from nestlap.arrays import Bools, Floats, Ints
+from nestlap.errors import DataError, ModelError, listing
+from nestlap.inla import Posterior
+from nestlap.inla.group_scores import group_scores
+from nestlap.inla.scores import Scores, log_likelihood_at_mean, probability_transforms, row_scores
+from nestlap.likelihoods import Likelihood
+from nestlap.results.prediction import engine
+from nestlap.results.report import Report
+from nestlap.results.specification import Specification
+from nestlap.tables import read_column, suggestion
+
+#: A left-out score is in doubt when the reweighting of θ is less efficient than this,
+LEAST_EFFICIENCY = 0.1
+#: or when the other rows give less than this share of the precision, so that the prior decides.
+LEAST_SHARE = 1e-4
+#: Outside the Gaussian family, it is also when the row's log likelihood has more variance than
+#: this: the row then lies in a tail of its cavity, which is only roughly Gaussian.
+MOST_SURPRISE = 2.0
+#: WAIC is in doubt when a row's log likelihood has more variance (Vehtari and others, 2017).
+MOST_VARIANCE = 0.4
+
+
+def standard_error(values: Any) -> float:
+    """Of a sum of independent values."""
+    return math.sqrt(len(values) * np.var(values, ddof=1)) if len(values) > 1 else math.nan
+
+
+def _reliable(scores: Scores, share: Floats) -> Bools:
+    return (scores.efficiency > LEAST_EFFICIENCY) & (share > LEAST_SHARE)
+
+
+@dataclass(frozen=True, eq=False)
+class _GroupsOut:
+    table: pd.DataFrame
+    #: Of each observation; None in a Cox model.
+    log_rows: Floats | None
+
+
+class Criteria:
+    """Made by `fit.criteria()`. Lower `dic` and `waic` are better, and higher `elpd_*`.
+
+    An observation is a row of the user's table that has a response.
+    """
+
+    def __init__(self, model: Specification, posterior: Posterior, groups: Any = None) -> None:
+        self._model, self._posterior = model, posterior
+        expansion = model.compiled.rows if model.compiled else None
+        rows = posterior.joint.observed
+        self._expanded = expansion is not None
+        #: The user's rows that are observed, and which of them each row of the likelihood is.
+        self._observed, self._unit = rows, np.arange(len(rows))
+        if expansion is not None:
+            self._observed, self._unit = np.unique(expansion[rows], return_inverse=True)
+        labels = None if groups is None else self._labels(groups)
+        with engine():
+            if self._expanded:
+                scores, _, share = group_scores(posterior, self._unit)
+            else:
+                scores, share = row_scores(posterior)
+            self._out = None if labels is None else self._leave_out(*labels)
+            at_mean = log_likelihood_at_mean(posterior)
+        self._scores, self._reliable = scores, _reliable(scores, share)
+        if posterior.accuracy.method != "exact":
+            self._reliable &= scores.variance < MOST_SURPRISE
+
+        #: The effective number of parameters, as each criterion counts it.
+        self.p_dic = float(2 * (at_mean - scores.mean.sum()))
+        self.p_waic = float(scores.variance.sum())
+        self.p_loo = float((scores.log_within - scores.log_out).sum())
+        #: The posterior mean deviance plus `p_dic`.
+        self.dic = float(-2 * scores.mean.sum() + self.p_dic)
+        #: −2·(log pointwise predictive density − `p_waic`).
+        self.waic = float(-2 * (scores.log_within.sum() - self.p_waic))
+        #: Σ log p(yᵢ | the other rows), and its standard error.
+        self.elpd_loo = float(scores.log_out.sum())
+        self.elpd_loo_se = standard_error(scores.log_out)
+        #: Σ log p(yᵢ | the other groups), if groups were given; by whole groups in a Cox model.
+        self.elpd_lgo: float | None = None
+        if self._out is not None:
+            by_row = self._out.log_rows
+            self.elpd_lgo = float(np.sum(self._out.table["elpd"] if by_row is None else by_row))
+
+    def _labels(self, groups: Any) -> tuple[Ints, pd.Index]:
+        compiled, count = self._model.compiled, len(self._model.index)
+        if isinstance(groups, str):
+            known = list(compiled.scope.table.columns) if compiled else []
+            if compiled is None or groups not in known:
+                raise ModelError(
+                    f"The model does not read a column {groups!r}.{suggestion(groups, known)} "
+                    f"Pass the labels themselves, as in groups=data[{groups!r}]."
+                )
+            column = compiled.scope.table[groups]
+        else:
+            index = self._model.index
+            labelled = isinstance(groups, pd.Series) and groups.index.is_unique
+            if labelled and index.isin(groups.index).all():
+                groups = groups.loc[index]
+            if not is_list_like(groups) or len(groups) != count:
+                raise DataError(
+                    f"`groups` must name a column, or give a label for each of the {count:,} "
+                    "fitted rows."
+                )
+            column = read_column(str(getattr(groups, "name", None) or "group"), groups)
+        labels = column.take(self._observed).labels()
+        if labels.count < 2:
+            raise DataError("Leaving groups out needs at least two groups.")
+        return labels.codes, pd.Index(labels.levels, name=column.name)
+
+    def _leave_out(self, codes: Ints, levels: pd.Index) -> _GroupsOut:
+        scores, log_rows, share = group_scores(self._posterior, codes[self._unit])
+        columns = {"rows": np.bincount(codes), "elpd": scores.log_out}
+        table = pd.DataFrame(columns | {"reliable": _reliable(scores, share)}, levels)
+        return _GroupsOut(table, None if self._expanded else log_rows)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return self._model.index[self._observed]
+
+    @property
+    def log_cpo(self) -> pd.Series:
+        """log p(yᵢ | the other rows)."""
+        return pd.Series(self._scores.log_out, self._index, name="log_cpo", copy=True)
+
+    @property
+    def cpo(self) -> pd.Series:
+        """The conditional predictive ordinate, p(yᵢ | the other rows)."""
+        return pd.Series(np.exp(self._scores.log_out), self._index, name="cpo")
+
+    @cached_property
+    def _pit(self) -> Floats:
+        with engine():
+            return probability_transforms(self._posterior)
+
+    @property
+    def pit(self) -> pd.Series:
+        """The probability integral transform, P(a new response ≤ yᵢ | the other rows)."""
+        return pd.Series(self._pit, self._index, name="pit", copy=True)
+
+    @property
+    def pointwise(self) -> pd.DataFrame:
+        """Each observation's `log_cpo`, `cpo`, `pit`, `p_waic` and `reliable`, and `log_lgo`."""
+        scores = self._scores
+        columns: dict[str, Any] = {"log_cpo": scores.log_out, "cpo": np.exp(scores.log_out)}
+        if not self._expanded and type(self._posterior.joint.likelihood).cdf is not Likelihood.cdf:
+            columns["pit"] = self._pit
+        columns |= {"p_waic": scores.variance, "reliable": self._reliable}
+        if self._out is not None and self._out.log_rows is not None:
+            columns["log_lgo"] = self._out.log_rows
+        return pd.DataFrame(columns, self._index)
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """Each group's `rows`, `elpd` (the log density of them all together) and `reliable`."""
+        if self._out is None:
+            raise ModelError("No groups were left out. Call fit.criteria(groups=column).")
+        return self._out.table.copy()
+
+    @cached_property
+    def doubts(self) -> tuple[str, ...]:
+        """Each reason to distrust a figure, with the next step."""
+        doubts, refit = [], "To be sure, refit with their responses missing."
+        if (large := int((self._scores.variance > MOST_VARIANCE).sum())) > len(self._index) / 100:
+            doubts.append(
+                f"{large:,} of {len(self._index):,} observations have much influence on their own "
+                "fit, which makes WAIC and DIC too hopeful. Prefer elpd_loo."
+            )
+        if not self._reliable.all():
+            doubts.append(
+                f"Leaving out the rows {listing(self._index[~self._reliable].tolist())} changes "
+                f"the posterior too much for their scores to be trusted. {refit}"
+            )
+        if self._out is not None and not (table := self._out.table)["reliable"].all():
+            doubts.append(
+                f"Leaving out the groups {listing(table.index[~table['reliable']].tolist())} "
+                f"changes the posterior too much for their scores to be trusted. {refit}"
+            )
+        return tuple(doubts)
+
+    def _report(self) -> Report:
+        report = Report(f"Predictive criteria: {self._model.title}")
+        figures = {
+            "dic": f"{self.dic:.2f}, with {self.p_dic:.1f} effective parameters",
+            "waic": f"{self.waic:.2f}, with {self.p_waic:.1f}",
+            "elpd_loo": f"{self.elpd_loo:.2f} ± {self.elpd_loo_se:.1f}, with {self.p_loo:.1f}",
+        }
+        if self._out is not None:
+            figures["elpd_lgo"] = f"{self.elpd_lgo:.2f}, over {len(self._out.table):,} groups"
+        report.pairs("Lower dic and waic are better, and higher elpd", figures)
+        report.paragraph(*(f"Doubt: {doubt}" for doubt in self.doubts))
+        return report
+
+    def __repr__(self) -> str:
+        return self._report().text()
+
+    def _repr_html_(self) -> str:
+        return self._report().html()

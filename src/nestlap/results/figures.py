@@ -1,0 +1,201 @@
+"""Which figure answers a request, and the numbers that go into it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nestlap.arrays import Floats
+from nestlap.build.cox import Baseline
+from nestlap.build.parts import ElementNames
+from nestlap.build.structured import StructuredBlock
+from nestlap.build.structured.field import Field
+from nestlap.build.structured.labelled import Listed
+from nestlap.build.structured.temporal import Line
+from nestlap.errors import ModelError, listing
+from nestlap.inla.prior_draws import prior_theta
+from nestlap.likelihoods import Exponential
+from nestlap.plots import checks, maps, parameters
+from nestlap.priors import Hyperparameter, Prior
+from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
+from nestlap.results.prediction import engine
+from nestlap.results.specification import Specification
+from nestlap.tables import Labels, suggestion
+from nestlap.tables.labels import label_names
+
+if TYPE_CHECKING:
+    from nestlap.results.fit import Fit
+
+KINDS = ("marginals", "forest", "predictive", "prior_predictive", "pit")
+MOST_MARGINALS, MOST_PANELS = 30, 12
+
+
+def plot(fit: "Fit", what: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
+    """See `Fit.plot`."""
+    model, terms = fit.model, [term.name for term in fit.model.joint.terms]
+    names = [names] if isinstance(names, str) else None if names is None else list(names)
+    if names == []:
+        raise ModelError("`names` is empty. Name some parameters, or leave it out.")
+    if what in terms:
+        return _term(fit, what, names, geometry, values, ax)
+    if what not in KINDS:
+        if what in model.summary_names:
+            return plot(fit, "marginals", what, geometry, values, ax)
+        known = [*KINDS, *terms]
+        raise ModelError(
+            f"There is no plot {what!r}.{suggestion(str(what), known)} Ask for one of "
+            f"{listing(known, 20)}."
+        )
+    _no_map(what, geometry, values)
+    if what == "marginals":
+        hyper = model.hyperparameter_names[:MOST_MARGINALS]
+        fixed = [name for name in model.summary_names if name not in model.hyperparameter_names]
+        names = names or fixed[: MOST_MARGINALS - len(hyper)] + hyper
+        with engine():
+            marginals = {name: fit.marginal(name) for name in names}
+            return parameters.densities(marginals, _prior_densities(model, names), ax)
+    if what == "forest":
+        fixed = [name for term in model.fixed_terms for name in model.labels(term)]
+        names = names or [name for name in fixed if name != "Intercept"] or model.summary_names
+        table = fit.summary()
+        others = {name: fit.marginal(name).summary() for name in names if name not in table.index}
+        if others:
+            table = pd.concat([table, pd.DataFrame(others, table.columns).T])
+        return parameters.forests({"effect": table.loc[names]}, ax)
+    if what == "pit":
+        criteria, discrete = fit.criteria(), model.joint.likelihood.discrete
+        at_most = criteria.pit.to_numpy()
+        return checks.calibration(at_most - discrete * criteria.cpo.to_numpy(), at_most, ax)
+    return _replicates(fit, what == "prior_predictive", ax)
+
+
+def _no_map(what: str, geometry: Any, values: Any) -> None:
+    if geometry is not None or not (isinstance(values, str) and values == "mean"):
+        raise ModelError(f"`geometry` and `values` are for maps, and {what!r} is not drawn as one.")
+
+
+def _density(prior: Prior, mass: float, x: Floats) -> Floats:
+    return np.exp(prior.log_density(x)) / mass
+
+
+def _prior_densities(model: Specification, names: list[str]) -> dict[str, Callable[..., Floats]]:
+    """Of the parameters whose prior is proper. Those of derived ones come from draws."""
+    coefficients = model.compiled.coefficient_priors if model.compiled else {}
+    out: dict[str, Any] = {name: partial(_density, p, 1.0) for name, p in coefficients.items()}
+    stated: Sequence[Hyperparameter] = model.joint.parameters.all
+    proper = [h for h in stated if h.prior.proper]
+    out |= {h.name: partial(_density, h.prior, h.mass) for h in proper if h.reported}
+    derived = [n for n in names if n in model.hyperparameter_names and n not in out]
+    if derived and len(proper) == len(stated):
+        drawn = model.reported(prior_theta(model.joint, 4000, np.random.default_rng(0)))
+        out |= {n: Marginal.from_samples(drawn[n][np.isfinite(drawn[n])]).pdf for n in derived}
+    return out
+
+
+def _replicates(fit: "Fit", prior: bool, ax: Any) -> Any:
+    joint, label = fit.model.joint, fit.model.response_key.name
+    count = int(np.clip(2_000_000 // joint.design.count, 10, 200))
+    drawn = (fit.prior_predictive if prior else fit.posterior_predictive)(count, 0).to_numpy()
+    observed, drawn = np.atleast_2d(joint.y)[0], drawn[:, joint.observed]
+    if isinstance(joint.likelihood, Exponential):
+        # Each replicate is censored as the data were: at the row's own time, or else at that of a
+        # row that was censored later.
+        censored = np.append(np.sort(observed[joint.y[1] == 0]), np.inf)
+        first = np.searchsorted(censored, observed)
+        picks = np.random.default_rng(0).integers(first, len(censored), drawn.shape)
+        drawn = np.minimum(drawn, np.where(joint.y[1] == 0, observed, censored[picks]))
+    return checks.replicates(observed, drawn, joint.likelihood.discrete, label, ax)
+
+
+def _term(fit: "Fit", name: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
+    model, table = fit.model, fit.latent(name)
+    parts = model.compiled.parts if model.compiled else ()
+    block = next((part.block for part in parts if part.block.term.name == name), None)
+    if names is None and isinstance(block, StructuredBlock):
+        first = block.axes[0]
+        if isinstance(first, Listed) and first.graph is not None:
+            paint = maps.on_areas(first.graph, first.labels, geometry, first.expression.text)
+            return _map(block, paint, table, values, ax)
+        if isinstance(first, Field) and first.mesh.dimension == 2:
+            _no_map(name, geometry, "mean")
+            points = np.column_stack([clock.read(block.fitted) for clock in first.clocks])
+            paint = maps.on_mesh(first.mesh, points, [c.expression.text for c in first.clocks])
+            return _map(block, paint, table, values, ax)
+        if any(isinstance(axis, Line | Field) for axis in block.axes):
+            _no_map(name, geometry, values)
+            return _curves(block, table, ax)
+    _no_map(name, geometry, values)
+    if names is None and isinstance(block, Baseline):
+        steps = table.iloc[np.arange(len(table)).repeat(2)]
+        labels = model.response_key.name, "log baseline hazard"
+        return parameters.curves(block.edges.repeat(2)[1:-1], {"": steps}, labels, ax)
+    if names is not None:
+        return plot(fit, "forest", names, None, "mean", ax)
+    elements = model.term(name).labels
+    if isinstance(elements, ElementNames) and len(elements.axes) == 2:
+        return parameters.forests(_by_effect(elements, table), ax)
+    return parameters.forests({name: table}, ax)
+
+
+def _names(axis: Sequence[str] | Labels) -> list[str]:
+    return list(axis.names if isinstance(axis, Labels) else axis)
+
+
+def _by_effect(elements: ElementNames, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Intercepts and slopes have different units, so each gets a panel."""
+    levels, effects = map(_names, elements.axes)
+    return {
+        effect: table.iloc[k :: len(effects)].set_axis(levels)
+        for k, effect in enumerate(effects[:MOST_PANELS])
+    }
+
+
+def _slices(block: StructuredBlock, along: int) -> dict[str, np.ndarray]:
+    """The elements along one axis, at up to `MOST_PANELS` evenly spread cells of the others."""
+    sizes = [len(ElementNames("", axis.names)) for axis in block.axes]
+    lines = np.moveaxis(np.arange(np.prod(sizes)).reshape(sizes), along, -1)
+    lines = lines.reshape(-1, sizes[along])
+    others = [_names(axis.names) for k, axis in enumerate(block.axes) if k != along]
+    titles = [", ".join(cell) for cell in product(*others)]
+    return {titles[k]: lines[k] for k in np.linspace(0, len(lines) - 1, MOST_PANELS).astype(int)}
+
+
+def _curves(block: StructuredBlock, table: pd.DataFrame, ax: Any) -> Any:
+    along, axis = next((k, a) for k, a in enumerate(block.axes) if isinstance(a, Line | Field))
+    if isinstance(axis, Line):
+        clock, x, shown = axis.grid.clock, axis.values, np.arange(len(axis.values))
+    else:
+        clock, knots = axis.clocks[0], axis.mesh.vertices[:, 0]
+        seen = clock.read(block.fitted)
+        first, last = np.searchsorted(knots, [seen.min(), seen.max()])
+        shown = np.arange(max(first - 1, 0), min(last + 1, len(knots)))
+        x = clock.values(knots[shown], np.diff(knots).min())
+    x = x / np.timedelta64(1, "D") if x.dtype.kind == "m" else x
+    tables = {title: table.iloc[line[shown]] for title, line in _slices(block, along).items()}
+    return parameters.curves(x, tables, (clock.expression.text, f"effect of {block.name}"), ax)
+
+
+def _map(
+    block: StructuredBlock, paint: maps.Painter, table: pd.DataFrame, values: Any, ax: Any
+) -> Any:
+    if isinstance(values, str) and values in SUMMARY_COLUMNS:
+        numbers, label = table[values], f"{block.name}: posterior {values}"
+    elif isinstance(values, pd.Series) and values.index.is_unique:
+        names = pd.Index(label_names(values.index.to_numpy(object)))
+        names = names if names.isin(table.index).any() else block.name + "[" + names + "]"
+        if len(unknown := names.difference(table.index)):
+            raise ModelError(
+                f"`values` has {listing(unknown.tolist())}, but the elements are "
+                f"{listing(table.index.tolist(), 3)}. Index it by area, or as fit.latent() is."
+            )
+        numbers, label = values.set_axis(names).reindex(table.index), str(values.name or "")
+    else:
+        raise ModelError(
+            f"`values` must be one of {listing(SUMMARY_COLUMNS, 6)}, or a Series with one value "
+            "for each area or element."
+        )
+    panels = {title: numbers.to_numpy(float)[line] for title, line in _slices(block, 0).items()}
+    return maps.maps(paint, panels, label, ax)

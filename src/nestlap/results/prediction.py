@@ -1,0 +1,62 @@
+"""Summaries and tail probabilities of rows, on any scale."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestlap.errors import ModelError
+from nestlap.inla import LatentMarginals
+from nestlap.inla.observations import NewObservations
+from nestlap.inla.responses import ExpectedResponse, link_exceedance, link_summary
+from nestlap.results.result import summary_frame
+from nestlap.results.rows import Rows, check_scale
+from nestlap.threads import one_blas_thread
+
+
+@contextmanager
+def engine() -> Iterator[None]:
+    """The settings of array work, in which far quadrature nodes may overflow harmlessly."""
+    with one_blas_thread(), np.errstate(all="ignore"):
+        yield
+
+
+def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
+    """The columns of a summary, for each row."""
+    check_scale(scale)
+    with engine():
+        targets = rows.targets(fitted)
+        if scale == "link" and rows.design is rows.joint.all_rows:
+            figures = targets.marginals.summary(rows.design, rows.offset)
+        elif scale == "link":
+            figures = link_summary(targets)
+        elif scale == "response":
+            figures = ExpectedResponse(targets, rows.joint.likelihood).summary()
+        else:
+            figures = NewObservations(targets, rows.y).summary()
+    return summary_frame(figures, rows.index)
+
+
+def exceedance(rows: Rows, fitted: LatentMarginals, threshold: Any, scale: str) -> pd.Series:
+    """The probability that each row is above its threshold."""
+    check_scale(scale)
+    try:
+        limits = np.broadcast_to(np.asarray(threshold, dtype=float), len(rows.index))
+    except (TypeError, ValueError):
+        limits = np.array(np.nan)
+    if not np.isfinite(limits).all():
+        raise ModelError(
+            f"The threshold must be one finite number, or one for each of the {len(rows.index):,} "
+            "rows."
+        )
+    with engine():
+        targets = rows.targets(fitted)
+        if scale == "link":
+            above = link_exceedance(targets, limits)
+        elif scale == "response":
+            above = ExpectedResponse(targets, rows.joint.likelihood).exceedance(limits)
+        else:
+            above = NewObservations(targets, rows.y).exceedance(limits)
+    return pd.Series(above, rows.index, name="exceedance")

@@ -1,0 +1,115 @@
+"""Draws of parameters and of rows, as tables with one draw a line."""
+
+from collections.abc import Iterable, Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nestlap.arrays import Floats, Ints
+from nestlap.errors import LimitError, ModelError, listing
+from nestlap.inla import LatentMarginals
+from nestlap.inla.draws import Sampler
+from nestlap.inla.prior_draws import prior_blocks
+from nestlap.results.prediction import engine
+from nestlap.results.rows import Rows, check_scale
+from nestlap.results.specification import Specification
+
+#: Numbers in one table of draws.
+MOST_NUMBERS = 250_000_000
+_BLOCK = 500_000
+Blocks = Iterator[tuple[Ints, Floats, Floats]]
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """A source of random numbers from a user's seed."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise ModelError(
+            f"`seed` must be a whole number, 0 or more, or a NumPy generator, not {seed!r}."
+        ) from error
+
+
+def empty_table(count: Any, columns: int, remedy: str) -> Floats:
+    """Room for `count` draws, if that is a usable number."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+        raise ModelError(f"The number of draws must be a whole number, 1 or more, not {count!r}.")
+    if int(count) * max(columns, 10) > MOST_NUMBERS:
+        raise LimitError(
+            f"{count:,} draws of {columns:,} quantities are past the limit of {MOST_NUMBERS:,} "
+            f"numbers. Ask for fewer draws, or {remedy}."
+        )
+    return np.empty((int(count), columns))
+
+
+def _frame(values: Floats, columns: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(values, pd.RangeIndex(len(values), name="draw"), columns, copy=False)
+
+
+def parameter_draws(
+    model: Specification, sampler: Sampler, count: int, seed: Any, terms: Iterable[str] | str | None
+) -> pd.DataFrame:
+    """The rows of the summary, and then the elements of the other terms."""
+    joint, rng = model.joint, generator(seed)
+    names = [terms] if isinstance(terms, str) else terms
+    chosen = joint.terms if names is None else map(model.term, dict.fromkeys(names))
+    shown = [*model.fixed_terms, *(term for term in chosen if not term.fixed)]
+    designs, fixed = [joint.elements(term) for term in shown], len(model.fixed_terms)
+    width = len(model.hyperparameter_names) + sum(design.count for design in designs)
+    out = empty_table(count, width, "for some terms only, with terms=")
+    with engine():
+        for positions, theta, x in sampler.blocks(count, rng):
+            parts = [design.times(x) for design in designs]
+            parts[fixed:fixed] = (values[:, None] for values in model.reported(theta).values())
+            out[positions] = np.concatenate([x[:, :0], *parts], axis=1)
+    labels = pd.Index(model.summary_names).append([model.labels(term) for term in shown[fixed:]])
+    return _frame(out, labels)
+
+
+def posterior_rows(
+    rows: Rows, fitted: LatentMarginals, count: int, seed: Any, scale: str
+) -> pd.DataFrame:
+    """Joint draws of the rows from the posterior."""
+    rng = generator(seed)
+    with engine():
+        return _row_draws(
+            rows, Sampler(rows.marginals(fitted)).blocks(count, rng), count, rng, scale
+        )
+
+
+def prior_rows(model: Specification, rows: Rows, count: int, seed: Any, scale: str) -> pd.DataFrame:
+    """Joint draws of the rows from the prior."""
+    if improper := list(model.improper):
+        raise ModelError(
+            f"Cannot draw from the prior, because the prior on {listing(improper)} is improper. "
+            "Give it a proper prior, such as Normal(0, 1), or use the default priors."
+        )
+    rng = generator(seed)
+    with engine():
+        return _row_draws(rows, prior_blocks(rows.joint, count, rng), count, rng, scale)
+
+
+def predictors(rows: Rows, blocks: Blocks) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
+    """Blocks of draws, cut to suit the number of rows, with the rows' predictors added."""
+    size = max(1, _BLOCK // rows.design.count)
+    for positions, theta, x in blocks:
+        for part in (slice(start, start + size) for start in range(0, len(x), size)):
+            yield positions[part], theta[part], x[part], rows.design.times(x[part]) + rows.offset
+
+
+def _row_draws(
+    rows: Rows, blocks: Blocks, count: int, rng: np.random.Generator, scale: str
+) -> pd.DataFrame:
+    check_scale(scale)
+    out, joint = empty_table(count, len(rows.index), "for fewer rows, with new_data="), rows.joint
+    # Noise has its own stream, so one seed gives the same parameters on every scale.
+    (noise,) = rng.spawn(1)
+    for positions, theta, _, eta in predictors(rows, blocks):
+        family = joint.parameters.family_values(theta)
+        if scale == "observation":
+            out[positions] = joint.likelihood.draw(noise, rows.y, eta, *family)
+        else:
+            out[positions] = eta if scale == "link" else joint.likelihood.mean(eta, *family)
+    return _frame(out, rows.index)
