@@ -20,6 +20,7 @@ from nestlap.geometry import Graph, Mesh
 from nestlap.joint import Term
 from nestlap.latent import LatentModel
 from nestlap.likelihoods import Derivatives, Likelihood
+from nestlap.mcmc import LogPosterior, hmc
 from nestlap.model import ArrayModel, Model, fit, load
 from nestlap.priors import (
     LKJ,
@@ -47,6 +48,7 @@ from nestlap.quadrature import Marginal
 from nestlap.results.comparison import BayesFactor, bayes_factor, compare
 from nestlap.results.criteria import Criteria
 from nestlap.results.fit import Fit
+from nestlap.results.sample import Sample
 
 __version__ = "0.1.0"
 __all__ = [
@@ -75,6 +77,7 @@ __all__ = [
     "LimitError",
     "LogFlat",
     "LogNormal",
+    "LogPosterior",
     "Marginal",
     "Mesh",
     "MissingExtraError",
@@ -89,6 +92,7 @@ __all__ = [
     "PCRange",
     "PCSd",
     "Prior",
+    "Sample",
     "StorageError",
     "Term",
     "Uniform",
@@ -96,6 +100,7 @@ __all__ = [
     "compare",
     "datasets",
     "fit",
+    "hmc",
     "latent",
     "likelihoods",
     "load",

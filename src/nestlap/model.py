@@ -42,11 +42,12 @@ class _Routes(Specification):
         seed: int = 0,
         *,
         warmup: int = 400,
-        target_accept: float = 0.85,
+        target_accept: float | None = None,
     ) -> Sample:
         """The exact posterior by NUTS: `draws` from each chain, after `warmup` that tune it.
 
-        A `target_accept` nearer 1 takes smaller steps, and fewer of them diverge.
+        A `target_accept` nearer 1 takes smaller steps. By default it is 0.8, and the run is
+        repeated at 0.99 if trajectories diverge.
         """
         settings = Settings(draws, chains, warmup, seed, target_accept)
         settings.check(self.joint)

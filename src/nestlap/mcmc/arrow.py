@@ -1,0 +1,160 @@
+"""Build the frame of a model from a local Gaussian fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from nestlap.arrays import Floats, Sparse
+from nestlap.joint import JointDensity, Term
+from nestlap.mcmc.basis import Basis, Reflection, Rotation
+from nestlap.mcmc.frames import ArrowFrame, Block
+from nestlap.mcmc.local import LocalFit
+
+#: The widest border, which is factored at every step.
+MOST_BORDER = 130
+#: The longest term that gets a dense basis of eigenvectors.
+MOST_ROTATED = 2000
+#: Up to this size, one dense factor takes fewer calls than a border and a diagonal.
+_SMALL = 16
+
+
+class _Part(NamedTuple):
+    """A term's own prior structures, and which features multiply them."""
+
+    term: Term
+    span: slice
+    structures: list[Sparse]
+    features: slice
+    reflection: Reflection
+
+
+class _Diagonal(NamedTuple):
+    basis: Basis
+    #: Of each structure, and of the data's precision.
+    prior: Floats
+    data: Floats
+    #: The local fit's mean, in this basis.
+    centre: Floats
+    #: Whether `data` bounds the data's precision, as a positive Schur complement needs.
+    bounds: bool
+
+
+def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
+    """Small terms share a border, which is exact. Long terms are each made diagonal."""
+    parts, design = _parts(joint), _sparse_design(joint)
+    gram = sparse.csr_array(design.T @ sparse.diags_array(local.weights) @ design)
+    long, short = _split(parts)
+    weight = len(local.coefficients)
+    features = np.concatenate([local.coefficients, [1], np.zeros(len(local.drifts))])
+    # Fixed effects are measured from their fitted values, so that a large mean costs no digits.
+    origin = np.zeros(joint.layout.size)
+    for part in parts:
+        if not part.term.latent.hyperparameters:
+            origin[part.span] = local.x[part.span]
+    centre = local.x - origin
+
+    made = [_diagonalise(p, local, gram[p.span, p.span], centre[p.span]) for p in long]
+    bases = [diagonal.basis for diagonal in made] + [part.reflection for part in short]
+    ends = np.cumsum([0, *(basis.dimension for basis in bases)]).tolist()
+    blocks = [
+        Block(part.span, slice(start, stop), basis)
+        for part, basis, start, stop in zip(long + short, bases, ends, ends[1:], strict=False)
+    ]
+    length, width = ends[len(long)], ends[-1] - ends[len(long)]
+
+    def reduce(full: Floats) -> Floats:
+        return np.concatenate([b.basis.reduce(full[..., b.span]) for b in blocks], axis=-1)
+
+    border = np.zeros((width, joint.layout.size))
+    for span, free, basis in blocks[len(long) :]:
+        border[free.start - length : free.stop - length, span] = basis.expand(
+            np.eye(basis.dimension)
+        )
+    coupling, data_corner = np.split(reduce(border @ gram), [length], axis=1)
+    corners = np.zeros((len(features), width, width))
+    corners[weight] = data_corner
+    for part in short:
+        rows = border[:, part.span]
+        corners[part.features] = [rows @ matrix @ rows.T for matrix in part.structures]
+    diagonals, target = np.zeros((len(features), length)), reduce(centre)
+    for part, diagonal, block in zip(long, made, blocks, strict=False):
+        diagonals[part.features, block.free] = diagonal.prior
+        # m terms together have at most m times the precision that each has alone.
+        diagonals[weight, block.free] = len(long) * diagonal.data
+        coupling[:, block.free] *= diagonal.bounds
+        target[block.free] = diagonal.centre
+
+    pulls = np.zeros((len(features), joint.layout.size))
+    pulls[weight + 1 :] = local.drifts
+    for part in parts:
+        pulls[part.features, part.span] = [-(s @ origin[part.span]) for s in part.structures]
+    scores = reduce(pulls)
+    # The data's score is whatever puts the frame's mean on the local fit's.
+    inner, outer = target[:length], target[length:]
+    wanted = [
+        features @ diagonals * inner + outer @ coupling,
+        coupling @ inner + np.tensordot(features, corners, 1) @ outer,
+    ]
+    scores[weight] = np.concatenate(wanted) - features @ scores
+    blocks.sort(key=lambda block: block.span.start)
+    coupling = np.ascontiguousarray(coupling)
+    return ArrowFrame(origin, blocks, diagonals, coupling, corners, scores, weight)
+
+
+def _parts(joint: JointDensity) -> list[_Part]:
+    parts, first = [], 0
+    for term in joint.terms:
+        structures = [sparse.csr_array(matrix) for matrix in term.latent.structures()]
+        features = slice(first, first + len(structures))
+        reflection = Reflection(term.latent.constraints().toarray())
+        parts.append(_Part(term, joint.layout.spans[term.name], structures, features, reflection))
+        first = features.stop
+    return parts
+
+
+def _sparse_design(joint: JointDensity) -> Sparse:
+    design = joint.design
+    inner = sparse.csr_array((design.values, (design.rows, design.columns)), design.sparse.shape)
+    return sparse.hstack([inner, sparse.csr_array(design.dense.T)], format="csr")
+
+
+def _split(parts: list[_Part]) -> tuple[list[_Part], list[_Part]]:
+    """The terms of the diagonal and of the border. One term with one structure loses nothing."""
+    short = sorted(parts, key=lambda part: (not part.term.latent.hyperparameters, -_size([part])))
+    long: list[_Part] = []
+    if _size(short) > _SMALL and len(short[0].structures) == 1:
+        long.append(short.pop(0))
+    while (width := _size(short)) > MOST_BORDER or (width > 40 and width**2 * _size(long) > 2e7):
+        widest = max(range(len(short)), key=lambda index: _size([short[index]]))
+        long.append(short.pop(widest))
+    return long, short
+
+
+def _size(parts: list[_Part]) -> int:
+    return sum(part.reflection.dimension for part in parts)
+
+
+def _is_diagonal(matrix: Sparse) -> bool:
+    return bool(matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()))
+
+
+def _diagonalise(part: _Part, local: LocalFit, gram: Sparse, centre: Floats) -> _Diagonal:
+    """In the basis that makes both the prior's and the data's precision diagonal at the fit."""
+    reflection, dropped = part.reflection, part.reflection.dropped
+    already = not dropped and all(map(_is_diagonal, [gram, *part.structures]))
+    if already or reflection.dimension > MOST_ROTATED:
+        prior = np.array([matrix.diagonal()[dropped:] for matrix in part.structures])
+        data = abs(gram).sum(axis=1)[dropped:]  # Gershgorin's bound
+        return _Diagonal(reflection, prior, data, reflection.reduce(centre), not dropped)
+
+    def free(matrix: Sparse) -> Floats:
+        return reflection.reduce(reflection.reduce(matrix.toarray()).T)
+
+    weights = local.coefficients[part.features]
+    total = free(sum((c * s for c, s in zip(weights, part.structures, strict=True)), gram))
+    shares, directions = linalg.eigh(free(gram), total)
+    basis = Rotation(reflection, directions)
+    prior = np.array([np.vecdot(basis.rows @ matrix, basis.rows) for matrix in part.structures])
+    centre = reflection.reduce(centre) @ total @ directions
+    return _Diagonal(basis, prior, np.maximum(shares, 0), centre, True)

@@ -1,0 +1,174 @@
+"""The posterior that MCMC gives."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from nestlap.arrays import Floats, Ints
+from nestlap.errors import DoubtWarning, ModelError, import_extra
+from nestlap.inla import Posterior
+from nestlap.joint import Term
+from nestlap.mcmc import LogPosterior, Settings, bridge, run_nuts, standardised
+from nestlap.quadrature import Marginal
+from nestlap.results import export
+from nestlap.results.report import Report
+from nestlap.results.result import Evidence, Result
+from nestlap.results.sample_diagnostics import SampleDiagnostics
+from nestlap.results.simulation import parameter_draws
+from nestlap.results.specification import Specification
+from nestlap.threads import one_blas_thread
+
+#: Elements of each term whose convergence is checked, evenly spaced.
+WATCHED = 20
+_BLOCK = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """Kept draws, served as the fit's sampler serves fresh ones."""
+
+    theta: Floats
+    field: Floats
+
+    def blocks(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
+        total = len(self.field)
+        if count > total:
+            raise ModelError(
+                f"The sample has {total:,} draws, not {count:,}. Ask model.sample for more."
+            )
+        chosen = np.sort(rng.choice(total, count, replace=False))
+        for block in np.array_split(np.arange(count), 1 + count * self.field.shape[1] // _BLOCK):
+            yield block, self.theta[chosen[block]], self.field[chosen[block]]
+
+
+class Sample(Result):
+    """Made by `Model.sample`."""
+
+    def __init__(
+        self,
+        model: Specification,
+        density: LogPosterior,
+        settings: Settings,
+        points: Floats,
+        statistics: dict[str, Any],
+        tails: Floats,
+    ) -> None:
+        super().__init__(model)
+        self.settings, self._statistics, self._tails = settings, statistics, tails
+        self._density, self._points = density, points
+        flat = points.reshape(-1, density.dimension)
+        self._stored = _Stored(*density.constrain(flat, [settings.seed, 1]))
+
+    @cached_property
+    def log_evidence(self) -> Evidence:
+        """By bridge sampling. The error is one Monte Carlo standard error."""
+        rng = np.random.default_rng([self.settings.seed, 2])
+        with one_blas_thread():
+            return Evidence(*bridge(self._density.log_density, self._points, rng))
+
+    @cached_property
+    def diagnostics(self) -> SampleDiagnostics:
+        """R-hat, effective sizes, divergences, and the doubts that they raise."""
+        return SampleDiagnostics(self.chains(self.watched(WATCHED)), self._statistics)
+
+    def watched(self, each: int) -> list[str]:
+        """The rows of the summary, and up to `each` evenly spaced elements of every other term."""
+        names = self.model.summary_names
+        for term in self.model.joint.terms:
+            labels = self.model.labels(term)
+            positions = np.linspace(0, len(labels) - 1, min(each, len(labels))).round()
+            names += [] if term.fixed else list(labels[positions.astype(int)])
+        return names
+
+    def chains(self, names: Iterable[str]) -> dict[str, Floats]:
+        """The draws of some parameters, each of shape (chains, draws)."""
+        found = {
+            name: self._reported[name].copy()
+            if name in self._reported
+            else self._element_draws(*self.model.element(name))
+            for name in ([names] if isinstance(names, str) else names)
+        }
+        return {name: values.reshape(self._points.shape[:2]) for name, values in found.items()}
+
+    def draws(
+        self, n: int | None = None, seed: Any = 0, *, terms: Iterable[str] | str | None = None
+    ) -> pd.DataFrame:
+        """One draw a line, chain after chain; or `n` of them, chosen at random.
+
+        The columns are the rows of the summary, and then the elements of `terms` (by default all).
+        """
+        count = len(self._stored.field) if n is None else n
+        return parameter_draws(self.model, cast(Any, self._stored), count, seed, terms)
+
+    def to_arviz(self, *, pointwise: bool | None = None) -> Any:
+        """A DataTree with the groups of a fit's, in the sampler's chains, and `sample_stats`."""
+        xarray, shape = import_extra("xarray", "arviz"), self._points.shape[:2]
+        stored, axes = cast(Any, self._stored), ("chain", "draw")
+        tree = export.to_arviz(self.model, stored, math.prod(shape), self.settings.seed, pointwise)
+        numbers = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
+        groups = {name: node.to_dataset() for name, node in tree.children.items()}
+        for name, group in groups.items():
+            if "chain" in group.dims:
+                dealt = {k: (v.dims, v.data.reshape(shape + v.shape[2:])) for k, v in group.items()}
+                groups[name] = group.drop_dims(axes).assign(dealt).assign_coords(numbers)
+        statistics = {name: (axes, values.copy()) for name, values in self._statistics.items()}
+        groups["sample_stats"] = xarray.Dataset(statistics, numbers)
+        return xarray.DataTree.from_dict(groups)
+
+    @cached_property
+    def _reported(self) -> dict[str, Floats]:
+        return self.model.reported(self._stored.theta)
+
+    @cached_property
+    def _designs(self) -> dict[str, Any]:
+        return {term.name: self.model.joint.elements(term) for term in self.model.joint.terms}
+
+    def _element_draws(self, term: Term, position: int) -> Floats:
+        row = self._designs[term.name].take(np.array([position])).toarray()[0]
+        used = np.flatnonzero(row)
+        return self._stored.field[:, used] @ row[used]
+
+    def _hyperparameter(self, name: str) -> Marginal:
+        values = self._reported[name]
+        for index, parameter in enumerate(self.model.joint.parameters.all):
+            if parameter.name == name and parameter.reported:
+                # Smoothed on the scale θ, where it is least skewed.
+                marginal = Marginal.from_samples(self._stored.theta[:, index])
+                marginal = marginal.transform(parameter.natural)
+                # No number of draws can show that a moment is infinite.
+                marginal.tail_index = float(self._tails[index])
+                return marginal.with_moments(float(values.mean()), float(values.std()))
+        return Marginal.from_samples(values)
+
+    def _element(self, term: Term, position: int) -> Marginal:
+        return Marginal.from_samples(self._element_draws(term, position))
+
+    def _term_summary(self, term: Term) -> Floats:
+        positions = range(self._designs[term.name].count)
+        return np.column_stack([self._element(term, i).summary() for i in positions])
+
+    def _report(self) -> Report:
+        report, evidence = self._posterior_report("MCMC sample"), self.log_evidence
+        report.paragraph(
+            f"Log evidence: {evidence.value:.3f} ± {evidence.error:.2g} (bridge sampling)",
+            self.diagnostics.overview(),
+        )
+        report.paragraph(*(f"Doubt: {doubt}" for doubt in self.diagnostics.doubts))
+        return report
+
+
+def draw_sample(model: Specification, guide: Posterior, settings: Settings) -> Sample:
+    """Sample the exact posterior. The `guide` only chooses the coordinates."""
+    with one_blas_thread():
+        density = standardised(model.joint, guide.rule, guide.peaks)
+        points, statistics = run_nuts(density, settings)
+        sample = Sample(model, density, settings, points, statistics, guide.tail_indices)
+    for doubt in sample.diagnostics.doubts:
+        warnings.warn(doubt, DoubtWarning, stacklevel=3)
+    return sample
