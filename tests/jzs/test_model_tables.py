@@ -192,6 +192,16 @@ def test_too_many_models_are_refused():
         jzs.regression("y ~ .", covariates(40, rows=100))
 
 
+def test_crossed_factors_past_the_limit_are_refused():
+    rng = np.random.default_rng(0)
+    data = {
+        name: rng.integers(levels, size=20_000)
+        for name, levels in [("a", 2), ("ID", 3000), ("item", 3000)]
+    }
+    with pytest.raises(LimitError, match="limit of 2,500"):
+        jzs.anova("y ~ a + (1 | ID) + (1 | item)", data | {"y": rng.normal(size=20_000)})
+
+
 ADDITIVE = with_effects(crossed(0, ID=6, a=2).assign(y=0.0), ID=1, a=1)
 MEASURED = SLEEP.assign(age=np.arange(20), one="k", twice=2 * np.arange(20))
 

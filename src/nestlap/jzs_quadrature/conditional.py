@@ -60,7 +60,7 @@ class RandomPart:
         )
         if len(rest) - 2 > MOST_DENSE:
             raise LimitError(
-                f"This unbalanced design has {len(rest) - 2:,} coefficients besides those of its "
+                f"This design has {len(rest) - 2:,} coefficients besides those of its "
                 f"largest random factor, past the limit of {MOST_DENSE:,}. Use fewer random "
                 "slopes, or fit it with nl.Model(..., priors='jzs')."
             )
