@@ -27,6 +27,8 @@ from nestlap.progress import Progress
 
 #: Up to this many rows, corrections look at the correlation of every pair.
 _ALL_PAIRS = 450
+#: Modelled seconds from which points are taken one at a time, and as few as will do.
+_DEAR = 1.5e-3
 _CACHED_NUMBERS = 50_000_000
 _recent_lock = threading.Lock()
 
@@ -50,7 +52,7 @@ class Costs:
         self.laplace = factor if self.exact else 2.5 * factor + 4 * rows
         self.refined = self.laplace + 5 * (factor + rows) + design.count * 4e-6
         self.refined += self.all_pairs * 2e-8 * design.count**2
-        self.cheap = self.laplace < 1.5e-3
+        self.cheap = self.laplace < _DEAR
         self.numbers = pattern.solver.numbers + 4 * pattern.length + 3 * width * pattern.size
         self.row_numbers = design.count * (8 + pattern.border) + len(design.rows)
         self.numbers += 0 if self.exact else self.row_numbers

@@ -72,7 +72,7 @@ class Integrator:
             peaks = [s.peak if s.departure < 1 else p for s, p in zip(slices, peaks, strict=True)]
         if narrow and slices[0].departure < _NEARLY_GAUSSIAN and slices[0].well_scaled:
             rule = self._rule(slices[0], peaks, 4096, adapt=False)
-            rule = rule.reweighted(np.zeros(1), 1e-3 + d * slices[0].departure ** 2 / 12)
+            rule = rule.reweighted(np.zeros(1), slices[0].error)
             description = f"a near-Gaussian design of {2 * d + 1} points"
             return Integral(rule, peaks, slices[0].points, description)
         if needed * seconds < _AFFORDABLE or (d == 1 and self._on_lattice):

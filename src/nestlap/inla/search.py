@@ -8,6 +8,7 @@ from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.inla.evaluator import Evaluator
 from nestlap.joint import JointDensity
+from nestlap.likelihoods import Gaussian
 from nestlap.priors import Hyperparameter
 from nestlap.quadrature.peaks import Peak, climb, distinct
 
@@ -43,9 +44,18 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
     best = max(peaks, key=lambda peak: peak.log_density)
     if not best.converged:
         raise _runaway_error(joint, best)
+    _check_noise(joint, best)
     peaks = [peak for peak in peaks if peak.converged]
     evaluator.settle(np.array([peak.point for peak in peaks]))
     return peaks
+
+
+def _check_noise(joint: JointDensity, peak: Peak) -> None:
+    """When a model fits exactly, only rounding stops the noise from falling to zero."""
+    if isinstance(joint.likelihood, Gaussian):
+        sigma = joint.parameters.family_values(peak.point[None])[0].item()
+        if sigma < 1e-14 * np.abs(joint.likelihood.start(joint.y)).max():
+            raise improper_error(joint.likelihood.sigma, 0)
 
 
 def _prior_mode(parameter: Hyperparameter) -> float:

@@ -53,10 +53,17 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
         sizes.append((totals + nearby) ** 2 + np.abs(flatness) / 2)
         error += 0.15 * np.abs(pairs) + 0.5 * np.abs(further) + np.vecdot(sizes[-1], sizes[-1]) / 4
     own = joint.pattern.diagonal(mode.factor.covariance)[:, joint.pattern.inner :]
-    totals = np.vecdot(_cube(mode.with_border), mode.third[:, None]) / own**1.5
+    # Averaging over q changes each row's curvature, and with it the coefficients' variances.
+    softening = mode.third * joint.design.times(mode.shift) + kurtosis / (2 * variance)
+    totals, widening = np.empty((2, *own.shape))
+    for k in range(own.shape[1]):
+        squares = np.square(mode.with_border[:, k])
+        totals[:, k] = np.vecdot(squares * mode.with_border[:, k], mode.third) / own[:, k] ** 1.5
+        widening[:, k] = np.vecdot(squares, softening) / own[:, k]
     # Pairs of rows that only the coefficients join are not in the term.
     error += np.vecdot(totals, totals) / 3 + 1e-3
-    alarm = np.max([size.max(-1, initial=0) for size in (*sizes, totals**2)], axis=0)
+    sizes.append(totals**2 + 2 * np.abs(widening))
+    alarm = np.max([size.max(-1, initial=0) for size in sizes], axis=0)
     return Expansion(term, error, alarm)
 
 

@@ -123,4 +123,7 @@ class _Lattice:
         # Halving the step at least squares the trapezoid rule's error.
         error = roughness @ roughness + 2 * weights[self._exposed(known)[known]].sum() + 1e-5
         points, widths = self.place(index)
+        error += (
+            0.02 * weights[(widths > 2 * self.steps).any(-1)].sum()
+        )  # wide cells may skip a ridge
         return Rule(points, log_weights, float(error), widths), roughness

@@ -47,6 +47,8 @@ class Slices:
         self.well_scaled = bool(0.45 < spectrum[0] and spectrum[-1] < 2.2)  # noqa: SIM300
         #: The largest standardised third or fourth derivative.
         self.departure = float(np.nan_to_num(np.abs(np.append(third, fourth)).max(), nan=np.inf))
+        #: Of the log integral: the size of the third derivatives that no slice sees.
+        self.error = 1e-3 + d * self.departure**2 / 12
         move, inverse = np.linalg.solve(curvature, slopes[0]), np.linalg.inv(self._axes)
         top = heights[0] + 0.5 * move @ slopes[0]
         self.peak = Peak(peak.point + move @ self._axes, top, inverse @ curvature @ inverse.T)

@@ -1,0 +1,117 @@
+"""The approximation at one θ, against dense algebra, differences and quadrature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg, special, stats
+
+import nestlap as nl
+from nestlap.laplace import laplace_for
+from nestlap.laplace.clusters import correlated_rows, row_correlations, term_layers
+from nestlap.laplace.corrections import expand, refine
+
+
+def table(rows=60, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {"x": rng.normal(size=rows), "g": np.arange(rows) % 7, "t": np.arange(rows) // 3}
+    )
+    eta = 0.4 * data["x"] + np.sin(data["g"]) + np.cos(data["t"] / 3)
+    return data.assign(
+        real=rng.normal(eta + 3),
+        count=rng.poisson(np.exp(eta)),
+        binary=rng.random(rows) < special.expit(eta),
+    )
+
+
+MODELS = [
+    ("real ~ x + (1 + x | g) + ar1(t)", "gaussian", None),
+    ("real ~ x + rw2(t)", "gaussian", "r-inla"),
+    ("real ~ x + (1 | g)", "gaussian", "jzs"),
+    ("count ~ x + (1 | g) + rw1(t)", "poisson", "r-inla"),
+    ("binary ~ x + (1 + x | g)", "binomial", None),
+    ("count ~ x + (1 | g)", "negative_binomial", None),
+    ("real ~ x + ar1(t)", "student_t", None),
+]
+
+
+@pytest.mark.parametrize("thrifty", [False, True])
+@pytest.mark.parametrize(("formula", "family", "priors"), MODELS)
+def test_gradient_against_differences(formula, family, priors, thrifty):
+    joint = nl.Model(formula, table(), family=family, priors=priors).joint
+    theta, d = joint.parameters.start[None] + 0.1, joint.parameters.count
+    up, down = (laplace_for(joint).at(theta + h * np.eye(d)).log_density for h in (1e-3, -1e-3))
+    laplace = laplace_for(joint, thrifty)
+    laplace.follow(laplace.at(theta - 0.3))
+    found = laplace.at(theta)
+    assert found.log_density[0] == pytest.approx((up + down).mean() / 2, abs=1e-3)
+    tolerance = 0.03 if thrifty else 1e-3
+    np.testing.assert_allclose(found.gradient()[0], (up - down) / 2e-3, atol=tolerance, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shift", [0, 1e9])
+def test_gaussian_evidence_against_the_dense_covariance(shift):
+    data = table()
+    priors = {"Intercept": nl.Normal(1, 10 + shift), "x": nl.Normal(0.5, 2)}
+    priors |= {"g.sd": nl.Exponential(1), "t.sd": nl.Exponential(1), "sigma": nl.Exponential(1)}
+    model = nl.Model(
+        "real ~ x + (1 | g) + rw1(t)", data.assign(real=data["real"] + shift), priors=priors
+    )
+    sds = np.array([0.8, 0.5, 1.2])
+    found = laplace_for(model.joint).at(np.log(sds)[None]).log_density[0]
+    steps = np.diff(np.eye(20), axis=0)
+    walk = np.linalg.pinv(steps.T @ steps)
+    walk /= stats.gmean(walk.diagonal())
+    g, t, x = (data[name].to_numpy() for name in "gtx")
+    covariance = sds[0] ** 2 * (g[:, None] == g) + sds[1] ** 2 * walk[np.ix_(t, t)]
+    covariance += sds[2] ** 2 * np.eye(60) + 4 * np.outer(x, x)
+    # The intercept is integrated by hand, since its variance would swamp the matrix.
+    residual, ones = data["real"].to_numpy() - 0.5 * x, linalg.solve(covariance, np.ones(60))
+    level, variance = ones @ residual / ones.sum(), 1 / ones.sum()
+    wanted = stats.multivariate_normal.logpdf(residual - level, cov=covariance)
+    wanted += stats.norm.logpdf(level + shift, 1, np.sqrt(variance + (10 + shift) ** 2))
+    wanted += 0.5 * np.log(2 * np.pi * variance) + (np.log(sds) - sds).sum()
+    assert found == pytest.approx(wanted, abs=1e-5)
+
+
+def one_way(groups, size, sd, family):
+    """A model with no fixed effect, and its exact log p(y, θ) and effects' means."""
+    rng = np.random.default_rng(size)
+    g, offset = np.repeat(np.arange(groups), size), rng.normal(0, 0.5, groups * size)
+    eta, u = offset + rng.normal(0, sd, groups)[g], np.linspace(-8 * sd, 8 * sd, 1601)[:, None]
+    law = {
+        "binomial": lambda e: stats.bernoulli(special.expit(e)),
+        "poisson": lambda e: stats.poisson(np.exp(e)),
+    }[family]
+    y = law(eta).rvs(random_state=rng)
+    data, priors = {"y": y, "g": g, "o": offset}, {"g.sd": nl.Exponential(1)}
+    joint = nl.Model("y ~ 0 + offset(o) + (1 | g)", data, family=family, priors=priors).joint
+    terms = law(offset + u).logpmf(y).reshape(-1, groups, size).sum(-1) + stats.norm.logpdf(
+        u, 0, sd
+    )
+    exact = special.logsumexp(terms, 0).sum() + groups * np.log(sd / 100) + np.log(sd) - sd
+    return joint, exact, (special.softmax(terms, 0) * u).sum(0)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_the_expansion_mends_a_small_error(family):
+    joint, exact, means = one_way(40, 25, 0.7, family)
+    mode = laplace_for(joint).at(np.log([[0.7]]))
+    term, error, _ = expand(mode, term_layers(joint))
+    miss = abs(mode.log_density[0] + term[0] - exact)
+    assert miss < min(error[0], 0.05 * abs(mode.log_density[0] - exact))
+    assert np.abs(mode.x + mode.shift - means).max() < 0.1 * np.abs(mode.x - means).max()
+
+
+@pytest.mark.parametrize("all_pairs", [False, True])
+@pytest.mark.parametrize(("family", "size", "sd"), [("binomial", 5, 4.0), ("poisson", 3, 2.0)])
+def test_refinement_mends_a_large_error(family, size, sd, all_pairs):
+    joint, exact, means = one_way(60, size, sd, family)
+    mode = laplace_for(joint).at(np.log([[sd]]))
+    layers = term_layers(joint)
+    assert expand(mode, layers).alarm[0] > 0.3
+    assert abs(mode.log_density[0] - exact) > 0.15
+    clusters = correlated_rows(row_correlations(mode)[0], mode.third[0])
+    sites = refine(mode, clusters if all_pairs else layers).sites
+    assert sites.log_density[0] == pytest.approx(exact, abs=0.01)
+    np.testing.assert_allclose(sites.x[0], means, atol=0.01)

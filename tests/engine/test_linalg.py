@@ -1,0 +1,173 @@
+"""Every factor, with and without constraints, against dense algebra."""
+
+import importlib.util
+import pickle
+
+import numpy as np
+import pytest
+from scipy import linalg, sparse
+
+import nestlap as nl
+from nestlap.linalg import Constraints, Design, Factor, Pattern, Products, SparseCholesky, backends
+from nestlap.linalg.blocks import Blocks, _Linked
+from nestlap.linalg.dense import inverse_from_root, inverse_root
+from nestlap.linalg.pattern import Looped
+
+LIBRARIES = ["superlu"] + ["cholmod"] * bool(importlib.util.find_spec("sksparse"))
+
+
+@pytest.fixture(params=LIBRARIES)
+def library(request, monkeypatch):
+    monkeypatch.setenv("NESTLAP_SPARSE", request.param)
+
+
+def laplacian(*sides):
+    total = None
+    for side in sides:
+        steps = sparse.diags_array([-1.0, 1.0], offsets=[0, 1], shape=(side - 1, side))
+        total = steps.T @ steps if total is None else sparse.kronsum(total, steps.T @ steps)
+    return total
+
+
+@pytest.mark.parametrize("sides", [(400,), (25, 25), (9, 9, 9)])
+def test_sparse_cholesky(library, sides):
+    rng = np.random.default_rng(0)
+    matrix = laplacian(*sides) + sparse.diags_array(rng.uniform(0.1, 1, np.prod(sides)))
+    analysis = pickle.loads(pickle.dumps(SparseCholesky(matrix)))
+    factor, dense = analysis.factor(analysis.values_of(matrix)), matrix.toarray()
+    inverse = np.linalg.inv(dense)
+    assert factor.log_det == pytest.approx(np.linalg.slogdet(dense)[1], rel=1e-11)
+    wanted = inverse[analysis.rows, analysis.columns]
+    np.testing.assert_allclose(factor.selected_inverse(), wanted, atol=1e-12)
+    np.testing.assert_allclose(factor.solve(dense[:, :3]), np.eye(len(dense), 3), atol=1e-12)
+    root = factor.colour(np.eye(len(dense)))
+    np.testing.assert_allclose(root @ root.T, inverse, atol=1e-12)
+
+
+def test_stored_zeros_keep_their_place_in_the_inverse(library):
+    pattern = laplacian(12, 12) + sparse.eye_array(144)
+    matrix = sparse.kron(sparse.eye_array(12), laplacian(12)) + sparse.eye_array(144)
+    analysis = SparseCholesky(pattern)
+    wanted = np.linalg.inv(matrix.toarray())[analysis.rows, analysis.columns]
+    found = analysis.factor(analysis.values_of(matrix)).selected_inverse()
+    np.testing.assert_allclose(found, wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("sides", [(50,), (9, 9, 9)])
+def test_an_indefinite_matrix_gives_nan(library, sides):
+    matrix = laplacian(*sides) - 0.5 * sparse.eye_array(np.prod(sides))
+    analysis = SparseCholesky(matrix)
+    assert np.isnan(analysis.factor(analysis.values_of(matrix)).log_det)
+
+
+def test_too_large_a_factor_is_refused(library, monkeypatch):
+    monkeypatch.setattr(backends, "MOST_FACTOR_ENTRIES", 2000)
+    analysis = SparseCholesky(laplacian(25, 25))
+    with pytest.raises(nl.LimitError, match="Cholesky factor"):
+        analysis.factor(np.ones(len(analysis.rows)))
+
+
+@pytest.mark.parametrize(("size", "count"), [(1, 5), (2, 5), (4, 300), (7, 5), (80, 3), (230, 2)])
+def test_dense_stacks(size, count):
+    roots = np.random.default_rng(size).normal(size=(count, size, size + 3))
+    stack = roots @ roots.mT
+    stack[-1, 0, 0] = -1
+    with np.errstate(invalid="ignore"):
+        root, log_det = inverse_root(np.tril(stack))
+    assert np.isnan(log_det[-1])
+    np.testing.assert_allclose(log_det[:-1], np.linalg.slogdet(stack[:-1])[1], atol=1e-8)
+    wanted = np.linalg.inv(stack[:-1])
+    np.testing.assert_allclose(root[:-1].mT @ root[:-1], wanted, atol=1e-8)
+    np.testing.assert_allclose(np.tril(inverse_from_root(root[:-1])), np.tril(wanted), atol=1e-8)
+
+
+def random_design(rng, rows, terms, border):
+    """Each term is (levels, effects a level)."""
+    columns, spans, start = [np.zeros((rows, 0), int)], [], 0
+    for levels, width in terms:
+        columns.append(start + width * rng.integers(levels, size=(rows, 1)) + np.arange(width))
+        spans.append((start, start := start + levels * width))
+    columns = np.hstack(columns)
+    owner = np.repeat(np.arange(rows), columns.shape[1])
+    values, dense = rng.normal(size=columns.size), rng.normal(size=(border, rows))
+    return Design(owner, columns.ravel(), values, dense, start), spans
+
+
+def on_pattern(pattern, matrix):
+    inner = pattern.inner
+    parts = matrix[pattern.rows, pattern.columns], matrix[inner:, :inner], matrix[inner:, inner:]
+    return np.concatenate([part.ravel() for part in parts])
+
+
+def check_factor(factor, pattern, item, precision, basis):
+    reduced = basis.T @ precision @ basis
+    covariance = basis @ np.linalg.solve(reduced, basis.T)
+    assert factor.log_det[item] == pytest.approx(np.linalg.slogdet(reduced)[1], rel=1e-9)
+    np.testing.assert_allclose(factor.covariance[item], on_pattern(pattern, covariance), atol=1e-9)
+    right = np.tile(np.sin(np.arange(pattern.size)), (len(factor.log_det), 1))
+    np.testing.assert_allclose(factor.solve(right)[item], covariance @ right[item], atol=1e-8)
+    draws = factor.draw(np.random.default_rng(1), 300)[item]
+    np.testing.assert_allclose(draws @ basis @ basis.T, draws, atol=1e-8)
+    squares = np.vecdot(draws @ precision, draws).mean() / len(reduced)
+    assert abs(squares - 1) < 4 * np.sqrt(2 / (300 * len(reduced)))
+    return covariance
+
+
+@pytest.mark.parametrize(
+    ("rows", "terms", "border", "route"),
+    [
+        (30, [], 3, Blocks),
+        (60, [(8, 1)], 0, Blocks),
+        (90, [(4, 1), (9, 3)], 2, Blocks),
+        (4000, [(600, 1), (150, 1)], 2, _Linked),
+        (3000, [(140, 1), (300, 2)], 1, _Linked),
+        (500, [(300, 1), (250, 1)], 2, Looped),
+    ],
+)
+def test_mixed_model_factors(library, rows, terms, border, route):
+    rng = np.random.default_rng(rows)
+    design, spans = random_design(rng, rows, terms, border)
+    pattern = Pattern(design.inner, border, *design.needed_entries(), spans)
+    assert route in (type(pattern.solver), type(getattr(pattern.solver, "coupling", None)))
+    products, weights, a = Products(design, pattern), rng.uniform(size=(2, rows)), design.toarray()
+    values = products.gram(weights) + on_pattern(pattern, np.eye(pattern.size))
+    factor = Factor(pattern, Constraints(np.zeros((0, design.inner)), np.zeros(0, int)), values)
+    precision = np.eye(pattern.size) + (a.T * weights[1]) @ a
+    with_rows = a @ check_factor(factor, pattern, 1, precision, np.eye(pattern.size))
+    np.testing.assert_allclose(products.variances(factor.covariance)[1], np.vecdot(with_rows, a))
+    found = products.with_own_columns(factor.covariance)[1]
+    np.testing.assert_allclose(found, with_rows[design.rows, design.columns], atol=1e-10)
+
+
+def test_compiled_passes_over_a_tall_design():
+    rng = np.random.default_rng(3)
+    design, spans = random_design(rng, 70_001, [(5, 2), (4, 1)], 6)
+    pattern = Pattern(design.inner, 6, *design.needed_entries(), spans)
+    products, a, weights = Products(design, pattern), design.toarray(), rng.uniform(size=70_001)
+    assert products._tall
+    gram = (a.T * weights) @ a
+    np.testing.assert_allclose(
+        products.gram(weights[None])[0], on_pattern(pattern, gram), atol=1e-7
+    )
+    covariance = on_pattern(pattern, gram)[None]
+    np.testing.assert_allclose(products.variances(covariance)[0], np.vecdot(a @ gram, a))
+    wanted = (a @ gram)[:, -6:].T
+    np.testing.assert_allclose(products.with_border(covariance)[0], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [20, 200])
+def test_constraints_rescue_a_singular_precision(library, size):
+    """Two random walks and a flat intercept: only the constraints identify them."""
+    rng = np.random.default_rng(size)
+    design, spans = random_design(rng, 2 * size, [(size, 1), (5, 1)], 1)
+    design = Design(
+        design.rows, design.columns, np.ones(4 * size), np.ones((1, 2 * size)), size + 5
+    )
+    prior = linalg.block_diag(3 * laplacian(size).toarray(), laplacian(5).toarray(), 0.0)
+    precision = prior + design.toarray().T @ design.toarray()
+    assert np.linalg.matrix_rank(precision) == size + 4
+    pattern = Pattern(size + 5, 1, *np.nonzero(precision[:-1, :-1]), spans)
+    rows = linalg.block_diag(np.ones((1, size)), np.full((1, 5), 2.0))
+    values = on_pattern(pattern, precision)[None]
+    factor = Factor(pattern, Constraints(rows, np.array([3, size])), values)
+    check_factor(factor, pattern, 0, precision, linalg.null_space(np.pad(rows, ((0, 0), (0, 1)))))
