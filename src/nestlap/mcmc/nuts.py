@@ -1,22 +1,28 @@
 """The No-U-Turn sampler of nutpie, on a log posterior."""
 
+import itertools
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.errors import LimitError, ModelError, import_extra
+from nestlap.errors import ConvergenceError, LimitError, ModelError, import_extra
 from nestlap.joint import JointDensity
 from nestlap.mcmc.density import LogPosterior
+from nestlap.mcmc.lockstep import Lockstep
 from nestlap.progress import Progress
 
 #: Chains times draws times parameters: about 1.6 GB for each copy.
 MOST_NUMBERS = 200_000_000
 #: The share of trajectories that may diverge.
 MOST_DIVERGENT = 0.002
+#: Chains that run at once, each in a thread.
+_MOST_TOGETHER = 8
 _TARGETS = (0.8, 0.99)
 _STATISTICS = {
     "diverging": "diverging",
@@ -84,21 +90,43 @@ def run_nuts(density: LogPosterior, settings: Settings) -> tuple[Floats, dict[st
 def _run(
     density: LogPosterior, settings: Settings, target: float, progress: Progress
 ) -> tuple[Floats, dict[str, Any]]:
-    pyfunc, nutpie = _import_nutpie()
-    size = density.dimension
+    seeds = np.random.SeedSequence(int(settings.seed)).generate_state(settings.chains).tolist()
+    traces = []
+    for first in range(0, len(seeds), _MOST_TOGETHER):
+        group = seeds[first : first + _MOST_TOGETHER]
+        lockstep, samplers = Lockstep(density, len(group)), []
+        try:
+            for chain, seed in enumerate(group):
+                model = _chain_model(density.dimension, settings, lockstep, chain, progress)
+                samplers.append(_start(model, settings, target, seed))
+            traces += _finish(samplers)
+        except BaseException:
+            lockstep.leave(len(group))
+            for sampler in samplers:
+                with suppress(RuntimeError, ValueError):  # it has already ended
+                    sampler.cancel()
+            raise
+    points = np.concatenate([trace.posterior["point"].values for trace in traces])
+    return points, {
+        ours: np.concatenate([trace.sample_stats[name].values for trace in traces])
+        for ours, name in _STATISTICS.items()
+    }
 
-    @np.errstate(all="ignore")
-    def value_and_gradient(point: Floats) -> tuple[float, Floats]:
-        value, gradient = density.evaluate(point[None], True)
-        return value[0], gradient[0]
+
+def _chain_model(
+    size: int, settings: Settings, lockstep: Lockstep, chain: int, progress: Progress
+) -> Any:
+    made = itertools.count(1)
 
     def record(point: Floats) -> dict[str, Floats]:
         progress.advance(1)
+        if next(made) == settings.warmup + settings.draws:
+            lockstep.leave()
         return {"point": np.array(point)}
 
-    compiled = pyfunc.from_pyfunc(
+    return _import_nutpie()[0].from_pyfunc(
         size,
-        lambda: value_and_gradient,
+        lambda: partial(lockstep.value_and_gradient, chain),
         lambda *_: record,
         [np.dtype(float)],
         [(size,)],
@@ -106,22 +134,31 @@ def _run(
         # Wider than the posterior, so that R-hat can tell when chains have not met.
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
     )
-    sampler = nutpie.sample(
-        compiled,
+
+
+def _start(model: Any, settings: Settings, target: float, seed: int) -> Any:
+    return _import_nutpie()[1].sample(
+        model,
         draws=int(settings.draws),
         tune=int(settings.warmup),
-        chains=int(settings.chains),
-        seed=int(np.random.SeedSequence(int(settings.seed)).generate_state(1)[0]),
+        chains=1,
+        seed=seed,
         target_accept=float(target),
-        cores=1,  # the density holds the interpreter's lock
         save_warmup=False,
         progress_bar=False,
-        blocking=False,  # a blocking call would swallow Ctrl-C and return part of the draws
+        blocking=False,
     )
-    try:
-        trace = sampler.wait()
-    except KeyboardInterrupt:
-        sampler.cancel()
-        raise
-    statistics = {ours: trace.sample_stats[name].values for ours, name in _STATISTICS.items()}
-    return trace.posterior["point"].values, statistics
+
+
+def _finish(samplers: list[Any]) -> list[Any]:
+    """Their traces. All are watched at once, since a chain that has failed holds up the rest."""
+    traces: dict[int, Any] = {}
+    while len(traces) < len(samplers):
+        for chain in sorted(set(range(len(samplers))) - set(traces)):
+            try:
+                traces[chain] = samplers[chain].wait(timeout=0.1)
+            except TimeoutError:
+                continue
+            except RuntimeError as error:
+                raise ConvergenceError(f"The sampler stopped: {error}") from error
+    return [traces[chain] for chain in range(len(samplers))]
