@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from nestlap import datasets, latent, likelihoods
+from nestlap import datasets, latent, likelihoods, posteriors
 from nestlap.errors import (
     ConvergenceError,
     DataError,
@@ -49,6 +49,7 @@ from nestlap.results.comparison import BayesFactor, bayes_factor, compare
 from nestlap.results.criteria import Criteria
 from nestlap.results.fit import Fit
 from nestlap.results.sample import Sample
+from nestlap.results.validation import Validation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -96,6 +97,7 @@ __all__ = [
     "StorageError",
     "Term",
     "Uniform",
+    "Validation",
     "bayes_factor",
     "compare",
     "datasets",
@@ -103,6 +105,7 @@ __all__ = [
     "hmc",
     "latent",
     "likelihoods",
+    "posteriors",
     "load",
 ]
 

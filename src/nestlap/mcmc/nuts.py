@@ -160,5 +160,6 @@ def _finish(samplers: list[Any]) -> list[Any]:
             except TimeoutError:
                 continue
             except RuntimeError as error:
-                raise ConvergenceError(f"The sampler stopped: {error}") from error
+                reason = " ".join(str(error).split("Stack backtrace")[0].split())
+                raise ConvergenceError(f"The sampler stopped. {reason}") from error
     return [traces[chain] for chain in range(len(samplers))]

@@ -15,6 +15,7 @@ from nestlap.errors import ModelError, listing
 from nestlap.inla import LatentMarginals, Posterior
 from nestlap.inla.draws import Sampler
 from nestlap.joint import Term
+from nestlap.mcmc import Settings
 from nestlap.quadrature import Marginal
 from nestlap.results.contrasts import contrast, marginal_means
 from nestlap.results.criteria import Criteria
@@ -25,9 +26,11 @@ from nestlap.results.prediction import exceedance, summarise
 from nestlap.results.report import Report
 from nestlap.results.result import Evidence, Result
 from nestlap.results.rows import Exclude, Rows
+from nestlap.results.sample import draw_sample
 from nestlap.results.simulation import parameter_draws, posterior_rows, prior_rows
 from nestlap.results.specification import Specification
 from nestlap.results.survival import survival
+from nestlap.results.validation import Validation
 from nestlap.storage import save_fit
 
 
@@ -225,6 +228,20 @@ class Fit(Result):
         `pointwise` adds log likelihoods and replicates; by default, if they are not too large.
         """
         return to_arviz(self.model, self._sampler, n, seed, pointwise)
+
+    def validate(
+        self,
+        draws: int = 1500,
+        chains: int = 4,
+        seed: int = 0,
+        *,
+        warmup: int = 400,
+        target_accept: float | None = None,
+    ) -> Validation:
+        """Run the sampler, as `Model.sample` does, and compare its answers with the fit's."""
+        settings = Settings(draws, chains, warmup, seed, target_accept)
+        settings.check(self.model.joint)
+        return Validation(self, draw_sample(self.model, self.posterior, settings))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, with the columns that it uses, to a file that `nl.load` reads."""
