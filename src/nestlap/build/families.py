@@ -1,24 +1,40 @@
 """Families by name: how each reads its response, and its default priors."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
+from nestlap import likelihoods as lk
+from nestlap import priors
 from nestlap.arrays import Floats
+from nestlap.build import cox
+from nestlap.build.own import register_parameters
 from nestlap.build.parts import Request, Response
-from nestlap.errors import DataError, ModelError, listing
-from nestlap.likelihoods import Binomial, Gaussian, Likelihood, Poisson
+from nestlap.errors import DataError, LimitError, ModelError, listing
+from nestlap.likelihoods.counts import Counts
 from nestlap.likelihoods.links import LINKS
-from nestlap.tables import suggestion
+from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
+from nestlap.priors import Hyperparameter
+from nestlap.tables import Labels, suggestion
+
+MOST_LEVELS = 25
+#: Stands in for a hyperparameter while the response is checked, before its prior can be scaled.
+UNSET = Hyperparameter("unset", priors.Exponential(1))
 
 
 def bind_family(request: Request) -> Response:
     """The response as arrays, with its likelihood and its scale."""
+    if isinstance(request.family, lk.Likelihood):
+        return _own(request)
     if not isinstance(request.family, str) or request.family not in FAMILIES:
         raise ModelError(
             f"There is no family {request.family!r}.{suggestion(str(request.family), FAMILIES)} "
-            f"The families are {listing(list(FAMILIES), 20)}."
+            f"The families are {listing(list(FAMILIES), 20)}, or an instance of your own "
+            "subclass of nl.Likelihood."
         )
     bind, links, option = FAMILIES[request.family]
     for name in ("trials", "event"):
@@ -31,17 +47,57 @@ def bind_family(request: Request) -> Response:
     return bind(request, request.link or links[0])
 
 
-def _gaussian(request: Request, link: str) -> Response:
-    y = request.scope.numbers(request.response)
-    _check_support(request, y, Gaussian)
-    values = (y - request.offset)[request.scope.table.observed]
-    centre, spread = float(values.mean()), float(values.std())
-    if not spread > 1e-14 * abs(centre):
-        raise DataError(
-            f"The response {request.response.text!r} has the same value in every row, so its "
-            "noise cannot be estimated. A gaussian model needs at least two different values."
+def _own(request: Request) -> Response:
+    likelihood, columns = request.family, [name for name in (request.trials, request.event) if name]
+    if request.link or len(columns) > 1:
+        raise ModelError(
+            "A Likelihood object has its own link, and reads at most one of `trials` and `event`."
         )
-    return Response(y, Gaussian(request.book.sigma(spread)), link, centre, spread)
+    y = request.scope.numbers(request.response)
+    y = _with_column(request, y, columns[0]) if columns else y
+    _check_support(request, y, likelihood)
+    register_parameters(likelihood, request.book)
+    start = likelihood.start(_observed(request, y)) - _observed(request, request.offset)
+    return Response(y, likelihood, "own", float(start.mean()), float(start.std()) or 1.0)
+
+
+def _normal(family: type[lk.Gaussian], request: Request, link: str) -> Response:
+    y = _numbers(request, family(UNSET))
+    centre, spread = _moments(request, y, family(UNSET))
+    return Response(y, family(request.book.sigma(spread)), link, centre, spread)
+
+
+def _student_t(request: Request, link: str) -> Response:
+    y = _numbers(request, lk.StudentT(UNSET, UNSET))
+    values, sd = _observed(request, y - request.offset), _moments(request, y, lk.Gaussian(UNSET))[1]
+    # The sd of heavy tails says little about the bulk, so it is used only up to a limit.
+    centre = float(np.median(values))
+    spread = min(sd, 3 * float(np.median(np.abs(values - centre))) or sd)
+    sigma = request.book.sigma(spread)
+    df = request.book.hyperparameter("df", priors.Gamma(2, 0.1), start=8.0)
+    return Response(y, lk.StudentT(sigma, df), link, centre, spread)
+
+
+def _gamma(request: Request, link: str) -> Response:
+    y = _numbers(request, lk.Gamma(UNSET))
+    centre, spread = _moments(request, y, lk.Gamma(UNSET))
+    shape = _dispersion(request, "shape", spread**-2 + 1 / spread)
+    return Response(y, lk.Gamma(shape), link, centre, 1.0)
+
+
+def _beta(request: Request, link: str) -> Response:
+    y = _numbers(request, lk.Beta(UNSET, link))
+    centre, shares = _moments(request, y, lk.Beta(UNSET, link))[0], _observed(request, y)
+    spread = max(shares.var() / (shares.mean() * (1 - shares.mean())), 1e-12)
+    return Response(
+        y, lk.Beta(_dispersion(request, "precision", 1 / spread), link), link, centre, 1
+    )
+
+
+def _dispersion(request: Request, name: str, marginal: float) -> Hyperparameter:
+    """A shape or precision that the data identify well, given its value without predictors."""
+    default = priors.LogNormal(math.log(marginal), 3)
+    return request.book.hyperparameter(name, default, start=marginal)
 
 
 def _binomial(request: Request, link: str) -> Response:
@@ -60,36 +116,178 @@ def _binomial(request: Request, link: str) -> Response:
         successes = np.full(len(observed), np.nan)
         successes[observed] = labels.codes
         notes.append(f"Success is {column.name} = {labels.names[1]!r}.")
-    trials = scope.table[request.trials].numbers() if request.trials else 1.0
-    y = np.stack([successes, np.where(observed | np.isfinite(trials), trials, 1.0)])
-    _check_support(request, y, Binomial(link))
+    y = _with_column(request, successes, request.trials)
+    _check_support(request, y, lk.Binomial(link))
     share = (y[0].sum(where=observed) + 0.5) / (y[1].sum(where=observed) + 1)
     centre = float(LINKS[link].predictor(share) - request.offset.mean(where=observed))
-    return Response(y, Binomial(link), link, centre, 1.0, tuple(notes))
+    return Response(y, lk.Binomial(link), link, centre, 1.0, tuple(notes))
 
 
-def _poisson(request: Request, link: str) -> Response:
-    y, observed = request.scope.numbers(request.response), request.scope.table.observed
-    _check_support(request, y, Poisson())
-    centre = np.log(y.sum(where=observed) + 0.5) - special.logsumexp(request.offset[observed])
-    return Response(y, Poisson(), link, float(centre), 1.0)
+def _beta_binomial(request: Request, link: str) -> Response:
+    response = _binomial(request, link)
+    if _observed(request, response.y)[1].max() < 2:
+        raise ModelError(
+            "The beta_binomial family needs rows with two or more trials, named by trials=. "
+            "For single trials use family='binomial'."
+        )
+    precision = request.book.hyperparameter("precision", priors.LogNormal(2.5, 2), start=10.0)
+    return replace(response, likelihood=lk.BetaBinomial(precision, link))
 
 
-def _check_support(request: Request, y: Floats, likelihood: Likelihood | type[Gaussian]) -> None:
+def _counts(request: Request, link: str, dispersed: bool = False, zeros: bool = False) -> Response:
+    y, book = _numbers(request, lk.Poisson()), request.book
+    counts, offset = _observed(request, y), _observed(request, request.offset)
+    likelihood: Counts = lk.Poisson()
+    if dispersed:
+        shape = book.hyperparameter("shape", priors.LogNormal(1.5, 2), start=2.0)
+        likelihood = lk.NegativeBinomial(shape)
+    if zeros:
+        start = 0.02 + float(np.mean(counts == 0)) / 2
+        zero_prob = book.hyperparameter(
+            "zero_prob", priors.Beta(1, 1), domain=priors.UNIT, start=start
+        )
+        likelihood = lk.ZeroInflated(likelihood, zero_prob)
+    centre = np.log(counts.sum() + 0.5) - special.logsumexp(offset)
+    return Response(y, likelihood, link, float(centre), 1.0)
+
+
+def _ordinal(request: Request, link: str) -> Response:
+    labels, observed = _ordered_levels(request), request.scope.table.observed
+    numeric = request.scope.column(request.response).kind == "number"
+    scores = labels.levels.astype(float) if numeric else np.arange(float(labels.count))
+    y = np.full(len(observed), np.nan)
+    y[observed] = scores[labels.codes]
+    cutpoints = special.logit(np.cumsum(np.bincount(labels.codes))[:-1] / len(labels.codes))
+    default = priors.LogNormal(math.log(4 / (labels.count - 1)), 1.25)
+    gaps = tuple(
+        request.book.hyperparameter(f"gap[{name}]", default, start=float(gap), also=("gap",))
+        for name, gap in zip(labels.names[1:-1], np.diff(cutpoints), strict=True)
+    )
+    notes = (
+        f"The levels are {' < '.join(labels.names)}{'' if numeric else ', scored from 0'}.",
+        "The cutpoints average zero; the intercept gives their common position.",
+    )
+    centre = float(-cutpoints.mean() - request.offset.mean(where=observed))
+    return Response(y, lk.Ordinal(tuple(labels.names), gaps, tuple(scores)), link, centre, 1, notes)
+
+
+def _ordered_levels(request: Request) -> Labels:
+    column = request.scope.column(request.response)
+    labels = column.take(request.scope.table.observed).labels()
+    whole = (
+        column.kind == "number"
+        and np.isfinite(labels.levels).all()
+        and not (labels.levels % 1).any()
+    )
+    if not (whole or column.kind in ("category", "boolean")) or labels.count < 2:
+        raise DataError(
+            f"The ordinal response {column.name!r} has the values {listing(labels.names)}. It "
+            "needs two or more levels in a known order: whole numbers, or "
+            "pd.Categorical(values, categories=[lowest, ..., highest])."
+        )
+    if labels.count > MOST_LEVELS:
+        raise LimitError(
+            f"The ordinal response {column.name!r} has {labels.count:,} levels, past the limit of "
+            f"{MOST_LEVELS}. Merge levels, or use a family for counts or measurements."
+        )
+    return labels
+
+
+def _exponential(request: Request, link: str) -> Response:
+    y = _with_column(request, request.scope.numbers(request.response), request.event)
+    _check_support(request, y, lk.Exponential())
+    events = _observed(request, y)[1]
+    note = f"{events.sum():,.0f} events and {(1 - events).sum():,.0f} censored times."
+    return Response(y, lk.Exponential(), link, _log_hazard(request, y, 1.0), 1.0, (note,))
+
+
+def _weibull(request: Request, link: str) -> Response:
+    response = _exponential(request, link)
+    default, times = priors.LogNormal(0, 1), _observed(request, response.y)
+    start = pooled_shape(times, default)
+    shape = request.book.hyperparameter("shape", default, start=start)
+    centre = _log_hazard(request, response.y, start)
+    return replace(response, likelihood=lk.Weibull(shape), centre=centre)
+
+
+def _cox(request: Request, link: str) -> Response:
+    response = _exponential(request, link)
+    expansion = cox.expand(response.y, request.book)
+    note = "Predictions are of the hazard where the log baseline is zero."
+    likelihood, notes = lk.PiecewiseExponential(), (*response.notes, note)
+    return replace(response, likelihood=likelihood, expansion=expansion, notes=notes)
+
+
+def _log_hazard(request: Request, y: Floats, shape: float) -> float:
+    offset = _observed(request, request.offset).mean()
+    return pooled_log_hazard(_observed(request, y), shape) - float(offset)
+
+
+def _observed(request: Request, values: Floats) -> Floats:
+    observed = request.scope.table.observed
+    return values if observed.all() else values[..., observed]
+
+
+def _numbers(request: Request, likelihood: lk.Likelihood) -> Floats:
+    y = request.scope.numbers(request.response)
+    _check_support(request, y, likelihood)
+    return y
+
+
+def _with_column(request: Request, response: Floats, name: str | None) -> Floats:
+    """The response above its trials or events, which are 1 unless given."""
+    table = request.scope.table
+    second = table[name].numbers() if name else 1.0
+    return np.stack([response, np.where(table.observed | np.isfinite(second), second, 1.0)])
+
+
+def _moments(request: Request, y: Floats, likelihood: lk.Likelihood) -> tuple[float, float]:
+    """The mean and sd of the response on the scale of the link, less the offset."""
+    values = likelihood.start(_observed(request, y)) - _observed(request, request.offset)
+    centre, spread = float(values.mean()), float(values.std())
+    if not spread > 1e-14 * abs(centre):
+        raise DataError(
+            f"The response {request.response.text!r} has the same value in every row, so its "
+            f"noise cannot be estimated. A {request.family} model needs at least two different values."
+        )
+    return centre, spread
+
+
+def _check_support(request: Request, y: Floats, likelihood: lk.Likelihood) -> None:
     table = request.scope.table
     with np.errstate(invalid="ignore"):
-        valid = likelihood.in_support(y) if isinstance(likelihood, Likelihood) else np.isfinite(y)
-    if (invalid := table.observed & ~valid).any():
+        invalid = table.observed & ~likelihood.in_support(y)
+    if invalid.any():
+        family = request.family if isinstance(request.family, str) else type(likelihood).__name__
+        found = [listing(row[invalid][:3].tolist()) for row in np.atleast_2d(y)]
+        second = request.trials or request.event
+        beside = f" (with {second!r} {found[1]})" if second else ""
         raise DataError(
-            f"In the {request.family} family the response {request.response.text!r} must be "
-            f"{likelihood.support}, but it is {listing(np.atleast_2d(y)[0, invalid][:3].tolist())} "
-            f"in {table.name_rows(invalid)}. Correct the data or choose another family."
+            f"In the {family} family the response {request.response.text!r} must be "
+            f"{likelihood.support}, but it is {found[0]} in {table.name_rows(invalid)}{beside}. "
+            "Correct the data or choose another family."
         )
 
 
 #: Each family's binder, its links with the default first, and the second column that it reads.
 FAMILIES: dict[str, tuple[Callable[[Request, str], Response], tuple[str, ...], str | None]] = {
-    "gaussian": (_gaussian, ("identity",), None),
+    "gaussian": (partial(_normal, lk.Gaussian), ("identity",), None),
+    "lognormal": (partial(_normal, lk.LogNormal), ("log",), None),
+    "student_t": (_student_t, ("identity",), None),
+    "gamma": (_gamma, ("log",), None),
+    "beta": (_beta, tuple(LINKS), None),
     "binomial": (_binomial, tuple(LINKS), "trials"),
-    "poisson": (_poisson, ("log",), None),
+    "beta_binomial": (_beta_binomial, tuple(LINKS), "trials"),
+    "poisson": (_counts, ("log",), None),
+    "negative_binomial": (partial(_counts, dispersed=True), ("log",), None),
+    "zero_inflated_poisson": (partial(_counts, zeros=True), ("log",), None),
+    "zero_inflated_negative_binomial": (
+        partial(_counts, dispersed=True, zeros=True),
+        ("log",),
+        None,
+    ),
+    "ordinal": (_ordinal, ("logit",), None),
+    "exponential": (_exponential, ("log",), "event"),
+    "weibull": (_weibull, ("log",), "event"),
+    "cox": (_cox, ("log",), "event"),
 }

@@ -7,7 +7,7 @@ from nestlap.likelihoods.counts import NegativeBinomial, Poisson, ZeroInflated
 from nestlap.likelihoods.gaussian import Gaussian
 from nestlap.likelihoods.ordinal import Ordinal
 from nestlap.likelihoods.proportions import Beta, BetaBinomial
-from nestlap.likelihoods.survival import Exponential, Weibull
+from nestlap.likelihoods.survival import Exponential, PiecewiseExponential, Weibull
 
 __all__ = [
     "Beta",
@@ -21,6 +21,7 @@ __all__ = [
     "LogNormal",
     "NegativeBinomial",
     "Ordinal",
+    "PiecewiseExponential",
     "Poisson",
     "StudentT",
     "Weibull",

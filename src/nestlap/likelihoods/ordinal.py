@@ -6,26 +6,27 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.errors import ModelError
 from nestlap.likelihoods.base import Derivatives, Likelihood
 from nestlap.likelihoods.links import LINKS, softplus
-from nestlap.likelihoods.special import is_count
 from nestlap.priors import Hyperparameter
 
 
 @dataclass(frozen=True)
 class Ordinal(Likelihood):
-    """The cumulative logit model, P(y ≤ k) = expit(cutpoint[k] − eta), for y = 0, 1, ...
+    """The cumulative logit model, P(y ≤ k) = expit(cutpoint[k] − eta).
 
     The cutpoints average zero, which leaves their common position to the intercept. The
     hyperparameters are the `gaps` between them, one for each of `levels` but the first and last.
+    y holds the levels' `scores`, rising whole numbers that are 0, 1, ... by default.
     """
 
     levels: tuple[str, ...]
     gaps: tuple[Hyperparameter, ...]
+    scores: tuple[float, ...] = ()
     discrete = True
-    support = "the position of a level, counted from 0"
+    support = "the score of a level"
 
     def __post_init__(self) -> None:
         if len(self.gaps) != len(self.levels) - 2:
@@ -38,6 +39,14 @@ class Ordinal(Likelihood):
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return self.gaps
 
+    @property
+    def _scores(self) -> Floats:
+        return np.array(self.scores or range(len(self.levels)), dtype=float)
+
+    def _level(self, y: Floats) -> Ints:
+        """The position of the last level at or below y."""
+        return np.searchsorted(self._scores, y, side="right") - 1
+
     def cutpoints(self, *gaps: Floats) -> list[Floats]:
         """The cutpoints, lowest first."""
         positions = np.cumsum(np.broadcast_arrays(0.0, *gaps), axis=0)
@@ -46,7 +55,7 @@ class Ordinal(Likelihood):
     def _limits(self, y: Floats, gaps: tuple[Floats, ...]) -> tuple[Floats, Floats]:
         """The cutpoints below and above each row's level."""
         edges = np.broadcast_arrays(np.array([-np.inf]), *self.cutpoints(*gaps), np.inf)
-        table, level = np.concatenate(edges, axis=-1), y.astype(np.intp)
+        table, level = np.concatenate(edges, axis=-1), self._level(y)
         return table.take(level, axis=-1), table.take(level + 1, axis=-1)
 
     def log_kernel(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
@@ -56,7 +65,7 @@ class Ordinal(Likelihood):
 
     def log_constant(self, y: Floats, *gaps: Floats) -> Floats:
         widths = np.concatenate(np.broadcast_arrays(np.array([np.inf]), *gaps, np.inf), axis=-1)
-        return np.log(-np.expm1(-widths)).take(y.astype(np.intp), axis=-1)
+        return np.log(-np.expm1(-widths)).take(self._level(y), axis=-1)
 
     def derivatives(self, y: Floats, eta: Floats, *gaps: Floats) -> Derivatives:
         low, high = self._limits(y, gaps)
@@ -65,24 +74,25 @@ class Ordinal(Likelihood):
         return Derivatives(*(one + other for one, other in zip(above, below, strict=True)))
 
     def in_support(self, y: Floats) -> Bools:
-        return is_count(y) & (y < len(self.levels))
+        return np.isin(y, self._scores)
 
     def start(self, y: Floats) -> Floats:
         cutpoints = np.array(self.cutpoints(*(np.array(gap.start) for gap in self.gaps)))
         edges = np.r_[cutpoints[0] - 2, cutpoints, cutpoints[-1] + 2]
-        return ((edges[:-1] + edges[1:]) / 2)[y.astype(np.intp)]
+        return ((edges[:-1] + edges[1:]) / 2)[self._level(y)]
 
     def derived(self, *gaps: Floats) -> dict[str, Floats]:
         names = (f"cutpoint[{low}|{high}]" for low, high in pairwise(self.levels))
         return dict(zip(names, self.cutpoints(*gaps), strict=True)) if gaps else {}
 
     def mean(self, eta: Floats, *gaps: Floats) -> Floats:
-        """The expected position of the level."""
-        return np.sum([special.expit(eta - cut) for cut in self.cutpoints(*gaps)], axis=0)
+        """The expected score."""
+        above = [special.expit(eta - cut) for cut in self.cutpoints(*gaps)]
+        return self._scores[0] + np.tensordot(np.diff(self._scores), above, axes=1)
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
-        score = eta + rng.logistic(size=np.broadcast(eta, *gaps).shape)
-        return np.sum([score > cut for cut in self.cutpoints(*gaps)], axis=0, dtype=float)
+        hidden = eta + rng.logistic(size=np.broadcast(eta, *gaps).shape)
+        return self._scores[np.sum([hidden > cut for cut in self.cutpoints(*gaps)], axis=0)]
 
     def cdf(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
         return special.expit(self._limits(y, gaps)[1] - eta)

@@ -1,13 +1,15 @@
 """Times to an event, with right-censoring and proportional hazards."""
 
 from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import special
 
 from nestlap.arrays import Bools, Floats
+from nestlap.errors import ModelError
 from nestlap.likelihoods.base import Derivatives, Likelihood
-from nestlap.priors import Hyperparameter
+from nestlap.priors import Hyperparameter, Prior
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,32 @@ class Weibull(Exponential):
         return pooled_log_hazard(y, self.shape.start) + np.zeros(y.shape[-1])
 
 
+@dataclass(frozen=True)
+class PiecewiseExponential(Exponential):
+    """One row for each interval that a subject spends at risk: y = (time in it, event in it)."""
+
+    def mean(self, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        """The hazard, since one interval says nothing of the expected time."""
+        return np.exp(eta)
+
+    def draw(self, *arguments: Any) -> NoReturn:
+        raise ModelError(
+            "A Cox model has no distribution of times beyond the last one observed, so it gives "
+            "no predictive draws or PIT values. Use family='weibull' for those."
+        )
+
+    cdf = draw
+
+
 def pooled_log_hazard(y: Floats, shape: float) -> float:
     """The best common eta, log(events / Σ time^shape), counting at least half an event."""
     return float(np.log(max(y[1].sum(), 0.5)) - special.logsumexp(shape * np.log(y[0])))
+
+
+def pooled_shape(y: Floats, prior: Prior) -> float:
+    """A rough best Weibull shape without predictors, which the unit of time does not change."""
+    log_time, events = np.log(y[0]), y[1].sum()
+    shapes = np.geomspace(0.1, 30, 40)
+    profile = events * np.array([pooled_log_hazard(y, shape) for shape in shapes])
+    profile += events * np.log(shapes) + shapes * (y[1] @ log_time) + prior.log_density(shapes)
+    return float(shapes[np.argmax(profile)])

@@ -1,6 +1,7 @@
 """Prior distributions, and the hyperparameters that carry them."""
 
 from nestlap.priors.base import Prior
+from nestlap.priors.complexity import PCCorrelation, PCPersistence, PCPhi, PCRange, PCSd
 from nestlap.priors.hyperparameter import CORRELATION, POSITIVE, REAL, UNIT, Hyperparameter
 from nestlap.priors.standard import (
     LKJ,
@@ -36,6 +37,11 @@ __all__ = [
     "LogFlat",
     "LogNormal",
     "Normal",
+    "PCCorrelation",
+    "PCPersistence",
+    "PCPhi",
+    "PCRange",
+    "PCSd",
     "Prior",
     "Uniform",
 ]

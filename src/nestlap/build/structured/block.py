@@ -1,0 +1,163 @@
+"""A structured term as a product of axes, such as areas by times by replicates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints, Sparse
+from nestlap.build.parts import Block, ElementNames, widened
+from nestlap.errors import LimitError
+from nestlap.formula import Expression, Scope
+from nestlap.joint.term import Term
+from nestlap.latent import Kronecker, LatentModel
+from nestlap.latent.coordinates import Rebased
+from nestlap.tables import Labels
+
+MOST_ELEMENTS = 20_000_000
+#: A constrained axis up to this size gets free coordinates, if its constraints would otherwise
+#: be repeated more than `FEW_CONSTRAINTS` times.
+SHORT_AXIS, FEW_CONSTRAINTS = 100, 60
+
+
+class Weights(NamedTuple):
+    """Row i takes `values[i, j]` of the element `columns[i, j]`."""
+
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def picking(cls, elements: Ints) -> "Weights":
+        """One whole element a row."""
+        return cls(elements[:, None], np.ones((len(elements), 1)))
+
+
+class Axis(ABC):
+    """Named elements with a latent model. Users see `report @ x`, or x if that is None."""
+
+    @property
+    @abstractmethod
+    def latent(self) -> LatentModel:
+        """The prior of x."""
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str] | Labels:
+        """The labels of the elements."""
+
+    @property
+    def report(self) -> Sparse | None:
+        return None
+
+    @abstractmethod
+    def weights(self, scope: Scope) -> Weights:
+        """The elements that each row uses."""
+
+    def covering(self, scope: Scope) -> "tuple[Axis, Ints] | None":
+        """If the rows need more elements: a larger axis, and where the present x lies in its x."""
+        return None
+
+
+class _Factor(NamedTuple):
+    latent: LatentModel
+    report: Sparse | None
+
+    @property
+    def matrix(self) -> Sparse:
+        return sparse.eye_array(self.latent.size) if self.report is None else self.report
+
+    def within(self, rebased: Rebased) -> "_Factor":
+        return _Factor(rebased, sparse.csr_array(self.matrix @ rebased.basis))
+
+    def starting_with(self, first: Ints) -> "_Factor":
+        if np.array_equal(first, np.arange(len(first))):
+            return self
+        return self.within(Rebased.starting_with(self.latent, first))
+
+    def times(self, other: "_Factor") -> "_Factor":
+        latent = Kronecker(self.latent, other.latent)
+        if self.report is None and other.report is None:
+            return _Factor(latent, None)
+        return _Factor(latent, sparse.kron(self.matrix, other.matrix, format="csr"))
+
+
+@dataclass(eq=False)
+class StructuredBlock(Block):
+    """The product of `axes`, the last varying fastest, with each row times its `multiplier`.
+
+    For plots, the first axis is the term's own, and has `values` (times or a covariate), a
+    `graph` or a `mesh`. Those of `over=` and `replicate=` follow. In an enlarged term, the old
+    latent vector comes first.
+    """
+
+    name: str
+    axes: tuple[Axis, ...]
+    multiplier: Expression | None
+    fitted: Scope
+
+    def __post_init__(self) -> None:
+        factors = [_Factor(axis.latent, axis.report) for axis in self.axes]
+        whole, self._sizes = self._product(factors)
+        self.term = self._term(self.axes, whole, self._design(self.axes, whole, self.fitted))
+
+    def encode(self, scope: Scope) -> tuple[Term, Sparse]:
+        larger = [axis.covering(scope) for axis in self.axes]
+        if not any(larger):
+            whole = _Factor(self.term.latent, self.term.report)
+            return self.term, self._design(self.axes, whole, scope)
+        axes = [new[0] if new else old for new, old in zip(larger, self.axes, strict=True)]
+        factors = [_Factor(axis.latent, axis.report) for axis in axes]
+        factors = [f.starting_with(n[1]) if n else f for f, n in zip(factors, larger, strict=True)]
+        whole, sizes = self._product(factors)
+        old = np.ravel_multi_index(np.indices(self._sizes, sparse=True), sizes)
+        whole = whole.starting_with(np.ravel(old))
+        term = self._term(axes, whole, widened(self.term.design, whole.latent.size))
+        return term, self._design(axes, whole, scope)
+
+    @cached_property
+    def _free(self) -> list[bool]:
+        models = [axis.latent for axis in self.axes]
+        total = prod(model.size for model in models)
+        return [
+            model.size <= SHORT_AXIS
+            and not model.flat_directions
+            and model.constraints().shape[0] * total / model.size > FEW_CONSTRAINTS
+            for model in models
+        ]
+
+    def _product(self, factors: list[_Factor]) -> tuple[_Factor, list[int]]:
+        if (total := prod(factor.latent.size for factor in factors)) > MOST_ELEMENTS:
+            raise LimitError(
+                f"The term {self.name!r} would have {total:,} elements, past the limit of "
+                f"{MOST_ELEMENTS:,}. Use fewer times, areas or replicates."
+            )
+        factors = [
+            factor.within(Rebased.unconstrained(factor.latent)) if free else factor
+            for factor, free in zip(factors, self._free, strict=True)
+        ]
+        return reduce(_Factor.times, factors), [factor.latent.size for factor in factors]
+
+    def _term(self, axes: Sequence[Axis], whole: _Factor, design: Sparse) -> Term:
+        labels = ElementNames(self.name, *(axis.names for axis in axes))
+        return Term(self.name, design, whole.latent, labels, whole.report)
+
+    def _design(self, axes: Sequence[Axis], whole: _Factor, scope: Scope) -> Sparse:
+        rows, (columns, values) = len(scope.table), axes[0].weights(scope)
+        for axis in axes[1:]:
+            count, other = len(ElementNames("", axis.names)), axis.weights(scope)
+            columns = (columns[:, :, None] * count + other.columns[:, None]).reshape(rows, -1)
+            values = (values[:, :, None] * other.values[:, None]).reshape(rows, -1)
+        if self.multiplier is not None:
+            values = values * scope.numbers(self.multiplier)[:, None]
+        starts = np.arange(0, values.size + 1, values.shape[1])
+        width = whole.latent.size if whole.report is None else whole.report.shape[0]
+        design = sparse.csr_array(
+            (values.ravel(), columns.ravel(), starts), (rows, width), copy=True
+        )
+        design.eliminate_zeros()
+        return design if whole.report is None else sparse.csr_array(design @ whole.report)

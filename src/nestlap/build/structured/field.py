@@ -1,0 +1,56 @@
+"""The `matern` term."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nestlap import latent as models
+from nestlap.build.structured.block import Axis, Weights
+from nestlap.build.structured.call import Call
+from nestlap.build.structured.grid import Clock
+from nestlap.errors import DataError
+from nestlap.formula import Scope
+from nestlap.geometry import Mesh
+from nestlap.priors import PCRange
+from nestlap.tables import Labels
+
+#: By dimension: the default prior gives 5% to ranges below this share of the points' extent.
+SHORT_RANGE = {1: 0.01, 2: 0.05}
+
+
+@dataclass(frozen=True, eq=False)
+class Field(Axis):
+    """One element for each vertex of `mesh`. Rows are interpolated within their triangles."""
+
+    clocks: tuple[Clock, ...]
+    mesh: Mesh
+    model: models.LatentModel
+
+    @property
+    def latent(self) -> models.LatentModel:
+        return self.model
+
+    @property
+    def names(self) -> Labels:
+        return Labels(np.arange(len(self.mesh)), np.arange(len(self.mesh)))
+
+    def weights(self, scope: Scope) -> Weights:
+        points = np.column_stack([clock.read(scope) for clock in self.clocks])
+        basis, shape = self.mesh.basis(points), (len(points), -1)
+        return Weights(basis.indices.astype(np.intp).reshape(shape), basis.data.reshape(shape))
+
+
+def bind_matern(call: Call) -> Axis:
+    """`matern(x, y, mesh=M)` and `matern(x, mesh=M)`. Dates count days from the first."""
+    scope, given = call.setting.scope, call.arguments
+    clocks = tuple(Clock.of(given[name], scope, months=False) for name in "xy" if name in given)
+    points = np.column_stack([clock.read(scope) for clock in clocks])
+    if not (extent := float(np.linalg.norm(np.ptp(points, axis=0)))):
+        raise DataError(f"All rows of {call.text!r} are at one point, so nothing varies.")
+    mesh = call.option("mesh", Mesh, "an nl.Mesh") or Mesh.around(points)
+    call.note(f"a mesh of {len(mesh):,} vertices")
+    sd, default = call.make_sd(), PCRange(SHORT_RANGE[len(clocks)] * extent, 0.05)
+    length = call.parameter("range", default, start=extent / 5)
+    if isinstance(length.prior, PCRange):
+        length = replace(length, prior=replace(length.prior, dimension=mesh.dimension))
+    return Field(clocks, mesh, models.Matern(mesh.mass, mesh.stiffness, mesh.dimension, sd, length))

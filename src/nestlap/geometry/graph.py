@@ -1,0 +1,199 @@
+"""Which areas neighbour which."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nestlap.arrays import Ints
+from nestlap.errors import DataError, NestlapWarning, listing
+
+
+class Graph:
+    """An undirected, unweighted graph whose nodes are labelled areas.
+
+    `Graph(adjacency, nodes)` takes a square matrix, dense or sparse, whose nonzero entries off
+    the diagonal mark neighbours. `nodes` labels its rows: by default 0, 1, ..., or the index of
+    a DataFrame. Terms match areas to nodes by label.
+    """
+
+    def __init__(self, adjacency: Any, nodes: Iterable[Any] | None = None) -> None:
+        if isinstance(adjacency, pd.DataFrame):
+            adjacency, index = labelled_matrix(adjacency)
+            nodes = index if nodes is None else nodes
+        try:
+            matrix = sparse.coo_array(adjacency, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                "A graph's adjacency must be a square matrix of numbers. For other inputs use "
+                "Graph.from_edges, from_libpysal, from_networkx or from_inla."
+            ) from error
+        self.nodes = _labels(range(matrix.shape[0]) if nodes is None else nodes)
+        if matrix.shape != (len(self), len(self)) or not len(self):
+            raise DataError(
+                f"The adjacency matrix has shape {matrix.shape}, for {len(self)} nodes. It needs "
+                "a row and a column for each node; for a list of pairs use Graph.from_edges."
+            )
+        if len(repeated := self.nodes[self.nodes.duplicated()]):
+            raise DataError(f"The nodes {listing(repeated.tolist())} appear more than once.")
+        if len(bad := np.unique(matrix.row[~np.isfinite(matrix.data)])):
+            raise DataError(
+                f"The adjacency matrix has missing values for {listing(self.nodes[bad].tolist())}. "
+                "Use 0 for areas that are not neighbours."
+            )
+        linked = (matrix.data != 0) & (matrix.row != matrix.col)
+        self.adjacency = _links(matrix.row[linked], matrix.col[linked], len(self))
+        rows, columns = (self.adjacency > self.adjacency.T).nonzero()
+        if len(rows):
+            pairs = list(zip(self.nodes[rows].tolist(), self.nodes[columns].tolist(), strict=True))
+            raise DataError(
+                f"The graph is not symmetric: in {listing(pairs)} the first area has the second "
+                "as a neighbour, but not the reverse. Add the reverse links or remove these."
+            )
+        if len(np.unique(matrix.data[linked])) > 1:
+            warnings.warn(
+                "A graph keeps only who neighbours whom, so the unequal weights are ignored. "
+                "For a weighted structure use generic(area, precision=Q).",
+                NestlapWarning,
+                stacklevel=2,
+            )
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __repr__(self) -> str:
+        return f"Graph({len(self):,} nodes, {self.adjacency.nnz // 2:,} edges)"
+
+    @property
+    def edges(self) -> Ints:
+        """Each edge once, as a row of two positions in `nodes`."""
+        return np.column_stack(sparse.triu(self.adjacency, format="csr").nonzero())
+
+    @classmethod
+    def from_matrix(cls, adjacency: Any, nodes: Iterable[Any] | None = None) -> "Graph":
+        """The same as `Graph(adjacency, nodes)`."""
+        return cls(adjacency, nodes)
+
+    @classmethod
+    def from_edges(cls, edges: Any, nodes: Iterable[Any] | None = None) -> "Graph":
+        """From a two-column table of labels, with each edge once, or each in both directions.
+
+        `nodes` sets the order, and adds the islands, which are in no edge.
+        """
+        if hasattr(edges, "columns") and not isinstance(edges, pd.DataFrame):
+            edges = dict(enumerate(np.asarray(column) for column in edges))  # Polars and Arrow
+        table = pd.DataFrame(edges)
+        if table.empty:
+            table = pd.DataFrame(columns=[0, 1])
+        if table.shape[1] != 2:
+            raise DataError(f"An edge list needs two columns of labels, not {table.shape[1]}.")
+        ends = _labels(pd.concat([table.iloc[:, 0], table.iloc[:, 1]]))
+        listed = pd.factorize(ends, sort=True)[1] if nodes is None else _labels(nodes).unique()
+        labels = _with_unlisted(listed, ends)
+        first, second = labels.get_indexer(ends).reshape(2, -1)
+        given = _links(first[first != second], second[first != second], len(labels))
+        either = given.maximum(given.T)
+        # A list that gives most edges in both directions is meant to give them all.
+        return cls(given if given.nnz > 0.75 * either.nnz else either, labels)
+
+    @classmethod
+    def from_neighbours(cls, neighbours: Mapping[Any, Iterable[Any]]) -> "Graph":
+        """From a mapping of every area to its neighbours."""
+        labels, lists = _labels(neighbours), [list(others) for others in neighbours.values()]
+        named = _labels(area for others in lists for area in others)
+        if ((second := labels.get_indexer(named)) < 0).any():
+            raise DataError(
+                f"The neighbours {listing(named[second < 0].unique().tolist())} are not among the "
+                "graph's nodes. Give each of them its own list of neighbours."
+            )
+        first = np.repeat(np.arange(len(labels)), [len(others) for others in lists])
+        return cls(_links(first, second, len(labels)), labels)
+
+    @classmethod
+    def from_libpysal(cls, weights: Any) -> "Graph":
+        """From a libpysal `W` or `Graph`, labelled by its ids."""
+        return cls.from_neighbours(weights.neighbors)
+
+    @classmethod
+    def from_networkx(cls, graph: Any) -> "Graph":
+        """From a NetworkX graph, labelled by its nodes."""
+        return cls.from_neighbours(graph.adj)
+
+    @classmethod
+    def from_inla(cls, path: str | PathLike[str], nodes: Iterable[Any] | None = None) -> "Graph":
+        """From an R-INLA graph file: the node count, then each node, its count and its neighbours.
+
+        The labels are the file's numbers, unless `nodes` gives others in the same order.
+        """
+        neighbours, at = {}, 1
+        try:
+            lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+            numbers = [int(word) for line in lines for word in line.partition("#")[0].split()]
+            while at < len(numbers):
+                end = at + 2 + max(numbers[at + 1], 0)
+                neighbours[numbers[at]], at = numbers[at + 2 : end], end
+            whole = at == len(numbers) and len(neighbours) == numbers[0]
+        except (ValueError, IndexError):
+            whole = False
+        if not whole:
+            raise DataError(
+                f"'{path}' is not a whole R-INLA graph file. It should hold the number of nodes, "
+                "and then for each node its number, its count of neighbours and their numbers."
+            )
+        graph = cls.from_neighbours(dict(sorted(neighbours.items())))
+        return graph if nodes is None else cls(graph.adjacency, nodes)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """A list of labels and an array of edges, for saving."""
+        return {"nodes": self.nodes.tolist(), "edges": self.edges}
+
+    @classmethod
+    def from_arrays(cls, nodes: Iterable[Any], edges: Ints) -> "Graph":
+        """The inverse of `to_arrays`."""
+        labels = _labels(tuple(node) if isinstance(node, list) else node for node in nodes)
+        links = _links(*np.asarray(edges, dtype=int).reshape(-1, 2).T, len(labels))
+        return cls(links + links.T, labels)
+
+
+def labelled_matrix(table: pd.DataFrame) -> tuple[Any, pd.Index]:
+    """A square table's values, with the columns in the order of the rows, and its labels."""
+    rows, columns = table.index.astype(str), table.columns.astype(str)
+    if columns.is_unique and sorted(rows) == sorted(columns):
+        return table.to_numpy()[:, columns.get_indexer(rows)], table.index
+    raise DataError(
+        f"A matrix given as a table needs the same labels on its rows ({listing(list(rows), 3)}) "
+        f"and its columns ({listing(list(columns), 3)}). For a list of pairs use Graph.from_edges."
+    )
+
+
+def _labels(values: Iterable[Any]) -> pd.Index:
+    array = np.asarray(values) if hasattr(values, "__array__") else list(values)
+    if getattr(array, "ndim", 1) != 1:
+        raise DataError("The labels of a graph's nodes must be a single column.")
+    labels = pd.Index(array, tupleize_cols=False)
+    if labels.hasnans:
+        raise DataError("Some labels of areas are missing. Fill them in, or drop those rows.")
+    return labels
+
+
+def _links(first: Ints, second: Ints, size: int) -> sparse.csr_array:
+    """1 from each first node to its second, however often the pair is given."""
+    return sparse.csr_array((np.ones(len(first)), (first, second)), shape=(size, size)).sign()
+
+
+def _with_unlisted(nodes: pd.Index, ends: pd.Index) -> pd.Index:
+    """`nodes`, then the areas that only the edges name."""
+    unlisted = nodes.get_indexer(ends) < 0
+    if not unlisted.any():
+        return nodes
+    extra = ends[unlisted].unique()
+    message = f"The edges name {listing(extra.tolist())}, which `nodes` lacks."
+    if unlisted.all():
+        raise DataError(f"{message} Its labels are {listing(nodes.tolist(), 3)}: make them agree.")
+    warnings.warn(f"{message} They are added as areas.", NestlapWarning, stacklevel=3)
+    return nodes.append(extra)

@@ -1,0 +1,78 @@
+"""log|A + t·B| at many values of t, for the price of a few factorisations."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
+
+from nestlap.arrays import Floats, Sparse
+from nestlap.linalg.cholesky import SparseCholesky
+
+#: Up to this size, dense algebra costs less than loading the sparse engine.
+DENSE_SIZE = 500
+# Each eigenvalue's log(λ + t) is analytic within π of the real axis of log t, so on pieces of
+# this width and degree its interpolation error is below 2e-8.
+WIDTH, DEGREE = 3.0, 10
+#: Beyond this many pieces on either side, one matrix is lost in the rounding of the other.
+PIECES = 9
+NODES = (1 + chebyshev.chebpts2(DEGREE + 1)) / 2
+
+
+class Pencil:
+    """A positive semi-definite A with `nullity` zero eigenvalues, and a positive diagonal B.
+
+    A small pencil uses its eigenvalues. A large one interpolates in log t between sparse
+    factorisations, on fixed pieces that are filled when first needed. So a value never depends
+    on the calls before it.
+    """
+
+    def __init__(self, matrix: Sparse, diagonal: Floats, nullity: int) -> None:
+        root = sparse.diags_array(diagonal**-0.5)
+        whitened = root @ matrix @ root
+        self.size, self.nullity = len(diagonal), nullity
+        self._unit = float(whitened.diagonal().mean()) or 1.0
+        self._matrix = whitened / self._unit
+        self._offset = np.log(diagonal).sum() + self.size * np.log(self._unit)
+        self._known: dict[float, float] = {}
+
+    def log_det(self, t: Floats) -> Floats:
+        """log|A + t·B| for an array of positive t."""
+        if self.size <= DENSE_SIZE:
+            shifted = self._eigenvalues + np.asarray(t)[..., None] / self._unit
+            return self._offset + np.log(shifted).sum(axis=-1)
+        position = np.log(t / self._unit) / WIDTH
+        inside = np.clip(np.nan_to_num(position), -PIECES, PIECES)
+        pieces = np.minimum(np.floor(inside), PIECES - 1)
+        out = np.zeros(np.shape(t))
+        for piece in np.unique(pieces):
+            values = [self._exact(piece + node) for node in NODES]
+            series = chebyshev.chebfit(2 * NODES - 1, values, DEGREE)
+            out = np.where(
+                pieces == piece, chebyshev.chebval(2 * (inside - piece) - 1, series), out
+            )
+        slope = np.where(position < 0, self.nullity, self.size)
+        return self._offset + out + slope * WIDTH * (position - inside)
+
+    def exact_log_det(self, t: float) -> float:
+        """log|A + t·B| from a factorisation of its own."""
+        return float(self._offset + self._exact(np.log(t / self._unit) / WIDTH))
+
+    def _exact(self, position: float) -> float:
+        if position not in self._known:
+            analysis, values = self._analysis
+            shifted = values.copy()
+            shifted[analysis.diagonal] += np.exp(WIDTH * position)
+            self._known[position] = analysis.factor(shifted).log_det
+        return self._known[position]
+
+    @cached_property
+    def _analysis(self) -> tuple[SparseCholesky, Floats]:
+        analysis = SparseCholesky(self._matrix)
+        return analysis, analysis.values_of(self._matrix)
+
+    @cached_property
+    def _eigenvalues(self) -> Floats:
+        values = np.linalg.eigvalsh(self._matrix.toarray())
+        values[: self.nullity] = 0
+        return np.maximum(values, 0)

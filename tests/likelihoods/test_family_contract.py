@@ -1,0 +1,254 @@
+"""One contract for every family, against SciPy's distributions and finite differences."""
+
+import pickle
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from nestlap import likelihoods as lk
+from nestlap.errors import ModelError
+from nestlap.priors import Exponential, Hyperparameter
+
+H = Hyperparameter("h", Exponential(1))
+COUNTS = np.array([0.0, 1, 0, 3, 12, 40])
+POSITIVE = np.array([0.05, 0.6, 1, 2.5, 7, 1.3])
+SHARES = np.array([0.01, 0.2, 0.5, 0.7, 0.9, 0.999])
+TRIALS = np.array([[0.0, 1, 0, 3, 12, 25], [1, 1, 7, 3, 20, 40]])
+BINARY = np.array([[0.0, 1, 0, 1, 1, 0], np.ones(6)])
+TIMES = np.array([POSITIVE, np.ones(6)])
+ETA = np.array([-1.5, 0.3, 1.1, -0.2, 0.8, 1.4])
+INVERSE = {
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda eta: 1 - np.exp(-np.exp(eta)),
+}
+
+
+class Inflated(NamedTuple):
+    counts: object
+    zero: float
+
+    def logpmf(self, y):
+        return np.log(self.zero * (y == 0) + (1 - self.zero) * self.counts.pmf(y))
+
+    def cdf(self, y):
+        return self.zero * (y >= 0) + (1 - self.zero) * self.counts.cdf(y)
+
+    def mean(self):
+        return (1 - self.zero) * self.counts.mean()
+
+
+class Cumulative(NamedTuple):
+    eta: np.ndarray
+    edges: np.ndarray
+
+    def cdf(self, y):
+        return stats.logistic.cdf(self.edges[y.astype(int) + 1] - self.eta)
+
+    def logpmf(self, y):
+        return np.log(self.cdf(y) - self.cdf(y - 1))
+
+    def mean(self):
+        return sum(k * np.exp(self.logpmf(np.full(6, k))) for k in range(len(self.edges) - 1))
+
+
+class Case(NamedTuple):
+    family: lk.Likelihood
+    y: np.ndarray
+    values: tuple
+    witness: Callable
+
+
+def negative_binomial(eta, shape):
+    return stats.nbinom(shape, shape / (shape + np.exp(eta)))
+
+
+def linked(link):
+    p = INVERSE[link]
+    yield "binomial", Case(lk.Binomial(link), TRIALS, (), lambda e: stats.binom(TRIALS[1], p(e)))
+    yield "binary", Case(lk.Binomial(link), BINARY, (), lambda e: stats.bernoulli(p(e)))
+    yield (
+        "beta",
+        Case(lk.Beta(H, link), SHARES, (23,), lambda e: stats.beta(23 * p(e), 23 - 23 * p(e))),
+    )
+    yield (
+        "beta_binomial",
+        Case(
+            lk.BetaBinomial(H, link),
+            TRIALS,
+            (6,),
+            lambda e: stats.betabinom(TRIALS[1], 6 * p(e), 6 - 6 * p(e)),
+        ),
+    )
+
+
+CASES = {f"{name}-{link}": case for link in INVERSE for name, case in linked(link)} | {
+    "gaussian": Case(lk.Gaussian(H), POSITIVE, (2,), lambda e: stats.norm(e, 2)),
+    "poisson": Case(lk.Poisson(), COUNTS, (), lambda e: stats.poisson(np.exp(e))),
+    "negative_binomial": Case(
+        lk.NegativeBinomial(H), COUNTS, (1.7,), lambda e: negative_binomial(e, 1.7)
+    ),
+    "zero_inflated_poisson": Case(
+        lk.ZeroInflated(lk.Poisson(), H),
+        COUNTS,
+        (0.3,),
+        lambda e: Inflated(stats.poisson(np.exp(e)), 0.3),
+    ),
+    "zero_inflated_negative_binomial": Case(
+        lk.ZeroInflated(lk.NegativeBinomial(H), H),
+        COUNTS,
+        (0.3, 12),
+        lambda e: Inflated(negative_binomial(e, 12), 0.3),
+    ),
+    "gamma": Case(lk.Gamma(H), POSITIVE, (3,), lambda e: stats.gamma(3, scale=np.exp(e) / 3)),
+    "lognormal": Case(
+        lk.LogNormal(H), POSITIVE, (0.7,), lambda e: stats.lognorm(0.7, 0, np.exp(e))
+    ),
+    "student_t": Case(lk.StudentT(H, H), POSITIVE, (0.8, 4), lambda e: stats.t(4, e, 0.8)),
+    "exponential": Case(lk.Exponential(), TIMES, (), lambda e: stats.expon(scale=np.exp(-e))),
+    "weibull": Case(
+        lk.Weibull(H), TIMES, (1.6,), lambda e: stats.weibull_min(1.6, scale=np.exp(-e / 1.6))
+    ),
+    "ordinal": Case(
+        lk.Ordinal(tuple("abcd"), (H, H)),
+        np.array([0.0, 1, 2, 3, 0, 2]),
+        (1, 2.5),
+        lambda e: Cumulative(e, np.array([-np.inf, -1.5, -0.5, 2, np.inf])),
+    ),
+    "ordinal-two-levels": Case(
+        lk.Ordinal(("a", "b"), ()), BINARY[0], (), lambda e: stats.bernoulli(special.expit(e))
+    ),
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    family, y, values, witness = CASES[request.param]
+    return Case(family, y, tuple(np.array([value], float) for value in values), witness)
+
+
+def with_response(y, response):
+    return response if y.ndim == 1 else np.stack([response, y[1]])
+
+
+def test_density_distribution_and_mean_match_scipy(case):
+    family, y, values, witness = case
+    law, response = witness(ETA), np.atleast_2d(y)[0]
+    expected = law.logpmf(response) if family.discrete else law.logpdf(response)
+    np.testing.assert_allclose(family.log_density(y, ETA, *values), expected, atol=1e-10)
+    for point in [response, response - 1] if family.discrete else [response]:
+        got = family.cdf(with_response(y, point), ETA, *values)
+        np.testing.assert_allclose(got, law.cdf(point), atol=1e-12)
+    trials = y[1] if y.ndim == 2 and family.discrete else 1
+    np.testing.assert_allclose(trials * family.mean(ETA, *values), law.mean())
+
+
+@pytest.mark.parametrize("shift", [0, -9, 9, -40, 40])
+def test_derivatives_match_differences(case, shift):
+    family, y, values, _ = case
+
+    def ladder(eta):
+        return np.array([family.log_kernel(y, eta, *values), *family.derivatives(y, eta, *values)])
+
+    eta, step = ETA + shift, 1e-4
+    slopes = (ladder(eta + step) - ladder(eta - step))[:3] / (2 * step)
+    exact = ladder(eta)
+    rounding = 1e-9 * (1 + np.abs(exact[:3]))
+    assert (np.abs(exact[1:] - slopes) <= 1e-6 * np.abs(slopes) + 10 * rounding).all()
+
+
+def test_methods_broadcast_over_nodes_and_points(case):
+    family, y, values, _ = case
+    eta = ETA + np.linspace(-1, 1, 6).reshape(3, 2, 1)
+    batch = [value * np.array([[1.0], [1.2]]) for value in values]
+    last = [value[1] for value in batch]
+    for method in family.log_density, family.cdf, family.derivatives:
+        whole = np.array(method(y, eta, *batch))
+        np.testing.assert_allclose(whole[..., 2, 1, :], method(y, eta[2, 1], *last))
+    assert family.draw(np.random.default_rng(0), y, eta, *batch).shape == eta.shape
+
+
+@pytest.mark.parametrize("size", [1e-8, 1, 1e8])
+def test_nothing_is_nan_at_extremes(case, size):
+    family, y, values, _ = case
+    values = [value * size for value in values]
+    if isinstance(family, lk.ZeroInflated):
+        values[0] = values[0] / (1 + values[0])
+    eta = np.array([-600.0, -300, -40, 0, 40, 300, 600])[:, None] + ETA
+    with np.errstate(over="ignore"):
+        assert (family.log_density(y, eta, *values) < np.inf).all()
+        assert not np.isnan(family.derivatives(y, eta, *values)).any()
+
+
+def test_draws_follow_the_distribution(case):
+    family, y, values, witness = case
+    draws = family.draw(np.random.default_rng(1), y, np.tile(ETA, (20_000, 1)), *values)
+    for point in np.quantile(draws, [0.2, 0.5], axis=0, method="lower"):
+        np.testing.assert_allclose((draws <= point).mean(0), witness(ETA).cdf(point), atol=0.015)
+
+
+def test_support_start_and_pickling(case):
+    family, y, *_ = case
+    assert family.in_support(y).all()
+    assert np.isfinite(family.start(y)).all()
+    bad = [np.nan, np.inf]
+    if type(family) not in (lk.Gaussian, lk.StudentT):
+        bad.append(0.5 if family.discrete else 0.0)
+        bad.append(-1.0)
+    for value in bad:
+        assert not family.in_support(with_response(y, np.full(6, value))).any()
+    assert pickle.loads(pickle.dumps(family)) == family
+
+
+@pytest.mark.parametrize(
+    ("family", "limit", "y", "shared"),
+    [
+        (lk.NegativeBinomial(H), lk.Poisson(), COUNTS, ()),
+        (lk.BetaBinomial(H), lk.Binomial(), TRIALS, ()),
+        (lk.StudentT(H, H), lk.Gaussian(H), POSITIVE, (np.ones(1),)),
+    ],
+)
+def test_huge_hyperparameters_reach_the_limiting_family(family, limit, y, shared):
+    huge = np.array([1e15])
+    for method in "log_density", "derivatives":
+        got = getattr(family, method)(y, ETA, *shared, huge)
+        np.testing.assert_allclose(got, getattr(limit, method)(y, ETA, *shared), atol=1e-10)
+
+
+@pytest.mark.parametrize("family", [lk.Gamma(H), lk.Beta(H)])
+def test_a_sharp_density_is_smooth_in_its_hyperparameter(family):
+    # At a perfect fit the log density grows as half the log of the shape or precision.
+    y = SHARES[1:5]
+    up, down = (
+        family.log_density(y, family.start(y), np.array([1e8 * np.exp(step)]))
+        for step in (1e-5, -1e-5)
+    )
+    np.testing.assert_allclose((up - down) / 2e-5, 0.5, atol=1e-6)
+
+
+def test_tables_of_counts_match_direct_evaluation():
+    y = np.random.default_rng(2).poisson(3, 500).astype(float)
+    shape = np.array([[0.5], [30.0]])
+    got = lk.NegativeBinomial(H).log_density(y, np.ones(500), shape)
+    np.testing.assert_allclose(got, negative_binomial(1, shape).logpmf(y))
+
+
+def test_censored_rows_contribute_their_survival():
+    y, shape = np.array([POSITIVE, np.zeros(6)]), np.array([1.6])
+    law = CASES["weibull"].witness(ETA)
+    np.testing.assert_allclose(lk.Weibull(H).log_density(y, ETA, shape), law.logsf(POSITIVE))
+    np.testing.assert_allclose(lk.Weibull(H).cdf(y, ETA, shape), 1 - law.sf(POSITIVE) / 2)
+
+
+def test_probit_derivatives_keep_their_digits_in_the_far_tail():
+    _, second, third = lk.Binomial("probit").derivatives(np.ones((2, 1)), np.array([-500.0]))
+    np.testing.assert_allclose(1 + second, 500.0**-2, rtol=1e-4)
+    np.testing.assert_allclose(third, 2 * 500.0**-3, rtol=1e-4)
+
+
+def test_an_unknown_link_is_refused():
+    with pytest.raises(ModelError, match=r"no link 'log'.*'cloglog'"):
+        lk.Binomial("log")
