@@ -248,7 +248,7 @@ def _moments(request: Request, y: Floats, likelihood: lk.Likelihood) -> tuple[fl
     if not spread > 1e-14 * abs(centre):
         raise DataError(
             f"The response {request.response.text!r} has the same value in every row, so its "
-            f"noise cannot be estimated. A {request.family} model needs at least two different values."
+            f"noise cannot be estimated. A {request.family} model needs two different values."
         )
     return centre, spread
 
