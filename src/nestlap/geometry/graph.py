@@ -156,7 +156,8 @@ class Graph:
     def from_arrays(cls, nodes: Iterable[Any], edges: Ints) -> "Graph":
         """The inverse of `to_arrays`."""
         labels = _labels(tuple(node) if isinstance(node, list) else node for node in nodes)
-        links = _links(*np.asarray(edges, dtype=int).reshape(-1, 2).T, len(labels))
+        first, second = np.asarray(edges, dtype=int).reshape(-1, 2).T
+        links = _links(first, second, len(labels))
         return cls(links + links.T, labels)
 
 

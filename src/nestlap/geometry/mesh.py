@@ -31,7 +31,7 @@ class Mesh:
             self.vertices = np.unique(self.vertices, axis=0)
             if len(self) < 2:
                 raise DataError("A mesh on a line needs two or more different knots.")
-            self.cells = np.arange(len(self) - 1)[:, None] + np.arange(2)
+            self.cells: Ints = np.arange(len(self) - 1)[:, None] + np.arange(2)
         else:
             self.cells = _checked_triangles(triangles, len(self))
             lengths = np.einsum("ijk,ijk->i", self._sides, self._sides)
@@ -92,7 +92,8 @@ class Mesh:
     def mass(self) -> Floats:
         """The integral of each vertex's basis function."""
         corners = self.dimension + 1
-        return np.bincount(self.cells.ravel(), np.repeat(self._volumes / corners, corners))
+        shares = np.repeat(self._volumes / corners, corners)
+        return np.bincount(self.cells.ravel(), shares).astype(float)
 
     @cached_property
     def stiffness(self) -> Sparse:

@@ -44,10 +44,10 @@ def besag(adjacency: Sparse) -> Structure:
     return Structure(
         sparse.csr_array(sparse.diags_array(np.exp(log_scales)[component]) @ matrix),
         len(component) - len(joined),
-        log_det + log_scales @ (counts - 1),
+        log_det + float(log_scales @ (counts - 1)),
         members,
         sparse.csr_array(members.T),
-        total_variance=variances @ np.exp(-log_scales)[component],
+        total_variance=float(variances @ np.exp(-log_scales)[component]),
     )
 
 

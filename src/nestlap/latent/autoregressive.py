@@ -95,7 +95,7 @@ class AR(LatentModel):
         return matrices
 
     def coefficients(self, sd: Floats, *partials: Floats) -> list[Floats]:
-        weights = [1.0, *(-coefficient for coefficient in _durbin_levinson(partials))]
+        weights = [np.ones_like(sd), *(-coefficient for coefficient in _durbin_levinson(partials))]
         innovation = sd**2 * np.prod([(1 - r) * (1 + r) for r in partials], axis=0)
         return [weights[low] * weights[high] / innovation for low, high in self._pairs]
 

@@ -78,13 +78,14 @@ class PiecewiseExponential(Exponential):
         """The hazard, since one interval says nothing of the expected time."""
         return np.exp(eta)
 
-    def draw(self, *arguments: Any) -> NoReturn:
+    def draw(self, *arguments: Any, **unused: Any) -> NoReturn:
         raise ModelError(
             "A Cox model has no distribution of times beyond the last one observed, so it gives "
             "no predictive draws or PIT values. Use family='weibull' for those."
         )
 
-    cdf = draw
+    def cdf(self, *arguments: Any, **unused: Any) -> NoReturn:
+        self.draw()
 
 
 def pooled_log_hazard(y: Floats, shape: float) -> float:

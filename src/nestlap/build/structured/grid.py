@@ -1,6 +1,7 @@
 """Times, dates and covariates as positions on a line, counted in steps."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Clock:
     """
 
     expression: Expression
-    origin: np.generic | None = None
+    origin: Any = None
     shift: np.timedelta64 | None = None
 
     @classmethod

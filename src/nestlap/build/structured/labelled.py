@@ -125,7 +125,7 @@ def _graph(call: Call) -> Graph:
 
 def _areas(call: Call, graph: Graph, model: models.LatentModel) -> Axis:
     area = call.arguments["area"]
-    islands = np.count_nonzero(graph.adjacency.sum(axis=1) == 0)
+    islands = int(np.count_nonzero(graph.adjacency.sum(axis=1) == 0))
     empty = len(graph) - call.setting.scope.labels(area).count
     counts = {"areas": len(graph), "without neighbours": islands, "without data": empty}
     call.note(", ".join(f"{count:,} {what}" for what, count in counts.items() if count > 0))

@@ -27,7 +27,7 @@ def bind_walk(order: int, call: Call) -> Axis:
     if bins is None and knots[-1] / np.diff(knots).min() > max(MOST_UNEVEN[order], 4 * len(knots)):
         bins = _default_bins(grid)
     if bins is not None:
-        grid, knots = grid.with_step(np.ptp(grid.seen) / (bins - 1)), np.arange(float(bins))
+        grid, knots = grid.with_step(float(np.ptp(grid.seen)) / (bins - 1)), np.arange(float(bins))
     _check_enough(call, knots, order + 1)
     _describe(call, grid, knots, bins is not None)
     sd = call.make_sd()
