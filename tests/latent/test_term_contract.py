@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, sparse
+from scipy import linalg, sparse, stats
 
 import nestlap as nl
 from nestlap.build.compile import compile_model
@@ -251,3 +251,30 @@ def test_new_rows_between_steps_or_far_away_are_refused():
         compiled("ar1(t)").encode({"t": [2.5]})
     with pytest.raises(nl.LimitError, match="limit of 20,000"):
         compiled("rw2(t)").encode({"t": [1e12]})
+
+
+@pytest.mark.parametrize("text", [text for text in TERMS if "many" not in text])
+def test_fit_and_prediction_match_gaussian_process_algebra(text):
+    # Narrow priors hold every hyperparameter still, which leaves one multivariate normal.
+    latent = compiled(text).terms[0].latent
+    values = values_of(latent)
+    held = {h.name: value[0] for h, value in zip(latent.hyperparameters, values, strict=True)}
+    priors = {n: nl.Uniform(v - 1e-5, v + 1e-5) for n, v in (held | {"sigma": 1}).items()}
+    fit = nl.fit(f"y ~ 0 + {text}", DATA, context=CONTEXT, priors=priors)
+    rows = compiled(text).encode(NEW)
+    old, new = rows.terms[0].design, rows.designs[0]
+    prior = covariance(rows.terms[0].latent, values)
+    marginal, cross = old @ prior @ old.T + np.eye(ROWS), new @ prior @ old.T
+    expected = stats.multivariate_normal(cov=marginal).logpdf(DATA["y"])
+    assert fit.log_evidence.value == pytest.approx(expected, abs=0.01)
+    gain, got = np.linalg.solve(marginal, cross.T).T, fit.predict(NEW)
+    np.testing.assert_allclose(got["mean"], gain @ DATA["y"], atol=1e-3)
+    variances = (new @ prior @ new.T - gain @ cross.T).diagonal()
+    np.testing.assert_allclose(got["sd"], np.sqrt(variances), rtol=2e-3)
+
+
+def test_a_users_latent_model_fits_like_the_term_that_it_copies():
+    own = nl.latent.IID(2, nl.Hyperparameter("width", nl.Exponential(1)))
+    got = nl.fit("y ~ generic(g, model=M, labels=['p', 'q'])", DATA, context={"M": own})
+    expected = nl.fit("y ~ (1 | g)", DATA, priors={"g.sd": nl.Exponential(1)})
+    assert got.log_evidence.value == pytest.approx(expected.log_evidence.value, abs=5e-3)
