@@ -14,15 +14,17 @@ from scipy import sparse
 
 from nestlap.arrays import Floats
 from nestlap.errors import DataError, ModelError
+from nestlap.inla import explore
 from nestlap.joint import Term
 from nestlap.latent.coefficients import Coefficients
 from nestlap.latent.iid import IID
 from nestlap.likelihoods import Binomial, Gaussian, Likelihood, Poisson
 from nestlap.mcmc.density import Framed, LogPosterior
 from nestlap.mcmc.frames import ScaledFrame
-from nestlap.mcmc.nuts import check_count
+from nestlap.mcmc.nuts import Settings, check_count
 from nestlap.model import ArrayModel
 from nestlap.priors import GammaPrecision, HalfT, Hyperparameter, Normal, Prior
+from nestlap.results.sample import Sample, draw_sample
 
 __all__ = [
     "Regression",
@@ -64,6 +66,20 @@ class Regression(LogPosterior):
             *["log_sigma2" if log_variance else "log_sigma"] * (count - len(kinds)),
             *(f"xi[{k}]" for k in range(len(kinds))),
         ]
+
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int = 0,
+        *,
+        warmup: int = 1000,
+        target_accept: float | None = None,
+    ) -> Sample:
+        """NUTS on this very vector. `model.sample` is faster, in coordinates shaped by a fit."""
+        settings = Settings(draws, chains, warmup, seed, target_accept)
+        settings.check(self.joint)
+        return draw_sample(self.model, explore(self.joint), settings, self)
 
     def evaluate(self, points: Floats, gradient: bool) -> tuple[Floats, Floats]:
         values, gradients = self._inner.evaluate(points[:, self._inward], gradient)

@@ -12,7 +12,7 @@ _Answer = tuple[float, Floats] | BaseException
 
 
 class Lockstep:
-    """On a small model, a gradient's time goes to Python's calls, so four cost little more than one.
+    """A small model's time goes to Python's calls, so four points cost little more than one.
 
     Each chain waits until all have asked, and the last to ask does the work. The batches depend
     on no timing, so a seed gives the same draws on every run.
@@ -46,9 +46,9 @@ class Lockstep:
         points = np.array([self._waiting.pop(chain) for chain in chains])
         try:
             with np.errstate(all="ignore"):
-                answers: list[_Answer] = list(
-                    zip(*self._density.evaluate(points, True), strict=True)
-                )
+                values, gradients = self._density.evaluate(points, True)
+            # nutpie reads each gradient as one run of memory.
+            answers: list[_Answer] = list(zip(values, np.ascontiguousarray(gradients), strict=True))
         except Exception as error:  # every chain must hear of it, or the others wait for ever
             answers = [error] * len(chains)
         for chain, answer in zip(chains, answers, strict=True):

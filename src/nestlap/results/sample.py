@@ -163,10 +163,12 @@ class Sample(Result):
         return report
 
 
-def draw_sample(model: Specification, guide: Posterior, settings: Settings) -> Sample:
-    """Sample the exact posterior. The `guide` only chooses the coordinates."""
+def draw_sample(
+    model: Specification, guide: Posterior, settings: Settings, density: LogPosterior | None = None
+) -> Sample:
+    """Sample the exact posterior. The `guide` only chooses coordinates, if no `density` has them."""
     with one_blas_thread():
-        density = standardised(model.joint, guide.rule, guide.peaks)
+        density = density or standardised(model.joint, guide.rule, guide.peaks)
         points, statistics = run_nuts(density, settings)
         sample = Sample(model, density, settings, points, statistics, guide.tail_indices)
     for doubt in sample.diagnostics.doubts:
