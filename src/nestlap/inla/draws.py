@@ -40,7 +40,7 @@ class Sampler:
             laplace, size = laplace_for(joint), posterior.costs.batch()
             for block in np.array_split(np.arange(count), -(-count // size)):
                 exact = laplace.at(theta[block])
-                x = exact.x + exact.factor.draw(rng, 1)[:, 0]
+                x: Floats = exact.x + exact.factor.draw(rng, 1)[:, 0]
                 if (failed := ~np.isfinite(x).all(axis=1)).any():  # at the rule's far edge
                     source = rng.choice(np.flatnonzero(~failed), failed.sum())
                     x[failed], theta[block[failed]] = x[source], theta[block[source]]
@@ -51,7 +51,7 @@ class Sampler:
             bool(posterior.components.third.size) and joint.design.count <= MOST_CORRECTED_ROWS
         )
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
-        for k in np.unique(chosen):
+        for k in np.unique(chosen).tolist():
             part, positions = posterior.components[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
@@ -62,7 +62,7 @@ class Sampler:
                     x = _skewed_by_rows(x, sites, part.third)
                     x = chain.move(x, rng) if chain else x
                 elif part.third.size:
-                    self._shape_elements(x, int(k))
+                    self._shape_elements(x, k)
                 x += part.mean + joint.prior_mean
                 if self._velocity is not None:
                     x += (theta[block] - part.theta) @ self._velocity

@@ -100,7 +100,8 @@ class NewObservations:
         self._likelihood, theta = posterior.joint.likelihood, posterior.components.theta
         self._family = posterior.joint.parameters.family_values(theta)
         self._normal = type(self._likelihood) is Gaussian
-        self._kept, self._weights = np.arange(len(theta)), posterior.weights
+        self._kept: Ints = np.arange(len(theta))
+        self._weights = posterior.weights
         count = max(4 * theta.shape[1] + 3, _MOST_CELLS // targets.design.count)
         if len(theta) > count:
             rule = Rule(theta, np.log(posterior.weights + 1e-300), 0.0)

@@ -14,12 +14,15 @@ import numpy as np
 from nestlap.arrays import Floats, Ints
 from nestlap.inla.nodes import normal_rules, sharpness
 from nestlap.inla.posterior import Posterior
+from nestlap.laplace.clusters import row_correlations
 from nestlap.laplace.tilted import log_sum_exp
 from nestlap.likelihoods import Gaussian, Likelihood
 from nestlap.linalg import Products
 
 #: Components times rows that are held at once.
 _CELLS = 300_000
+#: Components times pairs of rows, up to which the skewness of cavities is allowed for.
+_PAIRS = 40_000_000
 #: The least share of a predictor's precision that is taken to come from the other rows.
 _LEAST_SHARE = 1e-9
 
@@ -147,11 +150,31 @@ def over_theta(weights: Floats, given: Conditional) -> Scores:
     return Scores(mean, variance, log_within, log_out, 1 / (1 / (weights + 1e-300) @ moved**2))
 
 
+def _skew_from_others(posterior: Posterior) -> Floats | None:
+    """The skewness that the other rows give each row's predictor, if all pairs are affordable."""
+    joint, components, count = posterior.joint, posterior.components, posterior.joint.design.count
+    if not components.third.size or len(components) * count * (count + joint.layout.size) > _PAIRS:
+        return None
+    parts = []
+    for batch in posterior.batches(count * count):
+        sites = components[batch].sites(joint)
+        correlation, own = row_correlations(sites), components.third[batch] * sites.sd**3
+        parts.append(np.vecdot(correlation * correlation * correlation, own[:, None]) - own)
+    return np.concatenate(parts)
+
+
 def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
     """Every observed row's scores, and the share of its precision that other rows give."""
-    parts, shares = [], []
+    parts, shares, skew = [], [], _skew_from_others(posterior)
     for sites in row_sites(posterior):
-        parts.append(over_theta(posterior.weights, conditional_scores(posterior, sites)[0]))
+        given = conditional_scores(posterior, sites)[0]
+        if skew is not None:
+            # The other rows multiply the Gaussian by exp(skew·(z³ − 3z)/6), which is averaged over
+            # the cavity. The series is not trusted far.
+            shift = -sites.slope * np.sqrt(sites.variance) / sites.share
+            term = skew[:, sites.rows] / 6 * shift * (shift**2 + 3 / sites.share - 3)
+            given = given._replace(log_out=given.log_out - 1.5 * np.tanh(term / 1.5))
+        parts.append(over_theta(posterior.weights, given))
         shares.append(posterior.weights @ sites.share)
     return Scores(*map(np.concatenate, zip(*parts, strict=True))), np.concatenate(shares)
 

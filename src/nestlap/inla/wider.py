@@ -1,7 +1,7 @@
-"""Covariances outside a model's pattern, without adding to the fill of its factor.
+"""Covariances outside a model's pattern.
 
 New rows of crossed terms pair elements that no fitted row pairs. Their precision is zero, so the
-old factor serves, and the missing covariances are read off solves against it.
+old factor serves, with no more fill: the missing covariances are read off solves against it.
 """
 
 from collections.abc import Sequence
@@ -12,11 +12,15 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints
+from nestlap.errors import LimitError
 from nestlap.joint import JointDensity, Term
 from nestlap.linalg import Pattern
+from nestlap.linalg.pattern import Looped
 
 #: Numbers in one block of right-hand sides.
 _BLOCK = 2_000_000
+#: Multiplications at one θ: too few to be worth avoiding, and too many to attempt.
+_LITTLE_WORK, MOST_WORK = 2e7, 1e11
 
 
 def with_terms(joint: JointDensity, terms: Sequence[Term]) -> JointDensity:
@@ -39,7 +43,22 @@ class _WiderPattern(Pattern):
 
     @cached_property
     def solver(self) -> Any:
-        return _Solver(self._base, self)
+        """Solves against the old factor or a new factor with the entries, whichever is less work."""
+        base = self._base.solver
+        solver: Any = _Solver(self._base, self)
+        work = float(len(solver.solved) * base.numbers)
+        if isinstance(base, Looped) and work > _LITTLE_WORK:
+            # Entries between near neighbours, as in a block of times, add little fill.
+            filled = Looped(self)
+            factoring = float(np.sum(filled.analysis.counts**2.0)) / 2
+            solver, work = (filled, factoring) if factoring < work else (solver, work)
+        if work > MOST_WORK:
+            raise LimitError(
+                f"These rows need {self.entries - self._base.entries:,} covariances between "
+                "distant elements, which is past the limit of work. Use fewer rows or smaller "
+                "groups, or summarise fit.posterior_predictive()."
+            )
+        return solver
 
 
 class _Solver:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, Ints
 from nestlap.errors import DataError, import_extra, listing
 from nestlap.geometry import Graph, Mesh
 from nestlap.plots.canvas import panels, plain
@@ -17,10 +17,15 @@ from nestlap.tables.labels import label_names
 Painter = Callable[..., Any]
 
 
-def maps(paint: Painter, values: Mapping[str, Floats], label: str, ax: Any) -> Any:
-    """One panel for each set of values, on one colour scale, which diverges if they cross zero."""
+def maps(
+    paint: Painter, values: Mapping[str, Floats], label: str, ax: Any, in_view: Ints | slice
+) -> Any:
+    """One panel for each set of values, on one colour scale, which diverges if they cross zero.
+
+    The scale spans the elements `in_view`.
+    """
     axes = panels(len(values), (5.6, 4.6) if len(values) == 1 else (2.8, 2.6), ax, across=4)
-    low, high = np.nanmin(list(values.values())), np.nanmax(list(values.values()))
+    low, high = np.nanquantile([numbers[in_view] for numbers in values.values()], [0, 1])
     colours = {"cmap": "viridis", "vmin": low, "vmax": high}
     if low < 0 < high:
         colours = {"cmap": "RdBu_r", "vmin": -max(high, -low), "vmax": max(high, -low)}
@@ -31,10 +36,12 @@ def maps(paint: Painter, values: Mapping[str, Floats], label: str, ax: Any) -> A
     return axes[0].figure
 
 
-def on_mesh(mesh: Mesh, points: Floats, names: Sequence[str]) -> Painter:
-    """The field around the observed `points`, leaving out the mesh's outer margin."""
+def on_mesh(mesh: Mesh, points: Floats, names: Sequence[str]) -> tuple[Painter, Ints]:
+    """The field around the observed `points`, and the vertices there; not the mesh's margin."""
     low, high = points.min(axis=0), points.max(axis=0)
-    margin = 0.04 * (high - low).max()
+    margin = 0.03 * (high - low).max()
+    outside = np.maximum(low - mesh.vertices, mesh.vertices - high).max(axis=1)
+    in_view = np.flatnonzero(outside <= max(margin, np.sort(outside)[2]))
 
     def paint(panel: Any, values: Floats, **colours: Any) -> Any:
         field = panel.tripcolor(
@@ -47,7 +54,7 @@ def on_mesh(mesh: Mesh, points: Floats, names: Sequence[str]) -> Painter:
         panel.set(xlim=limits[0], ylim=limits[1], xlabel=plain(names[0]), ylabel=plain(names[1]))
         return field
 
-    return paint
+    return paint, in_view
 
 
 def on_areas(graph: Graph, labels: Sequence[str], geometry: Any, column: str) -> Painter:

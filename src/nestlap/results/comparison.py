@@ -51,6 +51,16 @@ def bayes_factor(first: Result | LikelihoodFit, second: Result | LikelihoodFit) 
     return BayesFactor(a.value - b.value, math.hypot(a.error, b.error))
 
 
+class _InFull(pd.DataFrame):
+    """In a terminal, pandas would hide the middle columns, which hold the Bayes factors."""
+
+    def __repr__(self) -> str:
+        def number(value: float) -> str:
+            return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
+
+        return self.to_string(float_format=number)
+
+
 def compare(fits: Mapping[str, Result], *, criteria: bool | None = None) -> pd.DataFrame:
     """Evidence, Bayes factors against the best model, and probabilities from equal prior odds.
 
@@ -70,7 +80,8 @@ def compare(fits: Mapping[str, Result], *, criteria: bool | None = None) -> pd.D
     }
     if criteria or criteria is None:
         columns |= _criteria_columns(list(fits.values()), always=bool(criteria))
-    return pd.DataFrame(columns, list(fits)).sort_values("log_bf", ascending=False, kind="stable")
+    table = pd.DataFrame(columns, list(fits))
+    return _InFull(table.sort_values("log_bf", ascending=False, kind="stable"))
 
 
 def _criteria_columns(results: list[Result], always: bool) -> dict[str, Any]:

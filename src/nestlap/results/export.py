@@ -54,7 +54,8 @@ def to_arviz(
                 tables["posterior_predictive"][positions] = replicates
         posterior: dict[str, Floats] = dict(model.reported(thetas))
 
-    response, fixed = _plain(key.name), {}
+    response = _plain(key.name)
+    fixed: dict[str, Floats] = {}
     coords, dims = {"row": key.index.to_flat_index().to_numpy()}, {response: ["row"]}
     ends = np.cumsum([design.count for design in designs.values()])
     for term, values in zip(designs, np.split(field, ends[:-1], axis=1), strict=True):

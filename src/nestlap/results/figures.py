@@ -118,12 +118,13 @@ def _term(fit: "Fit", name: str, names: Any, geometry: Any, values: Any, ax: Any
         first = block.axes[0]
         if isinstance(first, Listed) and first.graph is not None:
             paint = maps.on_areas(first.graph, first.labels, geometry, first.expression.text)
-            return _map(block, paint, table, values, ax)
+            return maps.maps(paint, *_map_values(block, table, values), ax, slice(None))
         if isinstance(first, Field) and first.mesh.dimension == 2:
             _no_map(name, geometry, "mean")
             points = np.column_stack([clock.read(block.fitted) for clock in first.clocks])
-            paint = maps.on_mesh(first.mesh, points, [c.expression.text for c in first.clocks])
-            return _map(block, paint, table, values, ax)
+            axes = [clock.expression.text for clock in first.clocks]
+            paint, in_view = maps.on_mesh(first.mesh, points, axes)
+            return maps.maps(paint, *_map_values(block, table, values), ax, in_view)
         if any(isinstance(axis, Line | Field) for axis in block.axes):
             _no_map(name, geometry, values)
             return _curves(block, table, ax)
@@ -178,9 +179,10 @@ def _curves(block: StructuredBlock, table: pd.DataFrame, ax: Any) -> Any:
     return parameters.curves(x, tables, (clock.expression.text, f"effect of {block.name}"), ax)
 
 
-def _map(
-    block: StructuredBlock, paint: maps.Painter, table: pd.DataFrame, values: Any, ax: Any
-) -> Any:
+def _map_values(
+    block: StructuredBlock, table: pd.DataFrame, values: Any
+) -> tuple[dict[str, Floats], str]:
+    """The numbers of each panel, and the label of their colour bar."""
     if isinstance(values, str) and values in SUMMARY_COLUMNS:
         numbers, label = table[values], f"{block.name}: posterior {values}"
     elif isinstance(values, pd.Series) and values.index.is_unique:
@@ -198,4 +200,4 @@ def _map(
             "for each area or element."
         )
     panels = {title: numbers.to_numpy(float)[line] for title, line in _slices(block, 0).items()}
-    return maps.maps(paint, panels, label, ax)
+    return panels, label

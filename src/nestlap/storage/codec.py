@@ -70,6 +70,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
         pd.Categorical.from_codes(codes, levels, ordered), name=name
     ),
     "index": lambda values, dtype, name: pd.Index(values, dtype, name=name, tupleize_cols=False),
+    "column": lambda index: index.array,
     "series": lambda values, index: pd.Series(values, index),
     "frame": lambda values, index, columns: pd.DataFrame(values, index, columns),
     "sparse": lambda data, rows, columns, shape: sparse.csr_array((data, (rows, columns)), shape),
@@ -107,6 +108,8 @@ def _parts(value: Any) -> tuple[Any, ...] | None:
             return "interval", value.left, value.right, value.closed
         case pd.Index():
             return _index_parts(value)
+        case pd.api.extensions.ExtensionArray():
+            return "column", pd.Index(value)
         case pd.Series():
             return "series", value.to_numpy(), value.index
         case pd.DataFrame():
