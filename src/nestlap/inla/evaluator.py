@@ -48,19 +48,28 @@ class Costs:
         rows = 1e-8 * len(design.rows) + design.count * (
             2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
         )
+        rows += 2.5e-8 * design.count * (joint.likelihood.expense - 1)
         self.all_pairs = design.count <= _ALL_PAIRS and pattern.size <= 4 * _ALL_PAIRS
-        self.laplace = factor if self.exact else 2.5 * factor + 4 * rows
-        self.refined = self.laplace + 5 * (factor + rows) + design.count * 4e-6
+        self.laplace = factor if self.exact else (2.5 * factor + 4 * rows)
+        self.refined = (
+            self.laplace + 5 * (factor + rows) + design.count * 4e-6 * joint.likelihood.expense**0.5
+        )
         self.refined += self.all_pairs * 2e-8 * design.count**2
         self.cheap = self.laplace < _DEAR
         self.numbers = pattern.solver.numbers + 4 * pattern.length + 3 * width * pattern.size
         self.row_numbers = design.count * (8 + pattern.border) + len(design.rows)
         self.numbers += 0 if self.exact else self.row_numbers
 
-    def batch(self, refined: bool = False, rows: int = 0) -> int:
+    def batch(self, refined: bool = False) -> int:
         """How many points go through the algebra together."""
-        numbers = self.numbers + refined * rows * (40 + 4 * rows * self.all_pairs)
-        return max(1, 1_500_000 // numbers) if self.cheap else 1
+        if not self.cheap:
+            return 1
+        # The hardest point of a batch sets the effort of the correction for all.
+        return (
+            int(np.clip(0.02 / self.refined, 1, 10))
+            if refined
+            else max(1, 1_000_000 // self.numbers)
+        )
 
 
 class Corrected(NamedTuple):
@@ -152,7 +161,7 @@ class Evaluator:
 
     def _chunks(self, theta: Floats, refined: bool = False) -> list[Floats]:
         self.evaluations += len(theta)
-        size = self.costs.batch(refined, self.joint.design.count)
+        size = self.costs.batch(refined)
         return [theta[start : start + size] for start in range(0, len(theta), size)]
 
     def _map(self, method: Callable[..., Any], chunks: list[Floats], *arguments: Any) -> list[Any]:

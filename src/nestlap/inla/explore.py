@@ -107,8 +107,8 @@ class _Exploration:
             return integral.design
         usual = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
         # Tiny models can have more, and dear ones must do with fewer.
-        count = max(usual, int(0.1 / costs.refined) if refined else 6000 // costs.row_numbers * 10)
-        affordable = int(3 / (costs.refined if refined else costs.laplace))
+        count = usual if refined else max(usual, 60_000 // costs.row_numbers)
+        affordable = int(1.5 / (costs.refined if refined else costs.laplace))
         stored = 30_000_000 // (
             self.joint.pattern.length + 4 * self.joint.design.count * (not costs.exact)
         )
@@ -130,7 +130,10 @@ class _Exploration:
         # The clusters are fixed at one point, where variances are on the large side.
         sd = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2)
         pilot = integral.peaks[0].point + np.minimum(sd, 0.5) * (self.growth > 0)
-        return self._usable(self._support(integral, True), evaluator.clusters_at(pilot))
+        points = self._support(integral, True)
+        if evaluator.costs.batch(refined=True) > 1:
+            points = points[np.argsort(evaluator.expansion(points).alarm, kind="stable")]
+        return self._usable(points, evaluator.clusters_at(pilot))
 
     def _screen(self, integral: Integral) -> None:
         """Choose the correction from one point, where that saves time."""

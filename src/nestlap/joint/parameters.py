@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError, ModelError
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
@@ -26,6 +26,10 @@ class Setting(NamedTuple):
     log_constant: Floats
     #: The likelihood's values, each (batch, 1).
     family: tuple[Floats, ...]
+
+    def take(self, points: Ints) -> "Setting":
+        family = tuple(values[points] for values in self.family)
+        return Setting(self.coefficients[points], self.log_constant[points], family)
 
 
 class Parameters:

@@ -137,21 +137,27 @@ class Newton:
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
         """Halve each step until it does not lose; also says which never got there."""
         length = np.ones((len(step), 1))
-        floor = point.value - 1e-11 * (np.abs(point.value) + self.joint.design.count)
-        for _ in range(40):
+        floor = point.value - 1e-11 * np.abs(point.value) - 1e-6
+        for _ in range(20):
             trial = self._point(setting, point.x + length * step)
             worse = ~(trial.value >= floor) & np.isfinite(point.value)
             if not worse.any():
                 break
-            length[worse] *= 0.4
+            length[worse] *= 0.3
         return trial, worse
 
     def at(self, theta: Floats) -> AtMode:
-        joint, tolerance = self.joint, 1e-3 if self._thrifty else 1e-11
-        setting = joint.parameters.at(theta)
-        point = self._start(theta, setting)
+        setting = self.joint.parameters.at(theta)
+        mode = self._search(theta, setting, self._start(theta, setting))
+        if self._thrifty:
+            mode.log_density += np.vecdot(mode.skew_score, mode.last_step)
+        return mode
+
+    def _search(self, theta: Floats, setting: Setting, point: _Point) -> AtMode:
+        joint, tolerance = self.joint, 1e-3 if self._thrifty else 1e-10
         factor = self._stale_factor() if len(theta) == 1 else None
         failed, last = ~np.isfinite(point.value), np.full(len(theta), np.inf)
+        done = np.zeros(len(theta), bool)
         for _ in range(_MOST_STEPS):
             slopes = joint.likelihood.derivatives(joint.y, point.eta, *setting.family)
             score = joint.design.transposed(slopes.first)
@@ -167,24 +173,32 @@ class Newton:
             gain = np.vecdot(score, step)
             failed |= np.isnan(gain)
             # Rounding puts a floor under the gain of an ill-conditioned model.
-            done = (gain < tolerance) | ((gain < 1e-5) & (gain > last / 2))
-            if done.any() and any(term.latent.flat_directions for term in joint.terms):
+            arrived = (gain < tolerance) | ((gain < 1e-5) & (gain > last / 2))
+            if arrived.any() and any(term.latent.flat_directions for term in joint.terms):
                 # Towards a mode at infinity the gains vanish, but the steps do not.
-                done &= np.abs(joint.design.times(step)).max(-1) < 0.1 * self._eta_scale
-            if (done | failed).all():
+                arrived &= np.abs(joint.design.times(step)).max(-1) < 0.1 * self._eta_scale
+            done |= arrived
+            if not len(rest := np.flatnonzero(~(done | failed))):
                 break
             point, stuck = self._advance(setting, point, np.where(failed[:, None], 0, step))
             failed, last = failed | (stuck & ~done), gain
+            if len(theta) > 12 and 3 * len(rest) < len(theta):  # stragglers go on by themselves
+                apart = self._search(
+                    theta[rest], setting.take(rest), _Point(*(a[rest] for a in point))
+                )
+                point.x[rest] = apart.x
+                point = self._point(setting, point.x)
+                done[rest], failed[rest] = (
+                    np.isfinite(apart.log_density),
+                    np.isnan(apart.log_density),
+                )
         assert factor is not None
         log_density = point.value + 0.5 * gain + setting.log_constant + log_volume(joint, factor)
         log_density += joint.likelihood_constant(setting.family) + np.where(done, 0, np.nan)
-        mode = AtMode(
-            *(joint, theta, setting, point.x, factor, log_density),
-            *(point.eta, weights, slopes.first, slopes.third, step),
+        sites = point.eta, weights, slopes.first
+        return AtMode(
+            joint, theta, setting, point.x, factor, log_density, *sites, slopes.third, step
         )
-        if self._thrifty:
-            mode.log_density += np.vecdot(mode.skew_score, step)
-        return mode
 
     @cached_property
     def _eta_scale(self) -> float:

@@ -54,12 +54,13 @@ def propagate(sites: Sites) -> Propagated:
             if not wild.any():
                 break
             damping[wild] /= 2
-        alive &= np.isfinite(change)
+        alive &= change < 1.5
         residual = change / damping[:, 0]
         reversal = np.vecdot(shift, previous) < -0.4 * np.vecdot(previous, previous)
         damping = np.where(reversal[:, None], 0.65 * damping, np.minimum(1.15 * damping, 1))
         sites, tilted, previous = moved, tilt(moved, tilted.level), shift
-        if not (residual[alive] > _TOLERANCE).any():
+        # A point that needs so much damping is going nowhere, and must not hold up the batch.
+        if not (residual[alive & (damping[:, 0] > 0.03)] > _TOLERANCE).any():
             break
     joint = sites.joint
     sites.log_density = (
@@ -69,4 +70,4 @@ def propagate(sites: Sites) -> Propagated:
         + log_volume(joint, sites.factor)
         + np.where(alive, 0, np.nan)
     )
-    return Propagated(sites, tilted, residual)
+    return Propagated(sites, tilted, np.minimum(residual, 1))

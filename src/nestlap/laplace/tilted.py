@@ -68,8 +68,8 @@ def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
             sums /= sums[0]
             raw[:, :, rows] = sums[1:5]
             if level < _FINEST_LEVEL:
-                rough = np.hypot(sums[5], sums[6]) > 6e-3
-                levels[rows] += (rough | ((sums[7] > 1e-5) & (level == 0))).any(axis=0)
+                rough = np.hypot(sums[5], sums[6]) > 0.012
+                levels[rows] += (rough | ((sums[7] > 3e-5) & (level == 0))).any(axis=0)
     m1, m2, m3, m4 = raw
     square = m1 * m1
     variance = np.maximum(m2 - square, 1e-4)

@@ -32,6 +32,8 @@ class Likelihood(ABC):
 
     #: Whether the response is a whole number.
     discrete: ClassVar[bool] = False
+    #: The time that `derivatives` takes, as a multiple of the Poisson's, for the cost model.
+    expense: ClassVar[float] = 1
     #: What a valid response is, in words, for error messages.
     support: ClassVar[str] = "a finite number"
 

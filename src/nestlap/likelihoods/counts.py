@@ -89,6 +89,8 @@ class NegativeBinomial(Counts):
 class ZeroInflated(Counts):
     """0 with probability `zero_prob`, and otherwise a draw from `counts`, which may be 0 too."""
 
+    expense = 3
+
     counts: Counts
     zero_prob: Hyperparameter
 

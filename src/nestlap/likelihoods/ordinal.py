@@ -27,6 +27,7 @@ class Ordinal(Likelihood):
     scores: tuple[float, ...] = ()
     discrete = True
     support = "the score of a level"
+    expense = 3
 
     def __post_init__(self) -> None:
         if len(self.gaps) != len(self.levels) - 2:

@@ -77,6 +77,7 @@ class Beta(_BetaShapes):
     """Shares with mean p = link⁻¹(eta) and variance p(1 − p)/(1 + precision)."""
 
     support = "a number strictly between 0 and 1"
+    expense = 12
 
     def log_kernel(self, y: Floats, eta: Floats, precision: Floats) -> Floats:
         def side(log_p: Floats) -> Floats:
@@ -123,6 +124,7 @@ class BetaBinomial(_BetaShapes):
 
     discrete = True
     support = Binomial.support
+    expense = 22
 
     def log_kernel(self, y: Floats, eta: Floats, precision: Floats) -> Floats:
         def side(log_p: Floats, count: Floats) -> Floats:
