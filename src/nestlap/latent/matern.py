@@ -38,7 +38,9 @@ class Matern(LatentModel):
 
     @cached_property
     def _pencil(self) -> Pencil:
-        return Pencil(self.stiffness, self.mass, int(components(self.stiffness).max()) + 1)
+        kappa2, _ = self._squared_scales(np.ones(()), np.array(self.range.start))
+        nullity = int(components(self.stiffness).max()) + 1
+        return Pencil(self.stiffness, self.mass, nullity, float(kappa2))
 
     def _squared_scales(self, sd: Floats, length: Floats) -> tuple[Floats, Floats]:
         """κ² and τ²."""

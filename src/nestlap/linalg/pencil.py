@@ -24,14 +24,15 @@ class Pencil:
 
     A small pencil uses its eigenvalues. A large one interpolates in log t between sparse
     factorisations, on fixed pieces that are filled when first needed. So a value never depends
-    on the calls before it.
+    on the calls before it. One piece is centred on `centre`, where a search is likely to start.
     """
 
-    def __init__(self, matrix: Sparse, diagonal: Floats, nullity: int) -> None:
+    def __init__(self, matrix: Sparse, diagonal: Floats, nullity: int, centre: float = 1.0) -> None:
         root = sparse.diags_array(diagonal**-0.5)
         whitened = root @ matrix @ root
         self.size, self.nullity = len(diagonal), nullity
-        self._unit = float(whitened.diagonal().mean()) or 1.0
+        typical = float(whitened.diagonal().mean()) or 1.0
+        self._unit = centre * np.exp(WIDTH * (np.floor(np.log(typical / centre) / WIDTH) + 0.5))
         self._matrix = whitened / self._unit
         self._offset = np.log(diagonal).sum() + self.size * np.log(self._unit)
         self._known: dict[float, float] = {}
