@@ -30,7 +30,7 @@ def designs():
 
 
 def compare(ledger, name, data, formula, null):
-    """Each route must be within three stated errors of the quadrature; the engine gets 0.002 more."""
+    """Each route must be within three stated errors of the quadrature, plus 0.002 for INLA."""
     exact = nl.jzs.compare(formula, null, data)
     models = [nl.Model(text, data, priors="jzs") for text in (formula, null)]
     engine = nl.bayes_factor(*(model.fit() for model in models))

@@ -143,7 +143,7 @@ class ArrowFrame:
             own = gradient[:, :long]
             in_z, in_score, in_corner = back(gradient[:, long:] - (own * link) @ coupling.T)
             pulled = in_score @ coupling
-            squares = np.vecdot(in_corner @ coupling, coupling, axis=-2) * link
+            squares = (in_corner @ coupling * coupling).sum(axis=1) * link
             through = pulled * alone + squares
             in_diagonal = w * through - own * (mean + 0.5 * noise) - 0.5
             in_score = np.concatenate([own * variance - link * pulled, in_score], axis=1)

@@ -47,7 +47,7 @@ def hmc(
         )
     if sizes.shape not in ((), point.shape[-1:]) or not (np.isfinite(sizes) & (sizes > 0)).all():
         raise ModelError(
-            f"`step_size` must be a positive number, or {point.shape[-1]} of them, not {step_size}."
+            f"`step_size` must be a positive number, or {point.shape[-1]} of them, not {sizes}."
         )
     if not 0 <= jitter < 1:
         raise ModelError(f"`jitter` must be at least 0 and below 1, not {jitter!r}.")

@@ -166,7 +166,7 @@ class Sample(Result):
 def draw_sample(
     model: Specification, guide: Posterior, settings: Settings, density: LogPosterior | None = None
 ) -> Sample:
-    """Sample the exact posterior. The `guide` only chooses coordinates, if no `density` has them."""
+    """Sample the exact posterior. The `guide` chooses coordinates, unless a `density` is given."""
     with one_blas_thread():
         density = density or standardised(model.joint, guide.rule, guide.peaks)
         points, statistics = run_nuts(density, settings)

@@ -97,7 +97,8 @@ class Validation:
                 "by mcse": f"{own.loc[worst, 'difference_mcse']:+.1f}",
             }
         # Only a moment that does not exist has no row.
-        report.table("Parameter", pd.DataFrame.from_dict(rows, orient="index").fillna("-"))
+        shown = pd.DataFrame.from_dict(rows, orient="index").astype(object)
+        report.table("Parameter", shown.fillna("-"))
         evidence = table.loc[_EVIDENCE]
         report.paragraph(
             f"Log evidence: {evidence['fit']:.3f} against {evidence['mcmc']:.3f} ± "
