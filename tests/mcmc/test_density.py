@@ -84,6 +84,17 @@ def test_the_frames_of_large_models_are_exact_too(name, rotated, monkeypatch):
     check_exact(model, model.log_posterior())
 
 
+def test_many_random_slopes_leave_no_funnel():
+    rng, group = np.random.default_rng(0), np.arange(600) % 100
+    x = rng.normal(size=600)
+    data = {"y": rng.normal(rng.normal(size=100)[group]), "x": x, "g": group}
+    model = nl.Model("y ~ x + (1 + x | g)", data)
+    density, points = model.log_posterior(), rng.normal(size=(50, 206))
+    check_exact(model, density)
+    # Under a Gaussian likelihood, the field's coordinates are exactly standard normal at every θ.
+    np.testing.assert_allclose(density.gradient(points)[:, 4:], -points[:, 4:], atol=1e-6)
+
+
 def test_folded_modes_keep_the_evidence_and_their_weights():
     model = nl.Model("extra ~ group + (1 | ID)", nl.datasets.sleep(), priors="r-inla")
     density, rng = model.log_posterior(), np.random.default_rng(0)

@@ -11,10 +11,12 @@ from nestlap.mcmc.basis import Basis, Reflection, Rotation
 from nestlap.mcmc.frames import ArrowFrame, Block
 from nestlap.mcmc.local import LocalFit
 
-#: The widest border, which is factored at every step.
+#: The usual limit on the border, which is factored at every step.
 MOST_BORDER = 130
 #: The longest term that gets a dense basis of eigenvectors.
 MOST_ROTATED = 2000
+#: The largest of the independent blocks that are each factored at every step.
+_MOST_BLOCK = 12
 #: Up to this size, one dense factor takes fewer calls than a border and a diagonal.
 _SMALL = 16
 
@@ -44,7 +46,7 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
     """Small terms share a border, which is exact. Long terms are each made diagonal."""
     parts, design = _parts(joint), _sparse_design(joint)
     gram = sparse.csr_array(design.T @ sparse.diags_array(local.weights) @ design)
-    long, short = _split(parts)
+    long, short = _split(parts, gram)
     weight = len(local.coefficients)
     features = np.concatenate([local.coefficients, [1], np.zeros(len(local.drifts))])
     # Fixed effects are measured from their fitted values, so that a large mean costs no digits.
@@ -54,8 +56,10 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
             origin[part.span] = local.x[part.span]
     centre = local.x - origin
 
-    made = [_diagonalise(p, local, gram[p.span, p.span], centre[p.span]) for p in long]
-    bases = [diagonal.basis for diagonal in made] + [part.reflection for part in short]
+    size = _block_size(long[0], gram) if len(long) == 1 else 0
+    turned = [] if size > 1 else long
+    made = [_diagonalise(p, local, gram[p.span, p.span], centre[p.span]) for p in turned]
+    bases = [d.basis for d in made] + [part.reflection for part in (long + short)[len(made) :]]
     ends = np.cumsum([0, *(basis.dimension for basis in bases)]).tolist()
     blocks = [
         Block(part.span, slice(start, stop), basis)
@@ -92,8 +96,12 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
     scores = reduce(pulls)
     # The data's score is whatever puts the frame's mean on the local fit's.
     inner, outer = target[:length], target[length:]
+    pushed = features @ diagonals * inner
+    if size > 1:
+        diagonals = _block_table(long[0], gram, size, len(features), weight)
+        pushed = np.vecdot(np.tensordot(features, diagonals, 1), inner.reshape(-1, 1, size)).ravel()
     wanted = [
-        features @ diagonals * inner + outer @ coupling,
+        pushed + outer @ coupling,
         coupling @ inner + np.tensordot(features, corners, 1) @ outer,
     ]
     scores[weight] = np.concatenate(wanted) - features @ scores
@@ -119,16 +127,44 @@ def _sparse_design(joint: JointDensity) -> Sparse:
     return sparse.hstack([inner, sparse.csr_array(design.dense.T)], format="csr")
 
 
-def _split(parts: list[_Part]) -> tuple[list[_Part], list[_Part]]:
-    """The terms of the diagonal and of the border. One term with one structure loses nothing."""
+def _split(parts: list[_Part], gram: Sparse) -> tuple[list[_Part], list[_Part]]:
+    """The terms of the diagonal and of the border.
+
+    A term with one structure, or with small blocks, loses nothing if it is alone on the diagonal.
+    Any other keeps part of its funnel there, so the border grows further to hold it.
+    """
     short = sorted(parts, key=lambda part: (not part.term.latent.hyperparameters, -_size([part])))
     long: list[_Part] = []
     if _size(short) > _SMALL and len(short[0].structures) == 1:
         long.append(short.pop(0))
-    while (width := _size(short)) > MOST_BORDER or (width > 40 and width**2 * _size(long) > 2e7):
-        widest = max(range(len(short)), key=lambda index: _size([short[index]]))
-        long.append(short.pop(widest))
+    for part in sorted(short, key=lambda part: -_size([part])):
+        width = _size(short)
+        suits = len(part.structures) == 1 or (not long and _block_size(part, gram))
+        limit = MOST_BORDER if suits and 4 * _size([part]) > MOST_BORDER else 2 * MOST_BORDER
+        if width > limit or (width > 40 and width**2 * _size(long) > 2e7):
+            long.append(part)
+            short = [other for other in short if other is not part]
     return long, short
+
+
+def _block_size(part: _Part, gram: Sparse) -> int:
+    """The size of the term's independent runs of elements, as with random slopes; else 0."""
+    matrices = [gram[part.span, part.span], *part.structures]
+    rows, columns = np.concatenate([matrix.nonzero() for matrix in matrices], axis=1)
+    for size in () if part.reflection.dropped else range(1, _MOST_BLOCK + 1):
+        if not part.term.latent.size % size and (rows // size == columns // size).all():
+            return size
+    return 0
+
+
+def _block_table(part: _Part, gram: Sparse, size: int, features: int, weight: int) -> Floats:
+    """For each feature, the blocks that it multiplies."""
+    table = np.zeros((features, part.term.latent.size // size, size, size))
+    matrices = dict(enumerate(part.structures, part.features.start))
+    for feature, matrix in (matrices | {weight: gram[part.span, part.span]}).items():
+        rows, columns, values = sparse.find(matrix)
+        table[feature, rows // size, rows % size, columns % size] = values
+    return table
 
 
 def _size(parts: list[_Part]) -> int:

@@ -7,6 +7,7 @@ frame costs only time, because its Jacobian is exact.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -76,12 +77,20 @@ class Block(NamedTuple):
     basis: Basis
 
 
+@cache
+def _halves(size: int) -> tuple[Floats, Floats]:
+    """The mask Φ, which keeps a lower triangle and halves its diagonal, and Φ of the identity."""
+    half = 0.5 * np.eye(size)
+    return np.tri(size) - half, half
+
+
 class ArrowFrame:
-    """The precision [[D, w·Cᵀ], [w·C, E]], with D diagonal and a small dense border E.
+    """The precision [[D, w·Cᵀ], [w·C, E]], with D block diagonal and a small dense border E.
 
     D, E and the score are the features times the tables `diagonals`, `corners` and `scores`;
     w is the feature at `weight`. The border is placed first, by the Cholesky factor of its
-    Schur complement, and then the diagonal part given it.
+    Schur complement, and then the diagonal part given it. `diagonals` has shape (features,
+    elements) for blocks of one element, and otherwise (features, blocks, size, size).
     """
 
     def __init__(
@@ -100,13 +109,12 @@ class ArrowFrame:
         self._border, self._long = coupling.shape
         self.dimension = self._border + self._long
         self._log_volume = sum(block.basis.log_volume for block in blocks)
-        self._half = 0.5 * np.eye(self._border)
-        self._lower = np.tri(self._border) - self._half
 
     def place(self, features: Floats, z: Floats) -> Placed:
         score = features @ self._scores
         corner = (features @ self._corners).reshape(len(z), self._border, self._border)
-        solve = self._with_diagonal if self._long else self._border_alone
+        solve = self._with_diagonal if self._diagonals.ndim == 2 else self._with_blocks
+        solve = solve if self._long else self._border_alone
         free, log_jacobian, back = solve(features, corner, score, z)
         x = np.concatenate([b.basis.expand(free[:, b.free]) for b in self._blocks], axis=1)
         x += self._origin
@@ -155,6 +163,40 @@ class ArrowFrame:
         free = np.concatenate([mean + noise, border], axis=1)
         return Placed(free, log_jacobian + np.log(sd).sum(-1), pull_back)
 
+    def _with_blocks(self, features: Floats, corner: Floats, score: Floats, z: Floats) -> Placed:
+        """The same elimination, with each block whitened by its own inverse Cholesky factor."""
+        batch, long, w = len(z), self._long, features[:, self._weight]
+        root, log_det = inverse_root(np.tensordot(features, self._diagonals, 1))
+        blocks, (lower, half) = root.shape[:-1], _halves(root.shape[-1])
+        # Each block's coupling, and then its score as one more column.
+        sides = np.concatenate([w[:, None, None] * self._coupling.T, score[:, :long, None]], axis=2)
+        sides = (root @ sides.reshape(*blocks, -1)).reshape(batch, long, -1)
+        products = sides[..., :-1].mT @ sides
+        border, log_jacobian, back = self._dense(
+            corner - products[..., :-1], score[:, long:] - products[..., -1], z[:, long:]
+        )
+        loadings = np.concatenate([-border, np.ones((batch, 1))], axis=1)[:, None]
+        white = (np.vecdot(sides, loadings) + z[:, :long]).reshape(*blocks, 1)
+
+        def pull_back(gradient: Floats) -> tuple[Floats, Floats]:
+            own = root @ gradient[:, :long].reshape(*blocks, 1)
+            flat = own.reshape(batch, long, 1)
+            in_z, in_score, in_corner = back(gradient[:, long:] - (flat.mT @ sides)[:, 0, :-1])
+            in_products = np.zeros((batch, self._border + 1, self._border + 1))
+            in_products[:, :-1, :-1], in_products[:, :-1, -1] = in_corner, in_score
+            in_sides = flat * loadings - sides @ (in_products + in_products.mT)
+            by_block = in_sides.reshape(*blocks, -1)
+            inside = lower * (by_block @ sides.reshape(*blocks, -1).mT + white * own.mT)
+            in_blocks = root.mT @ (inside + half) @ root
+            in_own_score = (root.mT @ by_block[..., -1:]).reshape(batch, long)
+            in_features = self._in_features(np.hstack([in_own_score, in_score]), in_corner)
+            in_features -= np.tensordot(in_blocks, self._diagonals, ((1, 2, 3), (1, 2, 3)))
+            in_features[:, self._weight] += (in_sides * sides)[..., :-1].sum(axis=(1, 2)) / w
+            return np.hstack([flat[..., 0], in_z]), in_features
+
+        free = np.hstack([(root.mT @ white).reshape(batch, long), border])
+        return Placed(free, log_jacobian - 0.5 * log_det.sum(-1), pull_back)
+
     def _dense(
         self, precision: Floats, score: Floats, z: Floats
     ) -> tuple[Floats, Floats, Callable[[Floats], tuple[Floats, Floats, Floats]]]:
@@ -164,7 +206,8 @@ class ArrowFrame:
 
         def pull_back(gradient: Floats) -> tuple[Floats, Floats, Floats]:
             in_z = gradient[:, None] @ root.mT
-            inside = (self._lower * column + shift) * in_z + self._half
+            lower, half = _halves(self._border)
+            inside = (lower * column + shift) * in_z + half
             return in_z[:, 0], (in_z @ root)[:, 0], -(root.mT @ inside @ root)
 
         return ((shift + column).mT @ root)[:, 0], -0.5 * log_det, pull_back
