@@ -1,5 +1,6 @@
 """Seeded random small models, across families, terms, group sizes and scales of the data."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def _terms(rng: Generator, structure: str) -> tuple[str, dict[str, Any], Any, di
     if structure in ("bym2", "besag"):
         side = int(rng.choice([5, 7]))
         node = np.arange(side * side).reshape(side, side)
-        edges = [(a, b) for line in (*node, *node.T) for a, b in zip(line, line[1:], strict=False)]
+        edges = [(a, b) for line in (*node, *node.T) for a, b in pairwise(line)]
         area = np.tile(node.ravel(), rng.choice([1, 2]))
         effect = sd * (
             np.sin(area // side) + np.cos(area % side) + rng.normal(0, 0.5, side**2)[area]

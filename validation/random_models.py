@@ -24,37 +24,54 @@ import pandas as pd
 from random_designs import random_model
 
 import nestlap as nl
+from nestlap.mcmc import bridge, hmc
 from nestlap.mcmc.convergence import convergence
+
+CHAINS = 32
+
+
+def _chains(density: Any, start: Any, step: float, draws: int, rng: np.random.Generator) -> Any:
+    steps = int(np.clip(1.7 / step, 3, 60))
+    options = {"draws": draws, "step_size": step, "steps": steps, "jitter": 0.7, "seed": rng}
+    return hmc(density.log_density, density.gradient, start, **options)
 
 
 def reference(model: nl.Model, seed: int) -> dict[str, Any]:
-    """The summary's rows, and each term's lowest, middle and highest element."""
-    for draws, accept in ((2500, 0.85), (6000, 0.97)):
-        sample = model.sample(draws, 4, seed, target_accept=accept)
-        if not sample.diagnostics.doubts and sample.diagnostics.ess > 1500:
+    """Hamiltonian chains on the exact posterior, advanced together, and bridge sampling.
+
+    The step shrinks until every chain accepts often, and the run grows until it has mixed.
+    """
+    density, rng = model.log_posterior(), np.random.default_rng(seed)
+    state, step = 0.3 * rng.normal(size=(CHAINS, density.dimension)), 0.15
+    for _ in range(8):
+        run = _chains(density, state, step, 12, rng)
+        state, step = run.draws[:, -1], step * np.exp(2.5 * (run.acceptance.mean() - 0.88))
+    for draws in (250, 700, 1500):
+        points = _chains(density, state, step, draws, rng).draws
+        chains = _watched(model, *density.constrain(points.reshape(-1, density.dimension)))
+        mixing = convergence(np.stack(list(chains.values()), axis=-1))
+        effective = np.minimum(mixing["ess_bulk"], mixing["ess_tail"])
+        if sound := bool(effective.min() > 1500 and mixing["r_hat"].max() < 1.02):
             break
-    names = model.summary_names
-    for term in model.joint.terms:
-        if not term.fixed:
-            order = (
-                sample.draws(1000, terms=term.name)[model.labels(term)].mean().sort_values().index
-            )
-            names += [order[0], order[len(order) // 2], order[-1]]
-    chains = sample.chains(names)
-    effective = convergence(np.stack(list(chains.values()), axis=-1))
+        state, step = points[:, -1], 0.6 * step
     rows = {}
-    for (name, x), bulk, tail in zip(
-        chains.items(), effective["ess_bulk"], effective["ess_tail"], strict=True
-    ):
+    for (name, x), size in zip(chains.items(), effective, strict=True):
         kurtosis = np.mean((x - x.mean()) ** 4) / x.var() ** 2
-        figures = [x.mean(), x.std(), *np.quantile(x, [0.025, 0.5, 0.975])]
-        rows[name] = [*map(float, figures), float(min(bulk, tail)), float(kurtosis)]
-    evidence = sample.log_evidence
-    return {
-        "rows": rows,
-        "evidence": [evidence.value, evidence.error],
-        "sound": not sample.diagnostics.doubts,
-    }
+        figures = x.mean(), x.std(), *np.quantile(x, [0.025, 0.5, 0.975]), size, kurtosis
+        rows[name] = list(map(float, figures))
+    evidence = bridge(density.log_density, points[:, :: draws // 250], rng)
+    return {"rows": rows, "evidence": evidence, "sound": sound}
+
+
+def _watched(model: nl.Model, theta: Any, field: Any) -> dict[str, Any]:
+    """Draws of the summary's rows, and of each term's lowest, middle and highest element."""
+    draws = model.reported(theta)
+    for term in model.joint.terms:
+        values, labels = model.joint.elements(term).times(field).T, model.labels(term)
+        order = values.mean(axis=1).argsort()
+        chosen = order if term.fixed else order[[0, len(order) // 2, -1]]
+        draws |= {labels[i]: values[i] for i in chosen}
+    return {name: values.reshape(CHAINS, -1) for name, values in draws.items()}
 
 
 def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
@@ -66,13 +83,15 @@ def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
     for name, (mean, sd, *quantiles, effective, kurtosis) in wanted["rows"].items():
         got, noise = table.loc[name].to_numpy(), effective**-0.5
         below, above = np.diff(quantiles) / 1.96
+        misses = np.abs(got[2:5] - quantiles) / [below, (below + above) / 2, above]
+        out[f"{name} quantile"] = misses.max() / (0.1 + 10 * noise)
+        if np.isinf(got[1]):  # no number of draws estimates a moment that does not exist
+            continue
         out[f"{name} mean"] = abs(got[0] - mean) / sd / (0.05 + 3 * noise)
         # The Monte Carlo error of an sd grows with the weight of the tails.
         out[f"{name} sd"] = abs(got[1] / sd - 1) / (
             0.05 + max(4, 1.5 * (kurtosis - 1) ** 0.5) * noise
         )
-        misses = np.abs(got[2:5] - quantiles) / [below, (below + above) / 2, above]
-        out[f"{name} quantile"] = misses.max() / (0.1 + 10 * noise)
     return {key: score if math.isfinite(score) else math.inf for key, score in out.items()}
 
 

@@ -18,6 +18,7 @@ from nestlap.formula import Expression, Formula, Group, Product, Scope, parse_fo
 from nestlap.formula.coding import Coding
 from nestlap.formula.scope import unknown_function
 from nestlap.joint.term import Term
+from nestlap.likelihoods import Ordinal
 from nestlap.tables import column_names, read_table
 
 
@@ -45,7 +46,7 @@ def compile_model(
     offset = total_offset(parsed, scope)
     request = Request(family, link, parsed.response, trials, event, scope, offset, book)
     response = bind_family(request)
-    setting = Setting(scope, book, response.centre, response.spread)
+    setting = Setting(scope, book, response.centre, response.spread, response.drift)
     parts = _parts(parsed, response, setting)
     y, rows = response.y, None
     if expansion := response.expansion:
@@ -106,6 +107,11 @@ def _parts(formula: Formula, response: Response, setting: Setting) -> list[Part]
 
     coding = Coding(formula.fixed, setting.scope) if formula.fixed else None
     if coding is None or coding.constant is None:
+        if isinstance(response.likelihood, Ordinal):
+            raise FormulaError(
+                "An ordinal model needs its intercept, which gives the position of the cutpoints. "
+                "Remove the `0 +` or `- 1`."
+            )
         # With no intercept, the other terms have to carry the level of the response as well.
         setting = replace(setting, spread=math.hypot(setting.centre, setting.spread))
     parts = [Part(fixed_block(coding, setting), fixed_reads)] if coding else []

@@ -207,7 +207,10 @@ def _weibull(request: Request, link: str) -> Response:
     start = pooled_shape(times, default)
     shape = request.book.hyperparameter("shape", default, start=start)
     centre = _log_hazard(request, response.y, start)
-    return replace(response, likelihood=lk.Weibull(shape), centre=centre)
+    # The intercept is near −shape·log(time). A prior too narrow for that would make the shape
+    # depend on the unit of time.
+    drift = 10 * start * abs(float(np.log(times[0]).mean()))
+    return replace(response, likelihood=lk.Weibull(shape), centre=centre, drift=drift)
 
 
 def _cox(request: Request, link: str) -> Response:

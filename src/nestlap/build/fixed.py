@@ -89,8 +89,9 @@ def _prior(coding: Coding, stated: dict[str, Prior], setting: Setting) -> Coeffi
     priors: list[Prior] = [slope] * coding.size
     means, sds = np.zeros(coding.size), np.full(coding.size, slope.sd)
     if (constant := coding.constant) is not None:
-        means[constant], sds[constant] = setting.centre, INTERCEPT_WIDTH * setting.spread
-        priors[constant] = Normal(setting.centre, INTERCEPT_WIDTH * setting.spread)
+        width = math.hypot(INTERCEPT_WIDTH * setting.spread, setting.drift)
+        means[constant], sds[constant] = setting.centre, width
+        priors[constant] = Normal(setting.centre, width)
         if "Intercept" not in stated and len(stated) < coding.size:
             where = " at the average covariates and levels" * (coding.size > 1)
             name = "Intercept" if "Intercept" in coding.names else "mean of the predictor"

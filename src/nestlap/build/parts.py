@@ -57,6 +57,7 @@ class Setting:
     book: PriorBook
     centre: float
     spread: float
+    drift: float = 0.0
     notes: list[str] = field(default_factory=list)
 
 
@@ -93,7 +94,7 @@ class Expansion:
 class Response:
     """A bound family. `y` has one column for each row of the table, with NaN where it is missing.
 
-    `centre` and `spread` go to the `Setting`.
+    `centre`, `spread` and `drift` go to the `Setting`.
     """
 
     y: Floats
@@ -103,6 +104,8 @@ class Response:
     spread: float
     notes: tuple[str, ...] = ()
     expansion: Expansion | None = None
+    #: How far the family's own hyperparameters may move the intercept from `centre`.
+    drift: float = 0.0
 
 
 class ElementNames(Sequence[str]):

@@ -107,12 +107,15 @@ class _Exploration:
             return integral.design
         usual = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
         # Tiny models can have more, and dear ones must do with fewer.
-        count = usual if refined else max(usual, 60_000 // costs.row_numbers)
+        spare = min(
+            len(rule.points) // 20, int(0.15 / (costs.refined if refined else 3 * costs.laplace))
+        )
+        count = max(usual, spare, 0 if refined else 60_000 // costs.row_numbers)
         affordable = int(1.5 / (costs.refined if refined else costs.laplace))
         stored = 30_000_000 // (
             self.joint.pattern.length + 4 * self.joint.design.count * (not costs.exact)
         )
-        count = min(count, 200, max(min(affordable, stored), 4 * d + 3))
+        count = min(count, 320, max(min(affordable, stored), 4 * d + 3))
         return rule.points[spread_points(rule, count)]
 
     def _evaluate(self, integral: Integral) -> tuple[Floats, Corrected]:

@@ -79,9 +79,30 @@ class Mixture(ABC):
         size = max(1, _BLOCK // (4 * len(self.weights)))
         for start in range(0, len(hard), size):
             targets = hard[start : start + size]
-            part = self.take(targets)
-            out[2:5, targets] = quantiles = part.quantiles(_SCORES, out[2:5, targets])
-            out[5, targets] = part._mode(quantiles)
+            for chosen, part in self.take(targets)._smoothed():
+                out[2:5, targets[chosen]] = found = part.quantiles(
+                    _SCORES, out[2:5, targets[chosen]]
+                )
+                out[5, targets[chosen]] = part._mode(found)
+
+    def _smoothed(self) -> list[tuple[Ints | slice, "Mixture"]]:
+        """Groups of targets, in which those with gaps between the components have them filled.
+
+        A target that moves much with θ would be a row of spikes. Its components are widened and
+        drawn together (West, 1993), which keeps the first three moments.
+        """
+        weights, apart = self.weights, self.mean - self.moments[0]
+        between, within = weights @ apart**2, weights @ self.sd**2
+        extra = min(weights @ weights, 0.3) * between - within
+        if not (gaps := extra > 0).any():
+            return [(slice(None), self)]
+        lumpy, even = np.flatnonzero(gaps), np.flatnonzero(~gaps)
+        part, shrink = self.take(lumpy), np.sqrt(1 - extra[lumpy] / between[lumpy])
+        sd, apart = np.sqrt(part.sd**2 + extra[lumpy]), apart[:, lumpy]
+        lost = weights @ (apart**3 * (1 - shrink**3) + 3 * (1 - shrink) * apart * part.sd**2)
+        skew = (part.skew * part.sd**3 + lost) / sd**3
+        filled = SkewMixture(weights, part.mean - (1 - shrink) * apart, sd, skew)
+        return [(lumpy, filled), *([(even, self.take(even))] if len(even) else [])]
 
     def quantiles(self, scores: Floats, start: Floats) -> Floats:
         """Newton's method on normal scores, where the cdf is nearly straight, within a bracket."""
@@ -119,10 +140,11 @@ class Mixture(ABC):
         """Of the only target."""
         mean, sd = self.moments[:2]
         scores = np.linspace(-4.75, 4.75, 39)[:, None]
-        knots = np.unique(self.quantiles(scores, mean + sd * scores))
+        ((_, smooth),) = self._smoothed()
+        knots = np.unique(smooth.quantiles(scores, mean + sd * scores))
         grid = np.interp(np.arange(8 * len(knots) - 7) / 8, np.arange(len(knots)), knots)
         with np.errstate(divide="ignore"):
-            marginal = Marginal(grid, np.log(self.at(grid[:, None])[1][:, 0]))
+            marginal = Marginal(grid, np.log(smooth.at(grid[:, None])[1][:, 0]))
         return marginal.with_moments(float(mean[0]), float(sd[0]))
 
 
