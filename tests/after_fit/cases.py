@@ -54,8 +54,9 @@ def options(family):
 
 
 @cache
-def grouped(family="gaussian"):
-    return quiet_fit("y ~ x + (1 | g)", table(family), **options(family))
+def grouped(family="gaussian", strategy="auto"):
+    data = table(family, rows=48 if family == "cox" else 120)
+    return quiet_fit("y ~ x + (1 | g)", data, strategy=strategy, **options(family))
 
 
 def lattice(side):

@@ -41,6 +41,16 @@ def test_leave_group_out_matches_refits(family, by):
     assert criteria.elpd_lgo == pytest.approx(criteria.pointwise.log_lgo.sum())
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_large_folds_take_another_route_to_the_same_scores(family, monkeypatch):
+    folds = np.arange(120) % 5
+    expected = grouped(family).criteria(folds)
+    monkeypatch.setattr("nestlap.inla.group_scores._FEW_CELLS", 0)
+    found = grouped(family).criteria(folds)
+    pd.testing.assert_frame_equal(found.groups, expected.groups)
+    pd.testing.assert_frame_equal(found.pointwise, expected.pointwise)
+
+
 def test_groups_of_one_row_are_leave_one_out():
     criteria = grouped().criteria(np.arange(120))
     np.testing.assert_allclose(criteria.groups.elpd, criteria.log_cpo, atol=1e-6)
@@ -58,7 +68,7 @@ def test_blocks_of_a_series_match_a_refit():
     assert fit.criteria(data.t // 10).groups.elpd[6] == pytest.approx(expected, abs=0.05)
 
 
-@pytest.mark.parametrize("family", [*cases.FAMILIES, "cox"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "lognormal", "beta", "cox"])
 def test_waic_and_dic_match_draws(family):
     criteria = grouped(family).criteria()
     log_density = grouped(family).to_arviz(2000, 0).log_likelihood["y"].to_numpy().reshape(2000, -1)

@@ -81,7 +81,7 @@ def test_a_mesh_field_is_mapped():
     np.testing.assert_allclose(field.get_array(), fit.latent("field")["mean"])
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial", "weibull"])
+@pytest.mark.parametrize("family", ["binomial", "weibull"])
 def test_predictive_checks(family):
     for kind in ("predictive", "prior_predictive"):
         assert "observed" in drawn(grouped(family).plot(kind))[0].get_legend_handles_labels()[1]

@@ -93,6 +93,7 @@ def test_bad_requests_are_refused():
         grouped().draws(10**9)
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape")
 @pytest.mark.parametrize("family", ["poisson", "cox"])
 def test_arviz_gets_the_draws_and_agrees_on_loo(family):
     import arviz_stats
@@ -102,6 +103,6 @@ def test_arviz_gets_the_draws_and_agrees_on_loo(family):
     assert tree.posterior["g"].dims == ("chain", "draw", "g_level")
     found = tree.posterior["g"].sel(g_level="g3").mean().item()
     assert found == pytest.approx(fit.marginal("g[g3]").mean(), abs=0.04)
-    assert tree.log_likelihood["y"].shape == (4, 500, 120)
+    assert tree.log_likelihood["y"].shape == (4, 500, fit.model.observations)
     assert arviz_stats.loo(tree).elpd == pytest.approx(fit.criteria().elpd_loo, abs=0.7)
     assert set(fit.to_arviz(7, pointwise=False).children) == {"posterior", "observed_data"}

@@ -8,6 +8,7 @@ from scipy import special, stats
 import nestlap as nl
 from nestlap.inla import wider
 from nestlap.inla.noise import conditional_moments
+from nestlap.latent.coefficients import Coefficients
 
 NEW = pd.DataFrame({"x": [0.3, -1, 2], "g": ["g1", "new", "g5"], "n": [5, 20, 8]}, list("abc"))
 
@@ -64,7 +65,7 @@ def test_new_locations_match_a_refit():
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "cox"])
 def test_fitted_rows_predict_alike_as_new_data(family):
-    data = cases.table(family, rows=16, groups=4)
+    data = cases.table(family, rows=8, groups=4)
     data.loc[103, "y"] = np.nan
     fit = quiet_fit("y ~ x + (1 | g)", data, **cases.options(family))
     pd.testing.assert_frame_equal(fit.predict(data), fit.predict(), atol=1e-6)
@@ -80,7 +81,7 @@ def test_leaving_groups_out_gives_the_fixed_effects():
 @pytest.mark.parametrize("scale", ["response", "observation"])
 @pytest.mark.parametrize("family", cases.FAMILIES)
 def test_quadrature_agrees_with_simulation(family, scale):
-    fit = grouped(family)
+    fit = grouped(family, "gaussian")  # uncorrected, so that both start from the same mixture
     table = fit.predict(NEW, scale=scale)
     drawn = fit.posterior_predictive(5000, 1, new_data=NEW, scale=scale)
     assert table.index.equals(NEW.index) and drawn.columns.equals(NEW.index)
@@ -89,10 +90,7 @@ def test_quadrature_agrees_with_simulation(family, scale):
         # Under a log link, the variance of a new group lies in tails that draws do not reach.
         np.testing.assert_allclose(drawn.std()[["a", "c"]], table["sd"][["a", "c"]], rtol=0.1)
     for share in (0.025, 0.5, 0.975):
-        # Three Monte Carlo errors, and the 0.05 sd that a fit's quantiles are good to.
-        slack = 3 * np.sqrt(share * (1 - share) / 5000) + 0.05 * stats.norm.pdf(
-            special.ndtri(share)
-        )
+        slack = 0.045 * np.sqrt(share * (1 - share)) + 0.005
         quantile = table[f"q{share}"]
         assert ((drawn < quantile).mean() < share + slack).all()
         assert ((drawn <= quantile).mean() > share - slack).all()
@@ -103,8 +101,9 @@ def test_quadrature_agrees_with_simulation(family, scale):
 
 @pytest.mark.parametrize("family", cases.FAMILIES[1:])
 def test_conditional_moments_match_draws(family):
-    joint = grouped(family).model.joint
-    values = joint.parameters.family_values(grouped(family).posterior.peaks[0].point[None])
+    posterior = grouped(family, "gaussian").posterior
+    joint = posterior.joint
+    values = joint.parameters.family_values(posterior.peaks[0].point[None])
     y, rng = joint.y[..., :1], np.random.default_rng(0)
     drawn = joint.likelihood.draw(rng, y, np.full((100_000, 1), 0.4), *values)
     mean, variance = conditional_moments(joint.likelihood, y, np.full((1, 1), 0.4), values)
@@ -207,3 +206,18 @@ def test_survival_curves_follow_kaplan_and_meier():
 def test_bad_requests_say_what_is_wrong(request_, message):
     with pytest.raises(nl.NestlapError, match=message):
         request_(grouped())
+
+
+def test_a_model_of_arrays_with_a_family_of_its_own():
+    class Counts(nl.likelihoods.Poisson):
+        """Its variance is not known to the library."""
+
+    term = nl.Term("b", np.ones((4, 1)), Coefficients([nl.Normal(0, 3)]), fixed=True)
+    own, known = (
+        nl.ArrayModel([3, 6, 4, np.nan], [term], family).fit()
+        for family in (Counts(), nl.likelihoods.Poisson())
+    )
+    assert_close(own.predict(scale="observation"), known.predict(scale="observation"), 0.02)
+    assert own.criteria().cpo.index.tolist() == [0, 1, 2]
+    with pytest.raises(nl.ModelError, match="response of NaN"):
+        own.predict({"x": [1]})

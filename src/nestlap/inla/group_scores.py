@@ -27,11 +27,13 @@ from nestlap.inla.scores import (
 )
 from nestlap.inla.wider import widened
 from nestlap.laplace.tilted import log_sum_exp
-from nestlap.linalg import Design, LinearMap, Pattern
+from nestlap.linalg import Design, LinearMap, Pattern, Products
 from nestlap.linalg.maps import ranges
 
 #: The sum over groups of the squared number of elements that each touches.
-MOST_PAIRS = 40_000_000
+MOST_CELLS = 40_000_000
+#: Up to this many groups, a factorisation each replaces more than a few covariances.
+MOST_FOLDS, _FEW_CELLS = 50, 500_000
 _BLOCK = 1_000_000
 
 
@@ -59,11 +61,8 @@ class _Groups:
         self._slot = np.arange(len(keys)) - self._first[owner]
         self._entry_slot = self._slot[place]
         self._owner = owner
-        if (pairs := float(np.sum((self._widths + len(design.dense)) ** 2.0))) > MOST_PAIRS:
-            raise LimitError(
-                f"Leaving out these groups needs {pairs:,.0f} covariances, past the limit of "
-                f"{MOST_PAIRS:,}. Use smaller groups, or refit with each group's response missing."
-            )
+        #: How many covariances the groups read in all.
+        self.cells = float(np.sum((self._widths + len(design.dense)) ** 2.0))
 
     def pairs(self) -> tuple[Ints, Ints]:
         """Every two elements that a group touches, the larger first."""
@@ -113,25 +112,57 @@ def _gathered(pattern: Pattern, covariance: Floats, elements: Ints) -> Floats:
     return out
 
 
-def group_scores(posterior: Posterior, labels: Ints) -> GroupScores:
-    """`labels` numbers the groups of the observed rows from 0, with none empty."""
-    joint, weights, components = posterior.joint, posterior.weights, posterior.components
+class _Cavities(NamedTuple):
+    """In each component: the figures of `_with_and_without`, and each row's cavity."""
+
+    figures: Floats
+    shift: Floats
+    variance: Floats
+
+
+def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> GroupScores:
+    """`labels` numbers the groups of the observed rows from 0, with none empty.
+
+    If the groups may be `folds`, few and large, only the left-out scores are sure to be given.
+    """
+    joint, weights = posterior.joint, posterior.weights
     groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
     sites = RowSites(
         *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
     )
+    if folds and groups.count <= MOST_FOLDS and groups.cells > _FEW_CELLS:
+        figures, shift, variance = _by_factoring(posterior, sites, labels)
+    else:
+        figures, shift, variance = _by_covariances(posterior, sites, groups)
     given, log_ratio = conditional_scores(posterior, sites)
     total = LinearMap.summing(labels, groups.count).transposed
-    log_ratio, pairs = total(log_ratio), groups.pairs()
+    spread, log_sites, log_inverse, share = figures
+    log_ratio = total(log_ratio)
+    together = Conditional(
+        total(given.mean), spread, log_ratio + log_sites, log_ratio - log_inverse
+    )
+    cavity = sites.mean + shift, np.maximum(variance, 1e-100)
+    log_rows = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
+    moved = np.log(left_out_weights(weights, together.log_out)[0] + 1e-300)
+    log_rows = log_sum_exp(moved[:, labels] + log_rows)
+    return GroupScores(over_theta(weights, together), log_rows, weights @ share)
+
+
+def _by_covariances(posterior: Posterior, sites: RowSites, groups: _Groups) -> _Cavities:
+    if groups.cells > MOST_CELLS:
+        raise LimitError(
+            f"Leaving out these groups needs {groups.cells:,.0f} covariances, past the limit of "
+            f"{MOST_CELLS:,}. Use smaller groups, or at most {MOST_FOLDS} large ones."
+        )
+    joint, count, pairs = posterior.joint, len(posterior.weights), groups.pairs()
     far = (joint.pattern.locate(*pairs) < 0).any()
     wide = widened(joint, *pairs) if far else joint
-
-    figures = np.empty((4, len(weights), groups.count))
+    figures = np.empty((4, count, groups.count))
     # One more column takes the padding.
-    shift, spread = np.empty((2, len(weights), joint.design.count + 1))
+    shift, variance = np.empty((2, count, joint.design.count + 1))
     size = max(1, 4 * _BLOCK // (wide.pattern.length + posterior.costs.numbers))
-    for batch in (slice(start, start + size) for start in range(0, len(weights), size)):
-        part = components[batch]
+    for batch in (slice(start, start + size) for start in range(0, count, size)):
+        part = posterior.components[batch]
         covariance = part.factor(wide).covariance if far else part.covariance
         for chosen, rows, elements, matrix in groups.blocks(len(part)):
             sigma = _gathered(wide.pattern, covariance, elements)
@@ -139,17 +170,32 @@ def group_scores(posterior: Posterior, labels: Ints) -> GroupScores:
             slope = matrix.mT @ sites.slope[batch][:, rows, None]
             figures[:, batch, chosen], cavity = _with_and_without(sigma, gram, slope)
             shift[batch, rows] = -(matrix @ (cavity @ slope))[..., 0]
-            spread[batch, rows] = np.vecdot(matrix @ cavity, matrix)
+            variance[batch, rows] = np.vecdot(matrix @ cavity, matrix)
+    return _Cavities(figures, shift[:, :-1], variance[:, :-1])
 
-    variance, log_sites, log_inverse, share = figures
-    joint_given = Conditional(
-        total(given.mean), variance, log_ratio + log_sites, log_ratio - log_inverse
-    )
-    mean, variance = sites.mean + shift[:, :-1], np.maximum(spread[:, :-1], 1e-100)
-    log_rows = log_predictive(joint.likelihood, sites, mean, variance, family_of(posterior))
-    moved = np.log(left_out_weights(weights, joint_given.log_out)[0] + 1e-300)
-    log_rows = log_sum_exp(moved[:, labels] + log_rows)
-    return GroupScores(over_theta(weights, joint_given), log_rows, weights @ share)
+
+def _by_factoring(posterior: Posterior, sites: RowSites, labels: Ints) -> _Cavities:
+    """Factor the precision again without each group's sites."""
+    joint, count = posterior.joint, int(labels.max()) + 1
+    figures = np.full((4, len(posterior.weights), count), np.nan)
+    shift, variance = np.empty((2, *sites.mean.shape))
+    for batch in posterior.batches(4 * joint.design.count):
+        part = posterior.components[batch]
+        coefficients, whole = (
+            joint.parameters.at(part.theta).coefficients,
+            part.factor(joint).log_det,
+        )
+        for group in range(count):
+            inside = labels == group
+            rows = Products(joint.design.take(np.flatnonzero(inside)), joint.pattern)
+            rest = joint.factor(coefficients, joint.products.gram(sites.precision[batch] * ~inside))
+            slope = rows.design.transposed(sites.slope[batch, inside])
+            pulled = rest.solve(slope)
+            shift[batch, inside] = -rows.design.times(pulled)
+            variance[batch, inside] = wider = rows.variances(rest.covariance) + 1e-100
+            figures[2, batch, group] = (whole - rest.log_det + np.vecdot(slope, pulled)) / 2
+            figures[3, batch, group] = (sites.variance[batch, inside] / wider).min(axis=1)
+    return _Cavities(figures, shift, variance)
 
 
 def _with_and_without(sigma: Floats, gram: Floats, slope: Floats) -> tuple[Floats, Floats]:

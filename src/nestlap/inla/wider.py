@@ -43,7 +43,7 @@ class _WiderPattern(Pattern):
 
     @cached_property
     def solver(self) -> Any:
-        """Solves against the old factor or a new factor with the entries, whichever is less work."""
+        """Solves against the old factor, or a new one with the entries: whichever is less work."""
         base = self._base.solver
         solver: Any = _Solver(self._base, self)
         work = float(len(solver.solved) * base.numbers)

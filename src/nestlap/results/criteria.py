@@ -118,7 +118,7 @@ class Criteria:
         return labels.codes, pd.Index(labels.levels, name=column.name)
 
     def _leave_out(self, codes: Ints, levels: pd.Index) -> _GroupsOut:
-        scores, log_rows, share = group_scores(self._posterior, codes[self._unit])
+        scores, log_rows, share = group_scores(self._posterior, codes[self._unit], folds=True)
         columns = {"rows": np.bincount(codes), "elpd": scores.log_out}
         table = pd.DataFrame(columns | {"reliable": _reliable(scores, share)}, levels)
         return _GroupsOut(table, None if self._expanded else log_rows)

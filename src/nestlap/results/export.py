@@ -70,7 +70,7 @@ def to_arviz(
         levels = [label.removeprefix(f"{term.name}[").removesuffix("]") for label in labels]
         coords[f"{name}_level"] = np.array(levels)
 
-    chains = 1 if count % CHAINS else CHAINS
+    chains = 1 if count % CHAINS or count < CHAINS**2 else CHAINS
     data = {"posterior": fixed | posterior} | {g: {response: v} for g, v in tables.items()}
     data = {
         group: {_plain(k): v.reshape(chains, -1, *v.shape[1:]) for k, v in variables.items()}
