@@ -84,6 +84,13 @@ def test_the_frames_of_large_models_are_exact_too(name, rotated, monkeypatch):
     check_exact(model, model.log_posterior())
 
 
+def test_many_coefficients_and_no_hyperparameters():
+    rng = np.random.default_rng(0)
+    X = rng.normal(0, 0.1, (300, 140))
+    model = nl.posteriors.poisson(rng.poisson(2, 300), X, beta_variance=1).model
+    check_exact(model, model.log_posterior())
+
+
 def test_many_random_slopes_leave_no_funnel():
     rng, group = np.random.default_rng(0), np.arange(600) % 100
     x = rng.normal(size=600)

@@ -5,7 +5,6 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError
 from nestlap.joint import JointDensity, Setting
-from nestlap.joint.parameters import STEP
 from nestlap.laplace import Newton, Sites
 from nestlap.laplace.propagation import propagate
 from nestlap.likelihoods import Gaussian
@@ -18,53 +17,65 @@ class LocalFit:
     """One Gaussian site a row, fitted at `theta`, and how the sites move with θ.
 
     All precisions share one factor w(θ). With δ the change in the family's hyperparameters,
-    the slopes move by w·δ·`drifts`. The *features* of θ are (cₖ, w, w·δ): the stand-in's
-    precision and score are linear in them.
+    the score moves by w·(δ, δ²) @ `drifts`. The *features* of θ are (cₖ, w, w·δ, w·δ²): the
+    stand-in's precision and score are linear in them.
     """
 
     def __init__(self, joint: JointDensity, theta: Floats, sd: Floats) -> None:
-        self.joint, self._family = joint, joint.parameters.family
-        self._gaussian = isinstance(joint.likelihood, Gaussian)
-        sites = self._sites(theta[None])
-        self.x, self.weights = sites.x[0], np.maximum(sites.precision[0], 0)
-        self.coefficients, self._values = sites.setting.coefficients[0], sites.setting.family
-        self._centre, self._reach = theta[self._family], 3 * np.minimum(sd[self._family], 0.5)
-        moving = [] if self._gaussian else self._family
-        self._growth = np.zeros(len(moving))
-        self.drifts = np.zeros((len(moving), joint.layout.size))
-        for position, index in enumerate(moving):
-            up, down = (
-                joint.likelihood.derivatives(joint.y, sites.eta, *family)
-                for family in joint.parameters.nudged_family(theta[None], index)
-            )
-            ratio = np.abs(up.second).sum() / np.abs(down.second).sum()
-            growth = self._growth[position] = np.clip(np.log(ratio) / (2 * STEP), -2, 2)
-            slope = (up.first - down.first) / (2 * STEP) - growth * sites.slope
-            self.drifts[position] = joint.design.transposed(slope)[0]
-
-    def _sites(self, theta: Floats) -> Sites:
-        mode = Newton(self.joint, thrifty=False).at(theta)
-        if not np.isfinite(mode.x).all():
+        self.joint, self._gaussian = joint, isinstance(joint.likelihood, Gaussian)
+        self._family = [] if self._gaussian else joint.parameters.family
+        sites = self._sites(theta)
+        if not np.isfinite(sites.x).all():
             raise ConvergenceError(
                 "The sampler found no point to start from. Check the response and any offset for "
                 "extreme values, and that the priors are on the scale of the data."
             )
+        self.x, self.weights = sites.x[0], np.maximum(sites.precision[0], 0)
+        self.coefficients, self._values = sites.setting.coefficients[0], sites.setting.family
+        self._centre, self._reach = theta[self._family], np.minimum(8 * sd[self._family], 2)
+        self._growth = np.zeros(len(self._family))
+        drifts = np.zeros((2, len(self._family), joint.layout.size))
+        for position, index in enumerate(self._family):
+            step = min(1.5 * sd[index], 1) * (np.arange(len(theta)) == index)
+            change = self._change((theta + step)[None])[0, position]
+            growth, *moves = self._parabola(self._sites(theta + step), self._sites(theta - step))
+            if np.isfinite(growth) and np.isfinite(moves).all():
+                self._growth[position] = growth / change
+                drifts[:, position] = moves[0] / change, moves[1] / change**2
+        self.drifts = drifts.reshape(-1, joint.layout.size)
+
+    def _sites(self, theta: Floats) -> Sites:
+        mode = Newton(self.joint, thrifty=False).at(theta[None])
         if self._gaussian or self.joint.design.count > _MOST_PROPAGATED_ROWS:
             return mode
         sites = propagate(mode).sites
         return sites if np.isfinite(sites.log_density).all() else mode
 
+    def _parabola(self, up: Sites, down: Sites) -> tuple[float, Floats, Floats]:
+        """The slope of log w, and the two terms of the score that reach the fits on both sides."""
+        design, prior = self.joint.design, self.joint.precision
+        totals = [np.maximum(side.precision, 0).sum() for side in (up, down)]
+        growth = 0.5 * np.log(totals[0] / totals[1])
+        x = np.array([up.x[0], down.x[0], self.x])
+        scores = design.transposed(self.weights * design.times(x - self.x))
+        scores += prior.times(self.coefficients, x) * np.exp([[-growth], [growth], [0]])
+        return growth, (scores[0] - scores[1]) / 2, (scores[0] + scores[1]) / 2 - scores[2]
+
+    def _change(self, theta: Floats) -> Floats:
+        """δ. A parabola is trusted only nearby, so it levels off."""
+        return self._reach * np.tanh((theta[:, self._family] - self._centre) / self._reach)
+
     def features(self, theta: Floats, setting: Setting) -> Floats:
-        out = np.empty((len(theta), len(self.coefficients) + 1 + len(self.drifts)))
-        count = len(self.coefficients)
-        out[:, :count] = setting.coefficients
         if self._gaussian:
-            out[:, count:] = (self._values[0] / setting.family[0]) ** 2
+            moving = (self._values[0] / setting.family[0]) ** 2
         elif self._family:
-            # A linear change is trusted only nearby, so it levels off.
-            change = self._reach * np.tanh((theta[:, self._family] - self._centre) / self._reach)
-            out[:, count] = np.exp(change @ self._growth)
-            out[:, count + 1 :] = out[:, count, None] * change
+            change = self._change(theta)
+            weight = np.exp(change @ self._growth)[:, None]
+            moving = np.concatenate([weight, weight * change, weight * change**2], axis=1)
         else:
-            out[:, count] = 1
+            moving = np.ones((len(theta), 1))
+        # A model without hyperparameters has one setting for every point.
+        count = len(self.coefficients)
+        out = np.empty((len(theta), count + moving.shape[1]))
+        out[:, :count], out[:, count:] = setting.coefficients, moving
         return out

@@ -67,7 +67,7 @@ class Sample(Result):
 
     @cached_property
     def log_evidence(self) -> Evidence:
-        """By bridge sampling. The error is one Monte Carlo standard error."""
+        """By bridge sampling. The error is a cautious Monte Carlo standard error."""
         rng = np.random.default_rng([self.settings.seed, 2])
         with one_blas_thread():
             return Evidence(*bridge(self._density.log_density, self._points, rng))
