@@ -16,7 +16,7 @@ def _axes():
 
 def permutations(flipped, observed):
     axes = _axes()
-    axes.hist(flipped, bins=np.linspace(-1.65, 1.65, 23), color="0.75", edgecolor="white")
+    axes.hist(flipped, bins=0.14 * np.arange(-11.5, 12), color="0.75", edgecolor="white")
     axes.axvline(observed, color="C3", label=f"observed, {observed:.2f}")
     axes.axvline(-observed, color="C3", linestyle=":", label="its mirror image")
     axes.set(xlabel="mean difference, hours", ylabel="sign patterns")
@@ -53,7 +53,7 @@ def two_modes(fit, stopped):
         axes.annotate(
             f"{mode.mass:.1%} of the mass",
             point,
-            (point[0] - 1, point[1] + 1.4),
+            (3.8, 0.9) if mode.mass < 0.5 else (point[0] - 0.5, 0.5),
             ha="center",
             arrowprops={"arrowstyle": "-", "color": "0.3", "shrinkB": 7},
         )
