@@ -122,3 +122,14 @@ def test_compare_shows_the_criteria(monkeypatch):
 def test_bad_groups_are_refused(groups, message):
     with pytest.raises(nl.NestlapError, match=message):
         grouped().criteria(groups)
+
+
+def test_a_cox_model_leaves_out_whole_subjects():
+    data = cases.table("cox", rows=48)
+    priors = cases.COEFFICIENTS | {"baseline.slope": nl.Normal(0, 1)}
+    options = {"family": "cox", "event": "event", "priors": priors}
+    # A censored row does not move the baseline's intervals.
+    row = data.query("event == 0 and y < y.max()").y.idxmax()
+    fit, refit = (quiet_fit("y ~ x", rows, **options) for rows in (data, data.drop(row)))
+    expected = fit.log_evidence.value - refit.log_evidence.value
+    assert fit.criteria().log_cpo[row] == pytest.approx(expected, abs=0.06)

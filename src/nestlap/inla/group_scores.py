@@ -126,26 +126,29 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
     If the groups may be `folds`, few and large, only the left-out scores are sure to be given.
     """
     joint, weights = posterior.joint, posterior.weights
-    groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
-    sites = RowSites(
+    groups = _Groups(joint.design, labels)
+    if folds and groups.count <= MOST_FOLDS and groups.cells > _FEW_CELLS:
+        figures, shift, variance = _by_factoring(posterior, _all_sites(posterior), labels)
+    else:
+        figures, shift, variance = _by_covariances(posterior, _all_sites(posterior), groups)
+    spread, log_sites, log_inverse, share = figures
+    (mean, log_ratio), log_rows = np.zeros((2, *spread.shape)), np.empty_like(shift)
+    for sites in row_sites(posterior):
+        rows, (given, own_ratio) = sites.rows, conditional_scores(posterior, sites)
+        total = LinearMap.summing(labels[rows], groups.count).transposed
+        mean, log_ratio = mean + total(given.mean), log_ratio + total(own_ratio)
+        cavity = sites.mean + shift[:, rows], np.maximum(variance[:, rows], 1e-100)
+        log_rows[:, rows] = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
+    together = Conditional(mean, spread, log_ratio + log_sites, log_ratio - log_inverse)
+    log_rows += np.log(left_out_weights(weights, together.log_out)[0] + 1e-300)[:, labels]
+    return GroupScores(over_theta(weights, together), log_sum_exp(log_rows), weights @ share)
+
+
+def _all_sites(posterior: Posterior) -> RowSites:
+    runs = list(row_sites(posterior))
+    return RowSites(
         *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
     )
-    if folds and groups.count <= MOST_FOLDS and groups.cells > _FEW_CELLS:
-        figures, shift, variance = _by_factoring(posterior, sites, labels)
-    else:
-        figures, shift, variance = _by_covariances(posterior, sites, groups)
-    given, log_ratio = conditional_scores(posterior, sites)
-    total = LinearMap.summing(labels, groups.count).transposed
-    spread, log_sites, log_inverse, share = figures
-    log_ratio = total(log_ratio)
-    together = Conditional(
-        total(given.mean), spread, log_ratio + log_sites, log_ratio - log_inverse
-    )
-    cavity = sites.mean + shift, np.maximum(variance, 1e-100)
-    log_rows = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
-    moved = np.log(left_out_weights(weights, together.log_out)[0] + 1e-300)
-    log_rows = log_sum_exp(moved[:, labels] + log_rows)
-    return GroupScores(over_theta(weights, together), log_rows, weights @ share)
 
 
 def _by_covariances(posterior: Posterior, sites: RowSites, groups: _Groups) -> _Cavities:
