@@ -94,6 +94,17 @@ def test_the_seed_settles_the_draws():
     assert first["sigma"].iloc[::30].is_unique
 
 
+def test_divergences_are_reported_and_by_default_cured():
+    priors = {"Intercept": nl.Normal(0, 50)}
+    model = nl.Model("y ~ 1", {"y": [0, 0, 0]}, family="poisson", priors=priors)
+    with pytest.warns(nl.DoubtWarning) as caught:
+        rough = model.sample(150, 2, warmup=100, target_accept=0.6)
+    assert any("trajectories diverged" in str(warning.message) for warning in caught)
+    with pytest.warns(nl.DoubtWarning):
+        careful = model.sample(150, 2, warmup=100)
+    assert careful.diagnostics.divergences < rough.diagnostics.divergences / 5
+
+
 def test_ctrl_c_stops_the_sampler(monkeypatch):
     model, counts = nl.Model("extra ~ group", SLEEP), []
 
@@ -118,7 +129,7 @@ def test_a_failing_likelihood_ends_every_chain():
             return super().log_kernel(y, eta)
 
     term = nl.Term("b", np.ones((4, 1)), nl.latent.Coefficients([nl.Normal(0, 1)]), fixed=True)
-    with pytest.raises(nl.ConvergenceError, match="brittle"):
+    with pytest.raises(ZeroDivisionError, match="brittle"):
         nl.ArrayModel([1, 2, 0, 3], [term], Brittle()).sample(chains=3)
 
 

@@ -20,6 +20,8 @@ class Lockstep:
 
     def __init__(self, density: LogPosterior, chains: int) -> None:
         self._density, self._running = density, chains
+        #: What the density raised, which nutpie would pass on only as text.
+        self.failure: Exception | None = None
         self._lock = threading.Lock()
         self._waiting: dict[int, Floats] = {}
         self._answers: list[SimpleQueue[_Answer]] = [SimpleQueue() for _ in range(chains)]
@@ -50,6 +52,6 @@ class Lockstep:
             # nutpie reads each gradient as one run of memory.
             answers: list[_Answer] = list(zip(values, np.ascontiguousarray(gradients), strict=True))
         except Exception as error:  # every chain must hear of it, or the others wait for ever
-            answers = [error] * len(chains)
+            self.failure, answers = error, [error] * len(chains)
         for chain, answer in zip(chains, answers, strict=True):
             self._answers[chain].put(answer)

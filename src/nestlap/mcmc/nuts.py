@@ -99,7 +99,7 @@ def _run(
             for chain, seed in enumerate(group):
                 model = _chain_model(density.dimension, settings, lockstep, chain, progress)
                 samplers.append(_start(model, settings, target, seed))
-            traces += _finish(samplers)
+            traces += _finish(samplers, lockstep)
         except BaseException:
             lockstep.leave(len(group))
             for sampler in samplers:
@@ -150,7 +150,7 @@ def _start(model: Any, settings: Settings, target: float, seed: int) -> Any:
     )
 
 
-def _finish(samplers: list[Any]) -> list[Any]:
+def _finish(samplers: list[Any], lockstep: Lockstep) -> list[Any]:
     """Their traces. All are watched at once, since a chain that has failed holds up the rest."""
     traces: dict[int, Any] = {}
     while len(traces) < len(samplers):
@@ -161,5 +161,8 @@ def _finish(samplers: list[Any]) -> list[Any]:
                 continue
             except RuntimeError as error:
                 reason = " ".join(str(error).split("Stack backtrace")[0].split())
-                raise ConvergenceError(f"The sampler stopped. {reason}") from error
+                raise lockstep.failure or ConvergenceError(
+                    f"The sampler stopped ({reason}). Check the response for extreme values, and "
+                    "that the priors are on the scale of the data."
+                ) from None
     return [traces[chain] for chain in range(len(samplers))]
