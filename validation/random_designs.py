@@ -75,7 +75,9 @@ def _terms(rng: Generator, structure: str) -> tuple[str, dict[str, Any], Any, di
     return f" + {structure}(t)", {"t": t}, effect, {}
 
 
-def _response(rng: Generator, family: str, eta: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def simulate_response(
+    rng: Generator, family: str, eta: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The response's columns, and the model's options."""
     rows, unit = len(eta), 10.0 ** rng.integers(-3, 5)
     level, share = (
@@ -117,7 +119,9 @@ def random_model(seed: int) -> tuple[str, nl.Model]:
     family, structure = FAMILIES[seed % len(FAMILIES)], STRUCTURES[seed % len(STRUCTURES)]
     terms, columns, effect, context = _terms(rng, structure)
     x, f = rng.normal(size=len(effect)), rng.permutation(np.arange(len(effect)) % 3 == 0)
-    response, options = _response(rng, family, effect + 0.5 * x + rng.choice([0.3, 1.5]) * f)
+    response, options = simulate_response(
+        rng, family, effect + 0.5 * x + rng.choice([0.3, 1.5]) * f
+    )
     x = x * 10.0 ** rng.integers(-3, 4) + rng.choice([0, 100])
     data = pd.DataFrame(response | columns | {"x": x, "f": np.where(f, "b", "a")})
     model = nl.Model(f"y ~ x + f{terms}", data, context=context, **options)

@@ -135,10 +135,8 @@ def main() -> int:
         seeds = range(args.first, args.first + args.count)
         for r in pool.map(partial(judge, cache=args.cache), seeds):
             marks = " (warned)" * r["warned"] + " (the sampler has doubts)" * (not r["sound"])
-            print(
-                f"{r['seed']:5} {r['model']:56}{r['seconds']:5.2f} s{r['score']:6.2f} {r['where']}{marks}",
-                flush=True,
-            )
+            figures = f"{r['seconds']:5.2f} s{r['score']:6.2f}"
+            print(f"{r['seed']:5} {r['model']:56}{figures} {r['where']}{marks}", flush=True)
             results.append(r)
     table = pd.DataFrame(results)
     good, far = table[table["score"] <= 1], table[table["score"] > 3]

@@ -105,8 +105,8 @@ __all__ = [
     "hmc",
     "latent",
     "likelihoods",
-    "posteriors",
     "load",
+    "posteriors",
 ]
 
 

@@ -191,7 +191,7 @@ class _Problem:
         )
 
     def _with_coefficients(self, centre: Floats, axes: Floats) -> Objective:
-        """The Laplace likelihood of (z, θ), where the coefficients centre + axes·z are an offset."""
+        """The Laplace likelihood of (z, θ), with the coefficients centre + axes·z as an offset."""
         full, rows = self.joint, self.joint.all_rows.count
         terms = self.random or [Term("none", np.zeros((rows, 1)), _Known(1, 1))]
         joint = JointDensity(full.response, terms, full.likelihood, full.given_offset)

@@ -22,7 +22,7 @@ from nestlap.results.rows import Exclude, Rows
 from nestlap.results.sample import Sample, draw_sample
 from nestlap.results.simulation import prior_rows
 from nestlap.results.specification import Specification
-from nestlap.storage import load_fit
+from nestlap.results.storage import load_fit
 
 
 class _Routes(Specification):
@@ -63,7 +63,8 @@ class _Routes(Specification):
         model = self
         if self.compiled is not None and self.compiled.options["priors"]:
             # A preset changes the coding, and a prior may bound a parameter.
-            model = Model(**self.compiled.arguments | {"priors": None})
+            arguments: dict[str, Any] = self.compiled.arguments | {"priors": None}
+            model = Model(**arguments)
         return LikelihoodFit(model, maximise(model.joint, reml), reml)
 
     def prior_predictive(

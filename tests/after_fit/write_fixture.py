@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import nestlap as nl
-from nestlap.storage.archive import VERSION
+from nestlap.results.storage.archive import VERSION
 
 FOLDER = Path(__file__).with_name("fixtures")
 NEW = {"x": [0.5, -1.0], "arm": ["b", "a"], "e": [2.0, 1.0], "area": ["A1", "A4"], "t": [3, 9]}

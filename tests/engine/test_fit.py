@@ -234,7 +234,7 @@ def test_unknown_names_get_suggestions():
 
 
 def test_a_small_fit_loads_nothing_heavy():
-    code = f"import sys, nestlap as nl; print(nl.fit({FULL!r}, nl.datasets.sleep())); print(*sys.modules)"
+    code = f"import sys, nestlap as nl; print(nl.fit({FULL!r}, nl.datasets.sleep()), *sys.modules)"
     output = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

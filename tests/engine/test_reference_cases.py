@@ -10,11 +10,11 @@ import pytest
 import nestlap as nl
 
 FOLDER = Path(__file__).parents[1] / "reference"
-CASES = "airquality birthwt cbpp discoveries dyestuff2 epil gasoline kidney nile penicillin sleepstudy stackloss toenail warpbreaks"
+CASES = sorted(path.stem for path in FOLDER.glob("*.json"))
 
 
 @pytest.mark.filterwarnings("error::nestlap.DoubtWarning")
-@pytest.mark.parametrize("name", CASES.split())
+@pytest.mark.parametrize("name", CASES)
 def test_within_tolerance(name):
     case = json.loads((FOLDER / f"{name}.json").read_text())
     shipped = getattr(nl.datasets, name, None)

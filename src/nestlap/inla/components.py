@@ -36,14 +36,8 @@ class Components:
     def exact(cls, exact: Approximation) -> "Components":
         none = np.zeros((len(exact.x), 0))
         precision = exact.setting.family[0] ** -2
-        return cls(
-            exact.theta,
-            exact.x,
-            exact.factor.covariance,
-            precision,
-            *[none] * 3,
-            none.astype(np.int8),
-        )
+        rows = precision, none, none, none, none.astype(np.int8)
+        return cls(exact.theta, exact.x, exact.factor.covariance, *rows)
 
     @classmethod
     def at_mode(cls, mode: AtMode, skewed: bool) -> "Components":

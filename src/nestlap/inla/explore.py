@@ -12,6 +12,7 @@ from nestlap.inla.integration import Integral, Integrator
 from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.search import DEPTH, find_peaks, improper_error, tail_indices
 from nestlap.joint import JointDensity
+from nestlap.laplace.clusters import Partition
 from nestlap.progress import Progress
 from nestlap.quadrature.peaks import FARTHEST, Peak, climb, distinct
 from nestlap.quadrature.rule import Rule, spread_of
@@ -39,6 +40,7 @@ class _Exploration:
         self.evaluator, self.joint, self.strategy = evaluator, evaluator.joint, strategy
         evaluator.progress.stage("Finding modes")
         self.peaks = find_peaks(evaluator)
+        self.settled = all(peak.converged for peak in self.peaks)
         self.tails = tail_indices(evaluator, self.peaks[0])
         unbounded = [h.bounds[1] == math.inf > -h.bounds[0] for h in self.joint.parameters.all]
         self.growth = np.clip(self.tails - 0.4, 0, 2) * unbounded
@@ -156,8 +158,8 @@ class _Exploration:
         else:
             self.method = "expansion"
 
-    def _usable(self, points: Floats, clusters: object) -> tuple[Floats, Corrected]:
-        found = self.evaluator.corrected(points, self.method, clusters)  # type: ignore[arg-type]
+    def _usable(self, points: Floats, clusters: Partition | None) -> tuple[Floats, Corrected]:
+        found = self.evaluator.corrected(points, self.method, clusters)
         good = np.isfinite(found.laplace + found.correction + found.components.mean.sum(-1))
         if good.all():
             return points, found
@@ -167,7 +169,9 @@ class _Exploration:
                 "Use more informative priors, or model.sample() for MCMC."
             )
         chosen = np.flatnonzero(good)
-        return points[chosen], Corrected(*(part[chosen] for part in found))
+        return points[chosen], Corrected(
+            found.components[chosen], *(part[chosen] for part in found[1:])
+        )
 
     def _posterior(
         self, integral: Integral, rule: Rule, points: Floats, found: Corrected, unsettled: float
@@ -187,7 +191,7 @@ class _Exploration:
             correction_spread=spread_of(found.correction, weights),
             approximation_error=float(self.constant_error + weights @ found.error),
             error_spread=spread_of(found.error, weights),
-            residual=float(weights @ found.residual),
+            residual=float(weights @ found.residual) if self.settled else 1.0,
         )
         peaks = [Peak(p.point, p.log_density + self.constant, p.curvature) for p in integral.peaks]
         rule = rule.reweighted(np.array(self.constant))

@@ -20,7 +20,6 @@ _TRIVIAL, _AFFORDABLE = 0.05, 1.0
 _NEARLY_GAUSSIAN = 0.5
 #: The largest posterior sd of any θ at which slices alone are trusted.
 _NARROW = 0.25
-MOST_LATTICE_POINTS = 60_000
 
 
 class Integral(NamedTuple):
@@ -60,12 +59,14 @@ class Integrator:
         if not d:
             rule = Rule(np.zeros((1, 0)), np.array([peaks[0].log_density]), 0.0)
             return Integral(rule, peaks, rule.points, "no hyperparameters")
-        needed = len(peaks) * (18, 200, 2500)[d - 1] if self._on_lattice else 1500 * min(d, 4)
+        needed = len(peaks) * (18, 150, 1000)[d - 1] if self._on_lattice else 2000
+        # A spline through few points is least to be trusted in many dimensions.
+        affordable = needed * seconds < _AFFORDABLE * (1 if d < 5 else 4)
         if needed * seconds < _TRIVIAL:
             return self._directly(peaks)
         # Where the posterior is wide, slices can miss a curved ridge between them.
         narrow = len(peaks) == 1 and peaks[0].sd.max() < _NARROW
-        if not narrow and needed * seconds < _AFFORDABLE:
+        if not narrow and affordable:
             return self._directly(peaks)
         slices = [self._slices(peak) for peak in peaks]
         if not self._evaluator.costs.cheap:
@@ -75,7 +76,7 @@ class Integrator:
             rule = rule.reweighted(np.zeros(1), slices[0].error)
             description = f"a near-Gaussian design of {2 * d + 1} points"
             return Integral(rule, peaks, slices[0].points, description)
-        if needed * seconds < _AFFORDABLE or (d == 1 and self._on_lattice):
+        if affordable or (d == 1 and self._on_lattice):
             return self._directly(peaks)
         return self._through_stand_in(peaks, slices)
 
@@ -88,16 +89,17 @@ class Integrator:
     def _rule(
         self, log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt: bool = True
     ) -> Rule:
-        rule = None
+        """Of about `count` points, where the choice is free."""
+        rule, coarse = None, count < (0, 512, 4096)[min(self._d, 3) - 1]
         if self._on_lattice:
-            rule = lattice_rule(
-                log_density, peaks, self._tail_powers, min(4 * count, MOST_LATTICE_POINTS)
-            )
-        return rule or sobol_rule(log_density, peaks, count, adapt)
+            rule = lattice_rule(log_density, peaks, self._tail_powers, 4 * max(count, 1024), coarse)
+        return rule or sobol_rule(
+            log_density, peaks, max(count, 1024 if self._d < 5 else 2048), adapt
+        )
 
     def _directly(self, peaks: list[Peak]) -> Integral:
-        affordable = 0.3 * _AFFORDABLE / self._evaluator.costs.laplace
-        count = 2 ** int(np.clip(np.log2(affordable), 11, 13 if self._d < 6 else 14))
+        affordable = 0.2 * _AFFORDABLE / self._evaluator.costs.laplace
+        count = 2 ** int(np.clip(np.log2(affordable), 0, 13 if self._d < 6 else 14))
         rule = self._rule(self.log_density, peaks, count)
         kind = "Sobol points" if rule.widths is None else "lattice points"
         return Integral(rule, peaks, None, f"{len(rule.points):,} {kind}")
@@ -111,7 +113,7 @@ class Integrator:
             return np.logaddexp.reduce([part(theta) for part in slices])
 
         d, rule = self._d, self._rule(stand_in, peaks, 8192)
-        count = int(np.clip(_AFFORDABLE / 3 / self._evaluator.costs.laplace, 6 * d, 300))
+        count = int(np.clip(_AFFORDABLE / 5 / self._evaluator.costs.laplace, 6 * d, 300))
         points, misses = np.zeros((0, d)), np.zeros(0)
         mended: LogDensity = stand_in
         for _ in range(4):

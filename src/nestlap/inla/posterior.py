@@ -31,13 +31,13 @@ class Accuracy:
     correction_spread: float
     approximation_error: float
     error_spread: float
-    #: How far expectation propagation was from its fixed point.
+    #: How far expectation propagation was from its fixed point; 1 if no mode of θ was settled on.
     residual: float
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """`rule` is the posterior of θ. The latent field is the mixture of `components` by `weights`."""
+    """`rule` is the posterior of θ. The latent field is a mixture of `components` by `weights`."""
 
     joint: JointDensity
     rule: Rule

@@ -42,12 +42,33 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
             found = [f for f in found if all(p.distance(f.point) > 1 for p in visited)]
             peaks = distinct(peaks + found, DEPTH)
     best = max(peaks, key=lambda peak: peak.log_density)
-    if not best.converged:
-        raise _runaway_error(joint, best)
     _check_noise(joint, best)
-    peaks = [peak for peak in peaks if peak.converged]
+    peaks = [
+        peak if peak.converged else _broadened(evaluator, peak)
+        for peak in peaks
+        if peak.converged or peak is best
+    ]
     evaluator.settle(np.array([peak.point for peak in peaks]))
     return peaks
+
+
+def _broadened(evaluator: Evaluator, peak: Peak) -> Peak:
+    """A peak at which the climb did not settle, with its curvature measured over a long step.
+
+    Where the field has several modes, the Laplace approximation has kinks and spikes in θ. A full
+    rule needs only a rough centre and scale, so cheap models go on; the fit reports the doubt.
+    """
+    joint = evaluator.joint
+    if (
+        evaluator.costs.cheap
+        and not evaluator.costs.exact
+        and np.abs(peak.point - joint.parameters.start).max() < 8
+    ):
+        steps = 0.5 * np.eye(len(peak.point))
+        around = evaluator.log_density(np.concatenate([peak.point + steps, peak.point - steps]))
+        bend = 8 * (peak.log_density - around.reshape(2, -1).mean(axis=0))
+        return Peak(peak.point, peak.log_density, np.diag(np.fmax(bend, 1)), converged=False)
+    raise _runaway_error(joint, peak)
 
 
 def _check_noise(joint: JointDensity, peak: Peak) -> None:

@@ -15,6 +15,7 @@ from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
+from nestlap.linalg.dense import inverse_root
 from nestlap.quadrature.mixture import Mixture, SkewMixture, TableMixture
 
 #: Rows times targets times points, up to which every row is held against every target.
@@ -32,38 +33,53 @@ class Shapes:
     def __init__(self, posterior: Posterior) -> None:
         self._posterior, self._joint = posterior, posterior.joint
         self._components = posterior.components
+        self._conditionals: dict[tuple[int, int], tuple[Floats, Floats]] = {}
 
     def skewness(self, targets: Products, sd: Floats, pooled: bool) -> Floats:
         """To first order in the third derivatives. It varies slowly, so one point may serve."""
-        posterior, rows = self._posterior, self._joint.products
-        batches = posterior.batches()
-        if pooled or not posterior.costs.cheap:
+        posterior, joint, design = self._posterior, self._joint, targets.design
+        pairs, batches = joint.design.count * design.count, posterior.batches()
+        # Effects that are independent given the coefficients need only their own rows.
+        entangled = joint.pattern.entries > joint.pattern.inner and posterior.costs.cheap
+        all_rows = entangled and pairs <= _ALL_PAIRS // 4
+        if pooled or not posterior.costs.cheap or (all_rows and pairs * len(sd) > _ALL_PAIRS // 4):
             heaviest = int(posterior.weights.argmax())
             batches = [slice(heaviest, heaviest + 1)]
             sd = sd if pooled else sd[batches[0]]
         cumulants = []
         for batch in batches:
             part = self._components[batch]
-            if len(targets.design.rows):
-                cumulants.append(_through_elements(targets, part.covariance, self._third(batch), 3))
+            if not len(design.rows):
+                covariances = design.dense.T @ joint.products.with_border(part.covariance)
+            elif all_rows:
+                vectors = np.tile(design.toarray(), (len(part), 1, 1))
+                covariances = joint.design.times(part.factor(joint).solve(vectors))
             else:
-                covariances = targets.design.dense.T @ rows.with_border(part.covariance)
-                cumulants.append(np.vecdot(_cube(covariances), part.third[:, None]))
+                cumulants.append(_through_elements(targets, *self._given_border(batch), 3))
+                continue
+            cumulants.append(np.vecdot(_cube(covariances), part.third[:, None]))
         skew = np.concatenate(cumulants) / _cube(sd)
         return np.broadcast_to(skew, (1 if pooled else len(posterior.weights), skew.shape[1]))
 
-    @cached_property
-    def _thirds(self) -> dict[tuple[int, int], Floats]:
-        return {}
+    def _given_border(self, batch: slice) -> tuple[Floats, Floats]:
+        """The covariance given the dense elements, and then each sparse element's third cumulant.
 
-    def _third(self, batch: slice) -> Floats:
+        Without that condition, an effect that trades off with the intercept would seem to have
+        little to do with its own rows.
+        """
+        if (key := (batch.start, batch.stop)) not in self._conditionals:
+            part, pattern = self._components[batch], self._joint.pattern
+            _, cross, square = pattern.split(part.covariance)
+            explained = inverse_root(square)[0] @ np.concatenate([cross, square], axis=-1)
+            covariance = part.covariance - pattern.outer(explained)
+            covariance[:, pattern.entries :] = 0
+            self._conditionals[key] = covariance, self._third(covariance, part.third)
+        return self._conditionals[key]
+
+    def _third(self, covariance: Floats, third: Floats) -> Floats:
         """The third cumulant of each sparse element, from its own rows."""
-        key = batch.start, batch.stop
-        if key not in self._thirds:
-            part, design = self._components[batch], self._joint.design
-            cubes = _cube(self._joint.products.with_own_columns(part.covariance))
-            self._thirds[key] = design.by_column.transposed(cubes * part.third.take(design.rows, 1))
-        return self._thirds[key]
+        design, cubes = self._joint.design, _cube(self._joint.products.with_own_columns(covariance))
+        return design.by_column.transposed(cubes * third.take(design.rows, 1))
 
     def refined(
         self, targets: Products, mean: Floats, sd: Floats
@@ -116,8 +132,8 @@ class Shapes:
             weak_skew = np.vecdot(cubes[:, chosen] * ~strong, row_skew)
             target, row = np.nonzero(strong)
             low, high, table = self._tables(target, row, correlation[:, target, row], weak_skew)
-            ends = (mean[:, chosen] + sd[:, chosen] * end for end in (low, high))
-            yield chosen, TableMixture(weights, *ends, table)
+            low, high = (mean[:, chosen] + sd[:, chosen] * end for end in (low, high))
+            yield chosen, TableMixture(weights, low, high, table)
 
     @cached_property
     def _element_cumulants(self) -> Floats:
@@ -128,7 +144,9 @@ class Shapes:
             [sites.with_own_columns / sites.sd.take(design.rows, 1) for _, sites in self._sites]
         ) / sd.take(design.columns, 1)
         out = np.zeros((3, *sd.shape))
-        out[2] = np.concatenate([self._third(batch) for batch, _ in self._sites])
+        out[2] = np.concatenate(
+            [self._third(components.covariance[b], components.third[b]) for b, _ in self._sites]
+        )
         weights = self._posterior.weights
         chosen = np.flatnonzero(weights @ np.abs(out[2] / _cube(sd)) > 0.2)
         order = np.argsort(design.columns, kind="stable")

@@ -9,6 +9,7 @@ import numpy as np
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError, ModelError
 from nestlap.joint.term import Term
+from nestlap.latent import LatentModel
 from nestlap.likelihoods import Likelihood
 from nestlap.priors import Hyperparameter
 
@@ -72,7 +73,8 @@ class Parameters:
         return tuple(self.all[i].natural(theta[:, i, None]) for i in self.family)
 
     def at(self, theta: Floats) -> Setting:
-        values, coefficients = self.natural(theta), []
+        values = self.natural(theta)
+        coefficients: list[Floats | float] = []
         log_constant = np.full(len(theta), -0.5 * self._rank * math.log(2 * math.pi))
         for i, parameter in enumerate(self.all):
             log_constant += parameter.log_prior(theta[:, i])
@@ -102,8 +104,12 @@ class Parameters:
 
     def reported(self, theta: Floats) -> dict[str, Floats]:
         """What users see, by name: the terms' quantities in order, and then the likelihood's."""
-        values, out = self.natural(theta), {}
-        parts = [*zip(self._latents, self._reads, strict=True), (self._likelihood, self.family)]
+        values = self.natural(theta)
+        out: dict[str, Floats] = {}
+        parts: list[tuple[LatentModel | Likelihood, list[int]]] = [
+            *zip(self._latents, self._reads, strict=True),
+            (self._likelihood, self.family),
+        ]
         for part, reads in parts:
             mine = [i for i in reads if part is self._likelihood or i not in self.family]
             derived = part.derived(*(values[i] for i in reads))

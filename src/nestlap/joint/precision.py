@@ -56,9 +56,8 @@ class PriorPrecision:
         """Two maps: `transposed` of the first gives Q's values, `times` of the second tr(Σ Sₖ)."""
         inner = self.rows < pattern.inner
         keep = (self.rows >= self.columns) | ~inner
-        rows, columns, values, inner = (
-            a[keep] for a in (self.rows, self.columns, self._values, inner)
-        )
+        rows, columns = self.rows[keep], self.columns[keep]
+        values, inner = self._values[keep], inner[keep]
         corner = pattern.length - pattern.border**2
         positions = corner + (rows - pattern.inner) * pattern.border + columns - pattern.inner
         positions[inner] = pattern.locate(rows[inner], columns[inner])

@@ -46,7 +46,7 @@ class Approximation:
         return -0.5 * np.vecdot(slopes, self.joint.precision.forms(self.x, self.x)[:, None])
 
     def lightened(self) -> Self:
-        """A copy that keeps what has been computed so far, and of the factor only the covariance."""
+        """A copy with what has been computed so far, but of the factor only the covariance."""
         light = copy.copy(self)
         light.factor = self.factor.covariance_only()
         return light

@@ -159,7 +159,7 @@ def fitted_loadings(correlation: Floats, clusters: Partition) -> Floats:
     """The one-factor fit to each cluster's correlations, by iterated principal axes."""
     together = clusters.labels[:, None] == clusters.labels
     within = correlation * (together & ~np.eye(len(together), dtype=bool))
-    loadings = correlation[:, np.arange(len(together)), clusters.spread(clusters.keys)]
+    loadings = correlation[:, np.arange(len(together)), clusters.keys[clusters.labels]]
     for _ in range(6):
         others = clusters.spread(clusters.sum(loadings**2)) - loadings**2
         fitted = (within @ loadings[..., None])[..., 0] / np.maximum(others, 1e-12)

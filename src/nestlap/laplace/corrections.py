@@ -93,7 +93,7 @@ def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
         loadings, clusters = layer.loadings(sites), layer.clusters
         third, fourth = tilted.skew * _cube(loadings), tilted.kurtosis * np.square(loadings**2)
         size = clusters.sum(np.abs(third) + np.abs(fourth) / 2)
-        strong = clusters.spread((size > 0.2).any(axis=0) & (clusters.sizes > 1)).astype(bool)
+        strong = ((size > 0.2).any(axis=0) & (clusters.sizes > 1))[clusters.labels]
         if strong.any():
             exact, gradient = _integrate_clusters(sites, tilted, layer, loadings, strong)
             extra, error = extra + exact, error + 0.08 * np.abs(exact)

@@ -60,7 +60,7 @@ class Likelihood(ABC):
 
     def in_support(self, y: Floats) -> Bools:
         """Which rows hold a valid response."""
-        return np.isfinite(np.atleast_2d(y)).all(axis=0)
+        return np.logical_and.reduce(np.isfinite(np.atleast_2d(y)))
 
     def start(self, y: Floats) -> Floats:
         """A rough finite predictor for each row, from which the search for the mode starts."""

@@ -103,7 +103,7 @@ class SuperLU:
         rank = spilu(dominant, drop_tol=1, permc_spec="MMD_AT_PLUS_A", **_SYMMETRIC).perm_c
         order = np.argsort(rank)
         parent, _ = analyse_fill(sparse.triu(places[order][:, order], format="csc"))
-        self.order = order[np.argsort(postorder(parent))]
+        self.order: Ints = order[np.argsort(postorder(parent))]
         self._pattern = places[self.order][:, self.order].sorted_indices()
         self._source = self._pattern.data.astype(np.intp) - 1
 

@@ -76,7 +76,7 @@ def _in_place(routine: str, matrix: Floats, *flags: bytes) -> int:
 
 @cache
 def _unlocked(routine: str, arguments: int) -> Callable[..., None]:
-    """SciPy's Python wrappers hold the interpreter lock; its C entry points leave other threads running."""
+    """SciPy's wrappers hold the interpreter lock, but its C entry points let other threads run."""
     capsule, api = cython_lapack.__pyx_capi__[routine], ctypes.pythonapi
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)

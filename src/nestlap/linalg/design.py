@@ -161,7 +161,7 @@ class Products:
         design = self.design
         entries, cross, _ = self.pattern.split(covariance)
         out = entries.take(design.columns, axis=1) * design.values
-        for k, column in enumerate(design.dense):
+        for k, column in enumerate(design.dense if cross.any() else ()):
             out += cross[:, k].take(design.columns, axis=1) * column.take(design.rows)
         if len(self._positions):
             out += self._partners.transposed(entries.take(self._positions, axis=1))

@@ -23,7 +23,8 @@ class Prior(ABC):
             value, signed = getattr(self, field.name), field.name in self.signed
             if not field.repr:
                 continue
-            if not (isinstance(value, Real) and math.isfinite(value) and (signed or 0 < value)):  # noqa: SIM300
+            number = float(value) if isinstance(value, Real) else math.nan
+            if not (math.isfinite(number) and (signed or number > 0)):
                 raise ModelError(
                     f"The {field.name} of the {type(self).__name__} prior must be a "
                     f"{'finite' if signed else 'positive'} number, not {value!r}."

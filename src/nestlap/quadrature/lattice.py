@@ -16,35 +16,41 @@ _MOST_CELLS = 3_000_000
 
 
 def lattice_rule(
-    log_density: LogDensity, peaks: Sequence[Peak], tail_powers: Floats, most: int
+    log_density: LogDensity,
+    peaks: Sequence[Peak],
+    tail_powers: Floats,
+    most: int,
+    coarse: bool = False,
 ) -> Rule | None:
     """None if it would take more than `most` points.
 
     The upper tail of axis j is followed until exp(tail_powers[j]·θⱼ) times the density is spent,
     so that moments converge. An axis is refined while its every other plane gives another sum.
+    A `coarse` lattice trades the fourth digit for a third of the points in three dimensions.
     """
     heavy = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - 9]
     centre = peaks[0].point
     # Cells widen beyond about `reach` from the centre, which shortens exponential tails.
     reach = 3 * np.max([np.abs(p.point - centre) + np.minimum(p.sd, 3) for p in peaks], axis=0)
     steps = np.min([0.95 / np.sqrt(p.curvature.diagonal()) for p in heavy], axis=0)
-    steps, rule = np.minimum(steps, _WIDEST_STEP), None
+    steps, rule = np.minimum(steps, _WIDEST_STEP) * (1.3 if coarse else 1), None
+    depth, tolerated = (8.0, 0.2) if coarse else (_DEPTH, 0.05)
     for _ in range(4):
-        lattice = _Lattice(centre, steps, reach)
+        lattice = _Lattice(centre, steps, reach, depth)
         if not lattice.grow(log_density, peaks, tail_powers, most):
             break
         rule, roughness = lattice.rule()
-        if (roughness < 0.05).all():
+        if (roughness < tolerated).all():
             break
-        steps = np.where(roughness < 0.03, steps, steps * 0.55)
+        steps = np.where(roughness < 0.6 * tolerated, steps, steps * 0.55)
     return rule
 
 
 class _Lattice:
     """A box of log weights, NaN where not yet evaluated; `low` is the index of its corner."""
 
-    def __init__(self, centre: Floats, steps: Floats, reach: Floats) -> None:
-        self.centre, self.steps, self.reach = centre, steps, reach
+    def __init__(self, centre: Floats, steps: Floats, reach: Floats, depth: float) -> None:
+        self.centre, self.steps, self.reach, self.depth = centre, steps, reach, depth
         self.low = np.zeros(len(centre), np.intp)
         self.box = np.full((1,) * len(centre), np.nan)
 
@@ -77,7 +83,7 @@ class _Lattice:
     def grow(
         self, log_density: LogDensity, peaks: Sequence[Peak], powers: Floats, most: int
     ) -> bool:
-        wanted = np.concatenate([self._seeds(p, _DEPTH if p is peaks[0] else 5) for p in peaks])
+        wanted = np.concatenate([self._seeds(p, self.depth if p is peaks[0] else 5) for p in peaks])
         used, d = 0, len(self.centre)
         directions = np.concatenate([np.eye(d, dtype=np.intp), -np.eye(d, dtype=np.intp)])
         while len(wanted):
@@ -95,7 +101,7 @@ class _Lattice:
             self.box.flat[cells] = values = np.where(np.isfinite(values), values, -np.inf)
             apart = points - self.centre
             height = values + 0.8 * (np.maximum(apart, 0) * powers).max(-1)
-            height += _DEPTH - np.nanmax(self.box)
+            height += self.depth - np.nanmax(self.box)
             height[np.abs(apart).max(-1) > FARTHEST] = 0
             # Well above the floor, the next cells will be needed too: ask for them now.
             strides = [

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import special
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.quadrature.marginal import QUANTILES, Marginal, refine_table
 
 _SCORES = special.ndtri(np.array(QUANTILES))[:, None]
@@ -65,7 +65,7 @@ class Mixture(ABC):
             (self if size >= count else self.take(part))._summarise(out[:, part])
         return out
 
-    def _is_mild(self) -> Floats:
+    def _is_mild(self) -> Bools:
         """Where the Cornish–Fisher expansion is within 0.01 sd."""
         return np.zeros(self.mean.shape[1], bool)
 
@@ -93,7 +93,7 @@ class Mixture(ABC):
         """
         weights, apart = self.weights, self.mean - self.moments[0]
         between, within = weights @ apart**2, weights @ self.sd**2
-        extra = min(weights @ weights, 0.3) * between - within
+        extra = min(float(weights @ weights), 0.3) * between - within
         if not (gaps := extra > 0).any():
             return [(slice(None), self)]
         lumpy, even = np.flatnonzero(gaps), np.flatnonzero(~gaps)
@@ -162,7 +162,7 @@ class SkewMixture(Mixture):
         skew = None if self._normal else self.skew[:, targets]
         return SkewMixture(self.weights, self.mean[:, targets], self.sd[:, targets], skew)
 
-    def _is_mild(self) -> Floats:
+    def _is_mild(self) -> Bools:
         _, _, skew, kurtosis = self.moments
         return (np.abs(skew) < 0.3) & (np.abs(kurtosis) < 0.35)
 

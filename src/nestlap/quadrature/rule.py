@@ -50,7 +50,7 @@ class Rule:
             [p.log_density - 4 * np.log1p(p.distance(self.points) / 4) for p in peaks]
         )
         nearness -= np.array([[0.8 * peak.log_density] for peak in peaks])
-        return np.bincount(nearness.argmax(axis=0), self.weights, len(peaks))
+        return np.bincount(nearness.argmax(axis=0), self.weights, len(peaks)).astype(float)
 
 
 def spread_of(values: Floats, weights: Floats) -> float:

@@ -84,7 +84,7 @@ def sobol_rule(log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt
     first = [_Proposal.around(peak, 1.3 if adapt else 1.0) for peak in peaks[:_BLOCKS]]
     if not adapt:
         return _round(log_density, [(first[0], count)], d)
-    size = max(count // 4, 512)
+    size = max(count // 4, 256 if d < 5 else 512)
     share = 2 ** int(np.log2(size / len(first)))
     rule = _round(log_density, [(proposal, share) for proposal in first], d)
     for attempt in range(6):

@@ -61,8 +61,8 @@ def weights_for(points: Floats, rule: Rule, growth: Floats) -> Floats:
         return np.ones(1)
     chart, d = Chart(rule), points.shape[1]
     nearest = _squared_distances(chart(rule.points), chart(points)).argmin(axis=1)
-    start = np.bincount(nearest, rule.weights, len(points))
-    start += 1e-9 if len(points) > 4 * d else 1e-2
+    masses = np.bincount(nearest, rule.weights, len(points))
+    start = masses + (1e-9 if len(points) > 4 * d else 1e-2)
     both = np.concatenate([points, rule.points])
     z = chart.axes(both)
     groups = [z, z**2]

@@ -20,7 +20,7 @@ _METHODS = {
 }
 _CHECK = "Run fit.validate() to compare with MCMC, or use model.sample()."
 #: A `prior_sensitivity` above this is pointed out.
-_LEANING = 0.5
+_LEANING = 0.4
 
 
 class Diagnostics:
@@ -56,7 +56,7 @@ class Diagnostics:
             )
         elif not self.converged:
             doubts.append(
-                "Expectation propagation did not converge, which happens when the coefficients or "
+                "The approximation did not converge, which happens when the coefficients or "
                 f"effects have several modes. {_CHECK}"
             )
         elif self.method == "ep" and (
@@ -65,7 +65,7 @@ class Diagnostics:
         ):
             doubts.append(
                 "The data say little about some effects, so the posterior is far from Gaussian. "
-                f"After correction the log evidence may still be off by {self.remaining_error:.2g}, "
+                f"The corrected log evidence may still be off by {self.remaining_error:.2g}, "
                 f"and the tails of the marginals may be off too. {_CHECK}"
             )
         if self.integration_error > 0.06:

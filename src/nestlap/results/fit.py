@@ -29,9 +29,9 @@ from nestlap.results.rows import Exclude, Rows
 from nestlap.results.sample import draw_sample
 from nestlap.results.simulation import parameter_draws, posterior_rows, prior_rows
 from nestlap.results.specification import Specification
+from nestlap.results.storage import save_fit
 from nestlap.results.survival import survival
 from nestlap.results.validation import Validation
-from nestlap.storage import save_fit
 
 
 @dataclass(frozen=True)
