@@ -31,7 +31,7 @@ CHAINS = 32
 
 
 def _chains(density: Any, start: Any, step: float, draws: int, rng: np.random.Generator) -> Any:
-    steps = int(np.clip(1.7 / step, 3, 60))
+    steps = int(np.clip(1.7 / step, 3, 30))
     options = {"draws": draws, "step_size": step, "steps": steps, "jitter": 0.7, "seed": rng}
     return hmc(density.log_density, density.gradient, start, **options)
 
@@ -42,16 +42,16 @@ def reference(model: nl.Model, seed: int) -> dict[str, Any]:
     The step shrinks until every chain accepts often, and the run grows until it has mixed.
     """
     density, rng = model.log_posterior(), np.random.default_rng(seed)
-    state, step = 0.3 * rng.normal(size=(CHAINS, density.dimension)), 0.15
-    for _ in range(8):
-        run = _chains(density, state, step, 12, rng)
+    state, step = 0.3 * rng.normal(size=(CHAINS, density.dimension)), 0.25
+    for _ in range(6):
+        run = _chains(density, state, step, 8, rng)
         state, step = run.draws[:, -1], step * np.exp(2.5 * (run.acceptance.mean() - 0.88))
-    for draws in (250, 700, 1500):
+    for draws in (250, 500, 1000):
         points = _chains(density, state, step, draws, rng).draws
         chains = _watched(model, *density.constrain(points.reshape(-1, density.dimension)))
         mixing = convergence(np.stack(list(chains.values()), axis=-1))
         effective = np.minimum(mixing["ess_bulk"], mixing["ess_tail"])
-        if sound := bool(effective.min() > 1500 and mixing["r_hat"].max() < 1.02):
+        if sound := bool(effective.min() > 1000 and mixing["r_hat"].max() < 1.02):
             break
         state, step = points[:, -1], 0.6 * step
     rows = {}

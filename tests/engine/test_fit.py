@@ -31,6 +31,7 @@ def test_both_modes_under_the_r_inla_priors():
     assert nl.bayes_factor(full, null).bf == pytest.approx(0.16575, rel=1e-3)
     effect = full.marginal("group[T.drug2]")
     assert [effect.mean(), effect.std()] == pytest.approx([1.57888, 0.84379], rel=2e-3)
+    assert full.marginal("ID[s07]").ppf(0.975) == pytest.approx(0.0542, abs=2e-3)  # by NUTS
     table = nl.compare({"full": full, "null": null})
     assert list(table.index) == ["null", "full"]
     assert table.loc["full", "probability"] == pytest.approx(0.16575 / 1.16575, rel=1e-3)

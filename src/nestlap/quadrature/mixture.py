@@ -139,12 +139,14 @@ class Mixture(ABC):
     def marginal(self) -> Marginal:
         """Of the only target."""
         mean, sd = self.moments[:2]
-        scores = np.linspace(-4.75, 4.75, 39)[:, None]
+        scores = np.linspace(-4.75, 4.75, 77)[:, None]
         ((_, smooth),) = self._smoothed()
         knots = np.unique(smooth.quantiles(scores, mean + sd * scores))
         grid = np.interp(np.arange(8 * len(knots) - 7) / 8, np.arange(len(knots)), knots)
-        with np.errstate(divide="ignore"):
-            marginal = Marginal(grid, np.log(smooth.at(grid[:, None])[1][:, 0]))
+        # Tabulating the cdf keeps the mass right even beside a spike that no grid resolves.
+        z = special.ndtri(np.clip(smooth.at(grid[:, None])[0][:, 0], 1e-12, 1 - 1e-12))
+        z, first = np.unique(np.maximum.accumulate(z), return_index=True)
+        marginal = Marginal(z, -(z**2) / 2, lambda t: np.interp(t, z, grid[first]))
         return marginal.with_moments(float(mean[0]), float(sd[0]))
 
 
