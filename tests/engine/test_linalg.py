@@ -67,6 +67,13 @@ def test_too_large_a_factor_is_refused(library, monkeypatch):
         analysis.factor(np.ones(len(analysis.rows)))
 
 
+def test_a_hopeless_crossing_is_refused(library):
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal(size=400_000)} | {k: rng.integers(50_000, size=400_000) for k in "gh"}
+    with pytest.raises(nl.LimitError, match="limit of"):
+        nl.fit("y ~ 1 + (1 | g) + (1 | h)", data)
+
+
 @pytest.mark.parametrize(("size", "count"), [(1, 5), (2, 5), (4, 300), (7, 5), (80, 3), (230, 2)])
 def test_dense_stacks(size, count):
     roots = np.random.default_rng(size).normal(size=(count, size, size + 3))

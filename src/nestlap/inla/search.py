@@ -10,7 +10,8 @@ from nestlap.inla.evaluator import Evaluator
 from nestlap.joint import JointDensity
 from nestlap.likelihoods import Gaussian
 from nestlap.priors import Hyperparameter
-from nestlap.quadrature.peaks import Peak, climb, distinct
+from nestlap.quadrature.peaks import FARTHEST, Peak, climb, distinct
+from nestlap.quadrature.rule import Rule
 
 #: Modes further than this many log units below the best are dropped.
 DEPTH = 15.0
@@ -23,7 +24,7 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
     if not len(start):
         value = evaluator.log_density(start[None])[0]
         if not np.isfinite(value):
-            raise no_mode_error(joint)
+            raise _no_mode_error(joint)
         return [Peak(start, value, np.zeros((0, 0)))]
     favoured = np.array([_prior_mode(parameter) for parameter in joint.parameters.all])
     # A dear climb takes its one Hessian at the start, which must then be roughly right.
@@ -32,7 +33,7 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
     if not peaks:
         peaks = climb(evaluator.searching, np.array([start + 1, start - 1, favoured]), cheap)
     if not peaks:
-        raise no_mode_error(joint)
+        raise _no_mode_error(joint)
     visited: list[Peak] = []
     while (fresh := [peak for peak in peaks if peak not in visited]) and len(visited) < 32:
         visited += fresh
@@ -76,7 +77,7 @@ def _check_noise(joint: JointDensity, peak: Peak) -> None:
     if isinstance(joint.likelihood, Gaussian):
         sigma = joint.parameters.family_values(peak.point[None])[0].item()
         if sigma < 1e-14 * np.abs(joint.likelihood.start(joint.y)).max():
-            raise improper_error(joint.likelihood.sigma, 0)
+            raise _improper_error(joint.likelihood.sigma, 0)
 
 
 def _prior_mode(parameter: Hyperparameter) -> float:
@@ -108,7 +109,7 @@ def _other_starts(joint: JointDensity, peak: Peak, favoured: Floats, cheap: bool
     return starts
 
 
-def no_mode_error(joint: JointDensity) -> Exception:
+def _no_mode_error(joint: JointDensity) -> Exception:
     flat = [term.name for term in joint.terms if term.latent.flat_directions]
     if flat:
         return ModelError(
@@ -134,16 +135,28 @@ def _runaway_error(joint: JointDensity, peak: Peak) -> Exception:
             f"{parameter.name!r} at {value:.3g}. Give that parameter a more informative prior, "
             "or simplify the model."
         )
-    return improper_error(parameter, value)
+    return _improper_error(parameter, value)
 
 
-def improper_error(parameter: Hyperparameter, value: float) -> ModelError:
+def _improper_error(parameter: Hyperparameter, value: float) -> ModelError:
     return ModelError(
         f"The posterior is improper, or nearly so: it does not fall away as {parameter.name!r} "
         f"goes to {value:.3g} under the prior {parameter.prior!r}. Either the model fits the "
         "response exactly, or the data say nothing about this parameter. Give it a proper, more "
         "informative prior, or drop the term."
     )
+
+
+def check_proper(joint: JointDensity, rule: Rule, peak: Peak) -> None:
+    """Under an improper prior, a rule whose far edge still has weight has not converged."""
+    for values, centre, parameter in zip(
+        rule.points.T, peak.point, joint.parameters.all, strict=True
+    ):
+        if not parameter.prior.proper:
+            apart = np.abs(values - centre)
+            edge = apart > min(0.9 * apart.max(), FARTHEST)
+            if apart.max() > 8 and rule.weights[edge].sum() > 5e-3:
+                raise _improper_error(parameter, float(parameter.natural(values[apart.argmax()])))
 
 
 def tail_indices(evaluator: Evaluator, peak: Peak) -> Floats:
@@ -168,5 +181,5 @@ def tail_indices(evaluator: Evaluator, peak: Peak) -> Floats:
         found = prior + np.round(2 * (near - far - prior)) / 2
         indices[heavy] = np.where(found < 8, np.maximum(found, prior), math.inf)
     for index in np.flatnonzero(indices < 0.05):
-        raise improper_error(parameters[index], math.inf)
+        raise _improper_error(parameters[index], math.inf)
     return indices

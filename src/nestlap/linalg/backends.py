@@ -14,6 +14,8 @@ from nestlap.threads import limit_new_pools, serial_openmp
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000
+#: The form of the factor and the ordering, by whether the factor is thin.
+_CHOLMOD_MODES = {True: ("simplicial", "amd"), False: ("supernodal", "default")}
 _SYMMETRIC = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 
 
@@ -43,12 +45,10 @@ def permuted(lower: Sparse, order: Ints) -> Sparse:
 
 
 class Cholmod4:
-    def __init__(self, lower: Sparse, thin: bool = False) -> None:
+    def __init__(self, lower: Sparse, thin: bool) -> None:
         from sksparse import cholmod
 
-        self._symbolic = cholmod.analyze(
-            sparse.csc_matrix(lower), mode="simplicial" if thin else "auto"
-        )
+        self._symbolic = cholmod.analyze(sparse.csc_matrix(lower), *_CHOLMOD_MODES[thin])
         self.order = self._symbolic.P()
 
     def factor(self, lower: Sparse) -> Numeric | None:
@@ -67,11 +67,12 @@ class Cholmod4:
 
 
 class Cholmod5:
-    def __init__(self, lower: Sparse, thin: bool = False) -> None:
+    def __init__(self, lower: Sparse, thin: bool) -> None:
         from sksparse import cholmod
 
+        mode, order = _CHOLMOD_MODES[thin]
         self._symbolic = cholmod.CholeskyFactor(
-            lower, lower=True, order="default", supernodal_mode="simplicial" if thin else "auto"
+            lower, lower=True, order=order, supernodal_mode=mode
         )
         self.order = self._symbolic.get_perm()
 
@@ -160,23 +161,26 @@ class Analysis(NamedTuple):
     counts: Ints
 
 
-def analyse(lower: Sparse) -> Analysis:
-    """With CHOLMOD where it is installed, unless NESTLAP_SPARSE names a library."""
-    installed = importlib.util.find_spec("sksparse") is not None
-    name = os.environ.get("NESTLAP_SPARSE", "cholmod" if installed else "superlu")
-    if name == "superlu":
-        return _analysed(SuperLU(lower), lower)
-    if name != "cholmod":
+def uses_cholmod() -> bool:
+    """Wherever it is installed, unless NESTLAP_SPARSE names a library."""
+    name = os.environ.get("NESTLAP_SPARSE")
+    if name not in (None, "cholmod", "superlu"):
         raise ModelError(f"NESTLAP_SPARSE must be 'cholmod' or 'superlu', not {name!r}.")
+    return name == "cholmod" if name else importlib.util.find_spec("sksparse") is not None
+
+
+def analyse(lower: Sparse) -> Analysis:
+    if not uses_cholmod():
+        return _analysed(SuperLU(lower), lower)
     cholmod = import_extra("sksparse.cholmod", "cholmod")
     limit_new_pools()
     kind = Cholmod5 if hasattr(cholmod, "CholeskyFactor") else Cholmod4
-    analysis = _analysed(kind(lower), lower)
-    # CHOLMOD goes over to supernodes at 40 operations an entry, too early for a lattice.
-    work = np.square(analysis.counts, dtype=float).sum()
-    if 40 * analysis.counts.sum() <= work < 2200 * lower.shape[0]:
-        return _analysed(kind(lower, thin=True), lower)
-    return analysis
+    # The thin analysis is quick even on a hopeless pattern. CHOLMOD's own switch to supernodes
+    # comes too early for a lattice, so it is made here.
+    analysis = _analysed(kind(lower, thin=True), lower)
+    if np.square(analysis.counts, dtype=float).sum() < 2200 * lower.shape[0]:
+        return analysis
+    return _analysed(kind(lower, thin=False), lower)
 
 
 def _analysed(backend: Backend, lower: Sparse) -> Analysis:

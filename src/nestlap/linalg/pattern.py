@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints
+from nestlap.errors import LimitError
+from nestlap.linalg.backends import uses_cholmod
 from nestlap.linalg.blocks import Blocks, largest_block_diagonal
 from nestlap.linalg.cholesky import SparseCholesky
 
 #: A remainder up to this size is always factored densely, and one past the second never.
 _SMALL_REST, _LARGEST_REST = 130, 5000
+_MOST_CROSSED = 20_000
 
 
 class Pattern:
@@ -82,7 +86,23 @@ class Pattern:
         rest = self.inner - (span[1] - span[0])
         if rest <= _SMALL_REST or (rest <= _LARGEST_REST and self._fills_in(span, rest)):
             return Blocks(self.inner, self.rows, self.columns, span)
+        if rest > _MOST_CROSSED and not uses_cholmod():
+            self._refuse_large_crossing()
         return Looped(self)
+
+    def _refuse_large_crossing(self) -> None:
+        """SuperLU would take minutes over the ordering that shows such a factor to be too large."""
+        long = [span for span in self._spans if span[1] - span[0] > _MOST_CROSSED]
+        for (a, b), (c, d) in combinations(sorted(long), 2):
+            links = np.sum(
+                (self.columns >= a) & (self.columns < b) & (self.rows >= c) & (self.rows < d)
+            )
+            if links > 1.5 * (b - a + d - c):
+                raise LimitError(
+                    f"Two crossed terms have {b - a:,} and {d - c:,} elements. Without CHOLMOD, "
+                    f"one of them must be within the limit of {_MOST_CROSSED:,}. Install the "
+                    "cholmod extra, or use fewer levels."
+                )
 
     def _fills_in(self, span: tuple[int, int, int], rest: int) -> bool:
         """Whether eliminating the span joins each remaining element to many others."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.inla import Posterior
-from nestlap.inla.explore import QUIET
+from nestlap.inla.correction import QUIET
 from nestlap.results.report import Report
 from nestlap.results.specification import Specification
 

@@ -1,0 +1,91 @@
+"""Choosing how much to correct the Laplace approximation, and at which points."""
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.errors import ConvergenceError
+from nestlap.inla.evaluator import Corrected, Evaluator
+from nestlap.inla.integration import Integral
+from nestlap.laplace.clusters import Partition
+from nestlap.quadrature.thinning import spread_points, weights_for
+
+#: The loudest alarm at which the second-order expansion is trusted.
+QUIET = 0.1
+_MOST_POINTS = 320
+_MOST_STORED = 30_000_000
+
+
+class Corrector:
+    """`method` starts as the strategy; "auto" becomes "expansion" and then, if need be, "ep"."""
+
+    def __init__(self, evaluator: Evaluator, strategy: str, growth: Floats) -> None:
+        self._evaluator, self._costs, self._growth = evaluator, evaluator.costs, growth
+        self.method = "exact" if evaluator.costs.exact else strategy
+        self.alarm = 0.0
+        #: A correction that one point has shown to be the same at all, and an error likewise.
+        self.constant = self.constant_error = 0.0
+
+    def at_support(self, integral: Integral) -> tuple[Corrected, Floats]:
+        """The latent field at a few points, with the weights that make them stand for the rule."""
+        if self.method in ("auto", "gaussian", "laplace"):
+            self._screen(integral)
+        if self.method != "ep":
+            method = "laplace" if self.constant else self.method
+            found = self._usable(self._support(integral), method)
+            weights = weights_for(found.components.theta, integral.rule, self._growth)
+            if method == "expansion":
+                self.alarm = float(weights @ found.alarm)
+            if method != "expansion" or self.alarm <= QUIET:
+                return found, weights
+            self.method = "ep"
+        rule, points = integral.rule, self._support(integral)
+        if self._costs.batch(refined=True) > 1:  # so that hard points share their batches
+            points = points[np.argsort(self._evaluator.expansion(points).alarm, kind="stable")]
+        # The clusters are fixed at one point, where variances are on the large side.
+        sd = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2)
+        pilot = integral.peaks[0].point + np.minimum(sd, 0.5) * (self._growth > 0)
+        found = self._usable(points, "ep", self._evaluator.clusters_at(pilot))
+        return found, weights_for(found.components.theta, rule, self._growth)
+
+    def _screen(self, integral: Integral) -> None:
+        """Choose the correction from one point, where that saves time."""
+        if self.method == "auto" and self._costs.laplace < 2e-4:
+            self.method = "expansion"
+            return
+        peak = integral.peaks[0]
+        centre = peak.point if integral.design is None else integral.design[0]
+        term, error, self.alarm = (float(v[0]) for v in self._evaluator.expansion(centre[None]))
+        if self.method != "auto":
+            self.constant_error = abs(term) + error
+            return
+        self.method = "expansion" if self.alarm <= QUIET else "ep"
+        # The term scales with a variance, so over a narrow enough posterior it is constant.
+        narrow = integral.design is not None and 2 * abs(term) * peak.sd.max(initial=0) < 0.1
+        if narrow and self.method == "expansion":
+            self.constant, self.constant_error = term, error
+
+    def _support(self, integral: Integral) -> Floats:
+        costs, rule, refined = self._costs, integral.rule, self.method == "ep"
+        d, seconds = rule.points.shape[1], costs.refined if refined else costs.laplace
+        if integral.design is not None and (not d or not refined or seconds > 0.01):
+            return integral.design
+        count = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
+        # Where the rule took many points, or the model is tiny, more come at little extra cost.
+        count = max(count, min(len(rule.points) // 20, int((0.15 if refined else 0.05) / seconds)))
+        count = count if refined else max(count, 60_000 // costs.row_numbers)
+        affordable = min(int(1.5 / seconds), _MOST_STORED // costs.stored)
+        count = min(count, _MOST_POINTS, max(affordable, 4 * d + 3))
+        return rule.points[spread_points(rule, count)]
+
+    def _usable(self, points: Floats, method: str, clusters: Partition | None = None) -> Corrected:
+        found = self._evaluator.corrected(points, method, clusters)
+        good = np.isfinite(found.laplace + found.correction + found.components.mean.sum(-1))
+        if good.all():
+            return found
+        if good.mean() < 0.5:
+            raise ConvergenceError(
+                "The approximation of the latent field broke down over much of the posterior. "
+                "Use more informative priors, or simplify the model."
+            )
+        chosen = np.flatnonzero(good)
+        return Corrected(found.components[chosen], *(part[chosen] for part in found[1:]))
