@@ -1,23 +1,6 @@
-"""Results as text and as HTML."""
+"""Bayes factors as text."""
 
 import math
-from abc import ABC, abstractmethod
-
-from nestlap.results.report import Report
-
-
-class Shown(ABC):
-    """A result that shows one report, on a terminal and in a notebook."""
-
-    @abstractmethod
-    def _report(self) -> Report:
-        """The result's sentences and tables."""
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
 
 
 def factor_text(log_bf: float, digits: int = 4) -> str:

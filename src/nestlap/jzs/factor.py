@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestlap.jzs.display import Shown, factor_text
-from nestlap.results.report import Report
+from nestlap.jzs.display import factor_text
+from nestlap.results.report import Report, Shown
 
 _MOST_SHOWN = 20
 

@@ -16,7 +16,7 @@ from nestlap.inla.group_scores import group_scores
 from nestlap.inla.scores import Scores, log_likelihood_at_mean, probability_transforms, row_scores
 from nestlap.likelihoods import Likelihood
 from nestlap.results.prediction import engine
-from nestlap.results.report import Report
+from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 from nestlap.tables import read_column, suggestion
 
@@ -47,7 +47,7 @@ class _GroupsOut:
     log_rows: Floats | None
 
 
-class Criteria:
+class Criteria(Shown):
     """Made by `fit.criteria()`. Lower `dic` and `waic` are better, and higher `elpd_*`.
 
     An observation is a row of the user's table that has a response.
@@ -199,9 +199,3 @@ class Criteria:
         report.pairs("Lower dic and waic are better, and higher elpd", figures)
         report.paragraph(*(f"Doubt: {doubt}" for doubt in self.doubts))
         return report
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()

@@ -7,11 +7,10 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.errors import import_extra
-from nestlap.inla.draws import Sampler
 from nestlap.likelihoods import Likelihood
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows
-from nestlap.results.simulation import empty_table, generator, predictors
+from nestlap.results.simulation import DrawSource, empty_table, generator, predictors
 from nestlap.results.specification import Specification
 
 #: Draws times observations, up to which the pointwise groups are included by default.
@@ -21,7 +20,7 @@ CHAINS = 4
 
 
 def to_arviz(
-    model: Specification, sampler: Sampler, count: int, seed: Any, pointwise: bool | None
+    model: Specification, sampler: DrawSource, count: int, seed: Any, pointwise: bool | None
 ) -> Any:
     """A DataTree of the posterior and the data, and perhaps log likelihoods and replicates."""
     base, joint, rng = import_extra("arviz_base", "arviz"), model.joint, generator(seed)

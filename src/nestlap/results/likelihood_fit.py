@@ -7,14 +7,14 @@ import pandas as pd
 
 from nestlap.errors import listing
 from nestlap.ml import Maximum
-from nestlap.results.report import Report
+from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 
 #: A standard error above this on the scale θ means that the estimate has run to a boundary.
 _UNDETERMINED = 10.0
 
 
-class LikelihoodFit:
+class LikelihoodFit(Shown):
     """Made by `Model.fit_ml`."""
 
     def __init__(self, model: Specification, maximum: Maximum, reml: bool) -> None:
@@ -56,9 +56,3 @@ class LikelihoodFit:
                 f"On a boundary, and so without a standard error: {listing(list(lost))}."
             )
         return report
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()

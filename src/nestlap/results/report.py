@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from html import escape
 
@@ -68,3 +69,17 @@ class Report:
 
     def html(self) -> str:
         return f"<div>{''.join(self._html)}</div>"
+
+
+class Shown(ABC):
+    """A result that shows one report, on a terminal and in a notebook."""
+
+    @abstractmethod
+    def _report(self) -> Report:
+        """The result's sentences and tables."""
+
+    def __repr__(self) -> str:
+        return self._report().text()
+
+    def _repr_html_(self) -> str:
+        return self._report().html()

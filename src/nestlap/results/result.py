@@ -1,6 +1,6 @@
 """What a fit and a sample have in common."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.joint import Term
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
-from nestlap.results.report import Report
+from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 
 _COLUMNS = pd.Index(SUMMARY_COLUMNS)
@@ -33,7 +33,7 @@ def summary_frame(figures: Floats, index: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(figures.T, index=index, columns=_COLUMNS.copy(), copy=False)
 
 
-class Result(ABC):
+class Result(Shown):
     """The posterior of a model."""
 
     def __init__(self, model: Specification) -> None:
@@ -53,9 +53,6 @@ class Result(ABC):
     @abstractmethod
     def _term_summary(self, term: Term) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, elements)."""
-
-    @abstractmethod
-    def _report(self) -> Report: ...
 
     @cached_property
     def _summary(self) -> Floats:
@@ -95,9 +92,3 @@ class Result(ABC):
             report.paragraph("inf: the moment does not exist, because the tail is too heavy.")
         report.pairs("Priors", model.priors)
         return report
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()

@@ -2,15 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats
 from nestlap.errors import DoubtWarning, ModelError, import_extra
 from nestlap.inla import Posterior
 from nestlap.joint import Term
@@ -20,7 +20,7 @@ from nestlap.results import export
 from nestlap.results.report import Report
 from nestlap.results.result import Evidence, Result
 from nestlap.results.sample_diagnostics import SampleDiagnostics
-from nestlap.results.simulation import parameter_draws
+from nestlap.results.simulation import Blocks, parameter_draws
 from nestlap.results.specification import Specification
 from nestlap.threads import one_blas_thread
 
@@ -31,12 +31,12 @@ _BLOCK = 1_000_000
 
 @dataclass(frozen=True)
 class _Stored:
-    """Kept draws, served as the fit's sampler serves fresh ones."""
+    """Kept draws, as a `DrawSource`."""
 
     theta: Floats
     field: Floats
 
-    def blocks(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
+    def blocks(self, count: int, rng: np.random.Generator) -> Blocks:
         total = len(self.field)
         if count > total:
             raise ModelError(
@@ -104,13 +104,13 @@ class Sample(Result):
         The columns are the rows of the summary, and then the elements of `terms` (by default all).
         """
         count = len(self._stored.field) if n is None else n
-        return parameter_draws(self.model, cast(Any, self._stored), count, seed, terms)
+        return parameter_draws(self.model, self._stored, count, seed, terms)
 
     def to_arviz(self, *, pointwise: bool | None = None) -> Any:
         """A DataTree with the groups of a fit's, in the sampler's chains, and `sample_stats`."""
         xarray, shape = import_extra("xarray", "arviz"), self._points.shape[:2]
-        stored, axes = cast(Any, self._stored), ("chain", "draw")
-        tree = export.to_arviz(self.model, stored, math.prod(shape), self.settings.seed, pointwise)
+        count, axes = math.prod(shape), ("chain", "draw")
+        tree = export.to_arviz(self.model, self._stored, count, self.settings.seed, pointwise)
         numbers = {axis: np.arange(size) for axis, size in zip(axes, shape, strict=True)}
         groups = {name: node.to_dataset() for name, node in tree.children.items()}
         for name, group in groups.items():

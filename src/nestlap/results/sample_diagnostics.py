@@ -8,14 +8,14 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.mcmc.convergence import convergence
 from nestlap.mcmc.nuts import MOST_DIVERGENT
-from nestlap.results.report import Report
+from nestlap.results.report import Report, Shown
 
 #: The limits of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 MOST_R_HAT = 1.01
 LEAST_EFFECTIVE = 400
 
 
-class SampleDiagnostics:
+class SampleDiagnostics(Shown):
     """`table` has `r_hat`, `ess_bulk` and `ess_tail` for each parameter that was checked."""
 
     def __init__(self, chains: dict[str, Floats], statistics: dict[str, Any]) -> None:
@@ -63,9 +63,3 @@ class SampleDiagnostics:
         report.table("Parameter", self.table.round().assign(r_hat=self.table["r_hat"]))
         report.paragraph(*(f"Doubt: {doubt}" for doubt in self.doubts))
         return report
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()

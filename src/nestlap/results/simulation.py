@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,13 @@ from nestlap.results.specification import Specification
 MOST_NUMBERS = 250_000_000
 _BLOCK = 500_000
 Blocks = Iterator[tuple[Ints, Floats, Floats]]
+
+
+class DrawSource(Protocol):
+    """Fresh draws from a fit, or the kept ones of an MCMC sample."""
+
+    def blocks(self, count: int, rng: np.random.Generator) -> Blocks:
+        """Positions among `count` draws, with θ and the field at each."""
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -49,7 +56,11 @@ def _frame(values: Floats, columns: pd.Index) -> pd.DataFrame:
 
 
 def parameter_draws(
-    model: Specification, sampler: Sampler, count: int, seed: Any, terms: Iterable[str] | str | None
+    model: Specification,
+    sampler: DrawSource,
+    count: int,
+    seed: Any,
+    terms: Iterable[str] | str | None,
 ) -> pd.DataFrame:
     """The rows of the summary, and then the elements of the other terms."""
     joint, rng = model.joint, generator(seed)

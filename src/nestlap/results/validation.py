@@ -13,7 +13,7 @@ from nestlap.mcmc.convergence import standard_error
 from nestlap.plots.validation import overlay
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.marginal import QUANTILES
-from nestlap.results.report import Report
+from nestlap.results.report import Report, Shown
 from nestlap.results.result import Result
 from nestlap.results.sample import WATCHED, Sample
 
@@ -25,7 +25,7 @@ _COLUMNS = ["fit", "mcmc", "mcse", "difference_sd", "difference_mcse", "score"]
 _EVIDENCE = ("log evidence", "value")
 
 
-class Validation:
+class Validation(Shown):
     """Made by `Fit.validate`, or from a fit and a sample of the same model.
 
     `table` has a row for each parameter and statistic: both answers, the Monte Carlo error, and
@@ -107,12 +107,6 @@ class Validation:
         )
         report.paragraph(*self._conclusion())
         return report
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
 
 
 def _differences(ours: Marginal, theirs: Marginal, draws: Floats) -> dict[str, list[float]]:
