@@ -1,5 +1,6 @@
 """Models, and the routes from a model to an answer."""
 
+import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -10,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from nestlap.build import Compiled, compile_model
-from nestlap.errors import DoubtWarning
+from nestlap.errors import DoubtWarning, ModelError, listing
 from nestlap.inla import explore
 from nestlap.joint import JointDensity, Term
 from nestlap.likelihoods import Likelihood
@@ -23,6 +24,15 @@ from nestlap.results.sample import Sample, draw_sample
 from nestlap.results.simulation import prior_rows
 from nestlap.results.specification import Specification
 from nestlap.results.storage import load_fit
+from nestlap.tables import suggestion
+
+#: For options that other packages have.
+_HINTS = {
+    "offset": " An offset goes in the formula, as in + offset(log(exposure)).",
+    "weights": " Rows have no weights. Name binomial totals with trials=.",
+    "graph": " Pass it as context={'W': graph}, and write graph=W in the term.",
+    "mesh": " Pass it as context={'M': mesh}, and write mesh=M in the term.",
+}
 
 
 class _Routes(Specification):
@@ -65,7 +75,10 @@ class _Routes(Specification):
             # A preset changes the coding, and a prior may bound a parameter.
             arguments: dict[str, Any] = self.compiled.arguments | {"priors": None}
             model = Model(**arguments)
-        return LikelihoodFit(model, maximise(model.joint, reml), reml)
+        maximum = maximise(model.joint, reml)
+        if model.compiled is not None:
+            model.compiled.check_maximum()
+        return LikelihoodFit(model, maximum, reml)
 
     def prior_predictive(
         self,
@@ -146,6 +159,13 @@ def fit(
     **options: Any,
 ) -> Fit:
     """Short for `Model(formula, data, **options).fit(strategy=strategy, executor=executor)`."""
+    known = [*list(inspect.signature(Model).parameters)[2:], "strategy", "executor"]
+    for name in options:
+        if name not in known:
+            raise ModelError(
+                f"fit has no option {name!r}.{_HINTS.get(name) or suggestion(name, known)} "
+                f"Its options are {listing(known, 12)}."
+            )
     return Model(formula, data, **options)._fit(strategy, executor)
 
 

@@ -114,7 +114,7 @@ def _parts(formula: Formula, response: Response, setting: Setting) -> list[Part]
             )
         # With no intercept, the other terms have to carry the level of the response as well.
         setting = replace(setting, spread=math.hypot(setting.centre, setting.spread))
-    parts = [Part(fixed_block(coding, setting), fixed_reads)] if coding else []
+    parts = [Part(fixed_block(coding, setting, response.walls), fixed_reads)] if coding else []
 
     groupings: dict[frozenset[Expression], list[Group]] = {}
     for group in dict.fromkeys(formula.groups):

@@ -20,6 +20,7 @@ from nestlap.latent.coefficients import Coefficients
 from nestlap.likelihoods import Likelihood
 from nestlap.priors import Normal
 from nestlap.tables import column_names, read_table, suggestion
+from nestlap.tables.accidents import unknown_column
 
 
 class Part(NamedTuple):
@@ -121,6 +122,12 @@ class Compiled:
         mean = latent.priors[0] if isinstance(latent, Coefficients) else None
         return {"Intercept": mean} if isinstance(mean, Normal) else {}
 
+    def check_maximum(self) -> None:
+        """Refuse separated data, on which a search can mistake a flat tail for a maximum."""
+        block, walls = self.parts[0].block if self.parts else None, self.response.walls
+        if isinstance(block, FixedBlock) and walls is not None:
+            block.check_maximum(walls & self.scope.table.observed)
+
     def encode(self, new_data: Any, *, exclude: Iterable[str] | str | bool = ()) -> NewRows:
         """New rows in the model's terms.
 
@@ -131,6 +138,7 @@ class Compiled:
         reads = [*self.parsed.offsets]
         reads += [e for p in self.parts if p.block.term.name not in excluded for e in p.reads]
         columns = [c for e in reads for c in e.columns(self.scope.table, self.scope.context)]
+        self._check_groups_given(excluded, new_data)
         trials = [name for name in column_names(new_data) if name == self.options["trials"]]
         scope = self.scope.on(read_table(new_data, [*columns, *trials]))
         count = len(scope.table)
@@ -160,6 +168,15 @@ class Compiled:
                 )
         offset = total_offset(self.parsed, scope)
         return NewRows(tuple(terms), tuple(designs), offset, y, scope.table.index)
+
+    def _check_groups_given(self, excluded: list[str], new_data: Any) -> None:
+        names = column_names(new_data)
+        for name in (group.name for group in self.parsed.groups):
+            if name in self.scope.table and name not in (*excluded, *map(str, names)):
+                raise DataError(
+                    f"{unknown_column(name, names, new_data)} Give an unused label for a new "
+                    f"group, or leave the term out with exclude={name!r}."
+                )
 
     def _excluded(self, exclude: Iterable[str] | str | bool) -> list[str]:
         if isinstance(exclude, bool):

@@ -22,6 +22,17 @@ from nestlap.priors import Hyperparameter
 from nestlap.tables import Labels, suggestion
 
 MOST_LEVELS = 25
+#: What other packages call some families. The nearest spelling would mislead for these.
+OTHER_NAMES = {
+    "normal": "gaussian",
+    "t": "student_t",
+    "bernoulli": "binomial",
+    "logistic": "binomial",
+    "nbinomial": "negative_binomial",
+    "nbinom2": "negative_binomial",
+    "coxph": "cox",
+    "cumulative": "ordinal",
+}
 #: Stands in for a hyperparameter while the response is checked, before its prior can be scaled.
 UNSET = Hyperparameter("unset", priors.Exponential(1))
 
@@ -31,8 +42,9 @@ def bind_family(request: Request) -> Response:
     if isinstance(request.family, lk.Likelihood):
         return _own(request)
     if not isinstance(request.family, str) or request.family not in FAMILIES:
+        meant = OTHER_NAMES.get(str(request.family).lower(), str(request.family))
         raise ModelError(
-            f"There is no family {request.family!r}.{suggestion(str(request.family), FAMILIES)} "
+            f"There is no family {request.family!r}.{suggestion(meant, FAMILIES)} "
             f"The families are {listing(list(FAMILIES), 20)}, or an instance of your own "
             "subclass of nl.Likelihood."
         )
@@ -120,7 +132,8 @@ def _binomial(request: Request, link: str) -> Response:
     _check_support(request, y, lk.Binomial(link))
     share = (y[0].sum(where=observed) + 0.5) / (y[1].sum(where=observed) + 1)
     centre = float(LINKS[link].predictor(share) - request.offset.mean(where=observed))
-    return Response(y, lk.Binomial(link), link, centre, 1.0, tuple(notes))
+    walls = np.stack([y[0] > 0, y[0] < y[1]])
+    return Response(y, lk.Binomial(link), link, centre, 1.0, tuple(notes), walls=walls)
 
 
 def _beta_binomial(request: Request, link: str) -> Response:
@@ -148,7 +161,9 @@ def _counts(request: Request, link: str, dispersed: bool = False, zeros: bool = 
         )
         likelihood = lk.ZeroInflated(likelihood, zero_prob)
     centre = np.log(counts.sum() + 0.5) - special.logsumexp(offset)
-    return Response(y, likelihood, link, float(centre), 1.0)
+    # An inflated zero keeps the probability `zero_prob` however large the mean is.
+    walls = np.stack([y > 0, (y > 0) | (not zeros)])
+    return Response(y, likelihood, link, float(centre), 1.0, walls=walls)
 
 
 def _ordinal(request: Request, link: str) -> Response:
@@ -168,7 +183,9 @@ def _ordinal(request: Request, link: str) -> Response:
         "The cutpoints average zero; the intercept gives their common position.",
     )
     centre = float(-cutpoints.mean() - request.offset.mean(where=observed))
-    return Response(y, lk.Ordinal(tuple(labels.names), gaps, tuple(scores)), link, centre, 1, notes)
+    likelihood = lk.Ordinal(tuple(labels.names), gaps, tuple(scores))
+    walls = np.stack([y > scores[0], y < scores[-1]])
+    return Response(y, likelihood, link, centre, 1, notes, walls=walls)
 
 
 def _ordered_levels(request: Request) -> Labels:
@@ -198,7 +215,8 @@ def _exponential(request: Request, link: str) -> Response:
     _check_support(request, y, lk.Exponential())
     events = _observed(request, y)[1]
     note = f"{events.sum():,.0f} events and {(1 - events).sum():,.0f} censored times."
-    return Response(y, lk.Exponential(), link, _log_hazard(request, y, 1.0), 1.0, (note,))
+    centre, walls = _log_hazard(request, y, 1.0), np.stack([y[1] > 0, y[0] > 0])
+    return Response(y, lk.Exponential(), link, centre, 1.0, (note,), walls=walls)
 
 
 def _weibull(request: Request, link: str) -> Response:
@@ -247,8 +265,9 @@ def _with_column(request: Request, response: Floats, name: str | None) -> Floats
 def _moments(request: Request, y: Floats, likelihood: lk.Likelihood) -> tuple[float, float]:
     """The mean and sd of the response on the scale of the link, less the offset."""
     values = likelihood.start(_observed(request, y)) - _observed(request, request.offset)
-    centre, spread = float(values.mean()), float(values.std())
-    if not spread > 1e-14 * abs(centre):
+    with np.errstate(over="ignore"):  # a spread out of range is refused with its prior
+        centre, spread = float(values.mean()), float(values.std())
+    if not np.ptp(values) or 0 < spread <= 1e-14 * abs(centre):
         raise DataError(
             f"The response {request.response.text!r} has the same value in every row, so its "
             f"noise cannot be estimated. A {request.family} model needs two different values."

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from nestlap.arrays import Floats, Matrix
+from nestlap.arrays import Bools, Floats, Matrix
 from nestlap.build.book import PriorBook
+from nestlap.build.directions import COLLINEAR, escapes, null_directions
 from nestlap.build.parts import Block, Setting
 from nestlap.errors import ModelError, NestlapWarning, listing
 from nestlap.formula import Scope
@@ -22,8 +23,10 @@ from nestlap.priors import Flat, Normal, Prior
 INTERCEPT_WIDTH, COEFFICIENT_WIDTH = 5.0, 2.5
 R_INLA_COEFFICIENT = Normal(0, math.sqrt(1000))
 FLAT_INTERCEPT = "Flat() on a constant"
-#: Columns are collinear when a combination of them keeps less than this share of its variance.
-COLLINEAR = 1e-11
+_UNBOUNDED = (
+    "can grow without limit, because some responses are predicted perfectly (separation, or a "
+    "group with only zeros or only censored times)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,14 @@ class FixedBlock(Block):
     def encode(self, scope: Scope) -> tuple[Term, Matrix]:
         return self.term, self.coding.standard(scope)
 
+    def check_maximum(self, walls: Bools) -> None:
+        """Refuse coefficients that have no maximum-likelihood estimate."""
+        if (found := escapes(np.asarray(self.term.design), walls)).size:
+            raise ModelError(
+                f"The likelihood has no maximum: {_involved(found, self.coding)} {_UNBOUNDED}. "
+                "Use fit(), where the priors settle it."
+            )
+
     def marginal_priors(self) -> dict[str, Normal]:
         """The prior of each reported coefficient, where it is proper."""
         to_reported = self.coding.to_reported
@@ -50,14 +61,16 @@ class FixedBlock(Block):
         return {n: p for n, p in (priors | self.stated).items() if isinstance(p, Normal)}
 
 
-def fixed_block(coding: Coding, setting: Setting) -> FixedBlock:
-    """The term of all fixed effects."""
+def fixed_block(coding: Coding, setting: Setting, walls: Bools | None) -> FixedBlock:
+    """The term of all fixed effects. `walls` is that of the `Response`."""
     scope, design = setting.scope, coding.standard(setting.scope)
     stated = _stated_priors(coding.names, setting.book)
     latent = _prior(coding, stated, setting)
     _check_rank(observed_rows(design, scope), coding, latent)
     if latent.flat_directions:
         _record_flat(coding, stated, setting)
+        if walls is not None:
+            _check_proper(design, walls & scope.table.observed, coding, latent)
     term = Term("fixed", design, latent, coding.names, coding.to_reported, fixed=True)
     return FixedBlock(term, coding, latent, stated)
 
@@ -134,11 +147,11 @@ def _record_flat(coding: Coding, stated: dict[str, Prior], setting: Setting) -> 
 
 def _check_rank(design: Floats, coding: Coding, latent: Coefficients) -> None:
     gram = design.T @ design
-    lost = _null_directions(gram)
+    lost = null_directions(gram)
     if not lost.size:
         return
     if latent.flat_directions:
-        flat = linalg.orth(latent.null_space() / np.abs(latent.null_space()).max(axis=0))
+        flat = _flat_basis(latent)
         sizes, directions = np.linalg.eigh(flat.T @ gram @ flat)
         unbounded = flat @ directions[:, sizes < COLLINEAR * len(design)]
         if unbounded.size:
@@ -154,15 +167,17 @@ def _check_rank(design: Floats, coding: Coding, latent: Coefficients) -> None:
     )
 
 
-def _null_directions(gram: Floats) -> Floats:
-    """Combinations of the standard columns that vanish."""
-    lengths = np.sqrt(np.maximum(np.diag(gram), COLLINEAR))
-    unit = gram / lengths / lengths[:, None]
-    if linalg.lapack.dpstrf(unit, tol=COLLINEAR)[2] == len(gram):
-        return np.zeros((len(gram), 0))
-    sizes, directions = np.linalg.eigh(unit)
-    directions = directions[:, sizes < COLLINEAR]
-    return np.where(np.abs(directions) > 1e-6, directions, 0) / lengths[:, None]
+def _flat_basis(latent: Coefficients) -> Floats:
+    return linalg.orth(latent.null_space() / np.abs(latent.null_space()).max(axis=0))
+
+
+def _check_proper(design: Floats, walls: Bools, coding: Coding, latent: Coefficients) -> None:
+    flat = _flat_basis(latent)
+    if (found := escapes(design @ flat, walls)).size:
+        raise ModelError(
+            f"The posterior is improper: with flat priors, {_involved(flat @ found, coding)} "
+            f"{_UNBOUNDED}. Use a proper prior, such as Normal(0, 2.5) or the default."
+        )
 
 
 def _involved(directions: Floats, coding: Coding) -> str:

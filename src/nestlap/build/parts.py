@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Matrix, Sparse
+from nestlap.arrays import Bools, Floats, Ints, Matrix, Sparse
 from nestlap.build.book import PriorBook
 from nestlap.formula import Expression, Scope
 from nestlap.joint.term import Term
@@ -106,6 +106,9 @@ class Response:
     expansion: Expansion | None = None
     #: How far the family's own hyperparameters may move the intercept from `centre`.
     drift: float = 0.0
+    #: Whether each row's likelihood goes to zero as its predictor falls, and as it rises:
+    #: (2, rows). None if all do both.
+    walls: Bools | None = None
 
 
 class ElementNames(Sequence[str]):

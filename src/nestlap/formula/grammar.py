@@ -12,6 +12,7 @@ from formulaic.parser.types import ASTNode, Operator
 
 from nestlap.errors import FormulaError, LimitError
 from nestlap.formula.expression import QUOTED, Expression
+from nestlap.tables.accidents import unknown_column
 
 MAX_PRODUCTS = 20_000
 HIDDEN = re.compile(r"`?_hidden_((?:[0-9a-f]{2})+)_`?")
@@ -113,9 +114,21 @@ def _sum(node: Any, context: dict[str, Any], bars: list[Bar] | None) -> Products
         for product in _products(part, context):
             if added:
                 kept.setdefault(frozenset(product), product)
-            else:
-                kept.pop(frozenset(product), None)
+            elif kept.pop(frozenset(product), None) is None:
+                _check_idle_removal(product, context["__formulaic_variables_available__"])
     return tuple(sorted(kept.values(), key=len))
+
+
+def _check_idle_removal(product: tuple[Expression, ...], columns: tuple[str, ...]) -> None:
+    """Removing an absent term does nothing, so refuse it where more was surely meant."""
+    for variable in product:
+        if variable.function == "offset":
+            raise FormulaError(
+                f"A minus removes a term, so '- {variable.text}' would do nothing. "
+                "To subtract an offset, put the sign inside: + offset(-x)."
+            )
+        if columns and variable.name and variable.name not in columns:
+            raise unknown_column(variable.name, columns, None)
 
 
 def _bar(node: Any, context: dict[str, Any]) -> Bar:
@@ -150,6 +163,11 @@ def _expansion(node: Any, columns: int) -> float:
         power = str(getattr(node.args[1], "token", ""))
         if not power.isdecimal() or not 0 < int(power) <= 20:
             raise FormulaError("The power of a sum of terms must be a whole number from 1 to 20.")
+        if left == 1 and int(power) > 1:
+            raise FormulaError(
+                f"In a formula {symbol}{power} crosses the terms of a sum, and leaves a single "
+                f"term as it is. For a power, write I(x**{power}) or poly(x, {power})."
+            )
         return left ** int(power)
     return left * right + {"*": left + right, ":": 0}.get(symbol, left)
 

@@ -85,8 +85,6 @@ def _parse(text: str, columns: tuple[str, ...], functions: frozenset[str]) -> Fo
     fixed = tuple(
         product for product in products if not (len(product) == 1 and product[0] in terms)
     )
-    if (response,) in fixed:
-        raise FormulaError(f"The response {response.text!r} is on both sides of {text!r}.")
     offsets = tuple(_offset(term) for term in terms if term.function == "offset")
     calls = tuple(term for term in terms if term.function != "offset")
     groups = tuple(
@@ -94,7 +92,10 @@ def _parse(text: str, columns: tuple[str, ...], functions: frozenset[str]) -> Fo
         for effects, groupings, correlated, nested in bars
         for factors in groupings
     )
-    return Formula(text, response, fixed, groups, calls, offsets)
+    formula = Formula(text, response, fixed, groups, calls, offsets)
+    if any(e == response or response.name in e.columns((), ()) for e in formula.predictors):
+        raise FormulaError(f"The response {response.text!r} is on both sides of {text!r}.")
+    return formula
 
 
 def _offset(call: Expression) -> Expression:

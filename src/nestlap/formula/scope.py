@@ -12,6 +12,7 @@ from nestlap.errors import DataError, FormulaError, NestlapError, listing
 from nestlap.formula.expression import Expression
 from nestlap.formula.transforms import ELEMENTWISE, FUNCTIONS, STATEFUL, Basis
 from nestlap.tables import Column, Labels, Table, read_column, suggestion
+from nestlap.tables.accidents import check_spellings
 from nestlap.tables.labels import label_names
 
 OPERATORS: dict[type, Any] = {
@@ -38,6 +39,7 @@ HINTS = {
     "cbind": " Write the successes on the left and name the totals with trials=.",
     "Surv": " Write the time on the left and name the status with event=.",
     "s": " For a smooth, use rw2(x) or bs(x, df=5).",
+    "f": " Write the model's name as the function: rw1(t) for f(t, model='rw1').",
 }
 
 
@@ -109,6 +111,11 @@ class Scope:
         value = self._evaluate(expression)
         if isinstance(value, Column):
             return value
+        if isinstance(value, str):
+            raise FormulaError(
+                f"{value!r} is in quotes where a column is needed. Write its name without quotes, "
+                "or in backticks if it has spaces or symbols."
+            )
         values = value.values if isinstance(value, Basis) else np.asarray(value)
         if not expression.columns(self.table, self.context) or values.ndim == 0:
             raise FormulaError(f"{expression.text!r} is not a column of the data. Add it there.")
@@ -186,6 +193,8 @@ class Scope:
         (name,) = label_names(np.array([value], dtype=object))
         if self.fitted is None:
             _check_levels(column.name, [name], column.take(~column.missing).labels().names)
+        elif column.kind == "text":
+            check_spellings(column.name, column.take(~column.missing).labels().names, [name])
         return name
 
     def _call(self, call: Expression) -> Any:
@@ -231,7 +240,8 @@ def unknown_function(call: Expression, terms: Iterable[str]) -> FormulaError:
     return FormulaError(
         f"The function {function!r} in {call.text!r} cannot be used here.{hint} Columns can be "
         f"transformed with {', '.join(sorted(FUNCTIONS))}, or a function passed in context=. "
-        "An offset or a structured term is added on its own, outside any product."
+        "An offset or a structured term is added on its own, outside any product or bar; the "
+        "latter varies with a covariate by weights=x, and between groups by replicate=g."
     )
 
 

@@ -106,7 +106,9 @@ class Beta(_BetaShapes):
         return (y > 0) & (y < 1)
 
     def start(self, y: Floats) -> Floats:
-        return LINKS[self.link].predictor(np.clip(y, 1e-4, 1 - 1e-4))
+        # A few shares at an edge would be far starts. If all are there, that is their scale.
+        clipped = np.clip(y, 1e-4, 1 - 1e-4)
+        return LINKS[self.link].predictor(clipped if np.ptp(clipped) else y)
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, precision: Floats) -> Floats:
         return rng.beta(*self._shapes(eta, precision))

@@ -118,8 +118,8 @@ def _reference_grid(compiled: Compiled, by: list[str], at: Mapping[str, Any]) ->
     for name in (*by, *at):
         if name not in names:
             raise ModelError(
-                f"{name!r} is not a column of the fixed effects, which read {listing(names, 20)}."
-                f"{suggestion(str(name), names)}"
+                f"{name!r} is not a column of the fixed effects, which read "
+                f"{listing(names, 20) or 'none'}.{suggestion(str(name), names)}"
             )
     axes = {}
     for name in dict.fromkeys([*by, *names]):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestlap.errors import ModelError
+from nestlap.errors import DataError, ModelError, listing
 from nestlap.inla import LatentMarginals
 from nestlap.inla.observations import NewObservations
 from nestlap.inla.responses import ExpectedResponse, link_exceedance, link_summary
@@ -36,6 +36,12 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
             figures = ExpectedResponse(targets, rows.joint.likelihood).summary()
         else:
             figures = NewObservations(targets, rows.y).summary()
+    figures[1, np.isinf(figures[0])] = np.inf
+    if (lost := np.isnan(figures).any(axis=0)).any():
+        raise DataError(
+            f"The predictions for the rows {listing(rows.index[lost].tolist())} are too large to "
+            f"compute on the {scale} scale. Check the units of their covariates and offsets."
+        )
     return summary_frame(figures, rows.index)
 
 

@@ -20,13 +20,14 @@ class Column:
     """Numbers (int64 or float64), booleans (0.0 and 1.0), times, or codes into `levels`.
 
     NaN, NaT and the code −1 are missing values. A category is a column whose levels the user
-    has declared, so it is never suspected of being an accident.
+    has declared, so it is never suspected of being an accident. Times with a `zone` are in UTC.
     """
 
     name: str
     kind: Kind
     values: np.ndarray
     levels: np.ndarray | None = None
+    zone: str | None = None
 
     @cached_property
     def missing(self) -> Bools:
@@ -41,6 +42,12 @@ class Column:
     def take(self, rows: Ints | Bools) -> "Column":
         """The column at some rows."""
         return replace(self, values=self.values[rows])
+
+    def times_in(self, zone: str | None) -> np.ndarray:
+        """The times as clocks in `zone` show them, or for None as they are held."""
+        if zone is None:
+            return self.values
+        return pd.DatetimeIndex(self.values, tz="UTC").tz_convert(zone).tz_localize(None).to_numpy()
 
     def numbers(self) -> Floats:
         """The values as floats, or an error that says why they are not numbers."""
@@ -80,6 +87,8 @@ class Column:
         """An array that reads back as the same column."""
         if self.kind == "boolean":
             return pd.array(self.values, dtype="boolean")
+        if self.zone is not None:
+            return pd.DatetimeIndex(self.values, tz="UTC").tz_convert(self.zone).array
         if self.levels is None:
             return self.values
         labels = pd.Categorical.from_codes(self.values, self.levels)

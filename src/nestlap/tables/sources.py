@@ -74,7 +74,9 @@ def read_column(name: str, values: Any) -> Column:
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
     if isinstance(values.dtype, pd.DatetimeTZDtype):
-        values = values.dt.tz_convert(None)
+        return Column(
+            name, "time", values.dt.tz_convert(None).to_numpy(copy=True), zone=_zone(values.dt.tz)
+        )
 
     kind = values.dtype.kind
     if kind in "mM":
@@ -90,6 +92,11 @@ def read_column(name: str, values: Any) -> Column:
 
 def _library(thing: Any) -> str:
     return type(thing).__module__.partition(".")[0]
+
+
+def _zone(tz: Any) -> str:
+    """The name that zoneinfo or pytz gives a zone. One with no name is read as UTC."""
+    return getattr(tz, "key", None) or getattr(tz, "zone", None) or "UTC"
 
 
 def _ordered(name: Any, values: Any) -> Any:
@@ -110,6 +117,8 @@ def _from_polars(series: Any) -> Any:
         # Only an Enum has an order of its own.
         levels = series.dtype.categories.to_list() if kind == "Enum" else None
         return pd.Categorical(series.to_numpy(), categories=levels)
+    if zone := getattr(series.dtype, "time_zone", None):
+        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone)
     if series.dtype.is_integer() and series.has_nulls():
         return pd.array(series.to_list())
     return series.to_numpy()
@@ -126,7 +135,8 @@ def _from_objects(name: str, values: pd.Series) -> pd.Series:
     if content == "bytes":
         return values.str.decode("utf-8", errors="backslashreplace")
     if content in ("date", "datetime", "datetime64"):
-        return pd.to_datetime(values, utc=True)
+        zones = {str(getattr(value, "tzinfo", None)) for value in present}
+        return pd.to_datetime(values, utc=len(zones) > 1)
     if content.startswith("mixed") and not all(map(is_scalar, present)):
         raise DataError(f"Column {name!r} holds lists or other objects. Give one value a row.")
     return values

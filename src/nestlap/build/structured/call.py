@@ -15,6 +15,13 @@ from nestlap.tables import suggestion
 
 #: The default prior sd of a direction that a structure leaves flat, in units of the spread.
 WEAK = 5.0
+#: For the names that R-INLA and mgcv give these options.
+HINTS = {
+    "by": " Use replicate= for a factor, or weights= for a covariate.",
+    "group": " Use over=, as in over=ar1(t).",
+    "order": " The order is in the name, as in rw2(t), or comes second, as in ar(t, 2).",
+    "hyper": " Priors go in priors={...}, by the parameter's name.",
+}
 
 
 def read_arguments(
@@ -31,8 +38,9 @@ def read_arguments(
         if name in arguments:
             raise FormulaError(f"{call.text!r} gives {name!r} twice.")
         if name not in known:
+            hint = HINTS.get(name) or suggestion(name, known)
             raise FormulaError(
-                f"{call.text!r} has no option {name!r}.{suggestion(name, known)} "
+                f"{call.text!r} has no option {name!r}.{hint} "
                 f"Its options are {listing(known[1:], 12)}."
             )
         arguments[name] = value

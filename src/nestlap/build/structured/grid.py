@@ -22,12 +22,15 @@ class Clock:
     """A column as numbers. Dates count days from `origin`, and so do durations.
 
     Dates that all lie one `shift` from the start of a month count months instead, so that
-    monthly, quarterly and yearly series are evenly spaced.
+    monthly, quarterly and yearly series are evenly spaced. Times with a zone are read in `zone`:
+    their own if all fall at one time of day there, since summer time makes such days unequal in
+    length, and otherwise UTC.
     """
 
     expression: Expression
     origin: Any = None
     shift: np.timedelta64 | None = None
+    zone: str | None = None
 
     @classmethod
     def of(cls, expression: Expression, scope: Scope, months: bool = True) -> "Clock":
@@ -35,13 +38,16 @@ class Clock:
         column = scope.column(expression)
         if column.kind != "time":
             return cls(expression)
-        first = column.values.min()
-        if months and column.values.dtype.kind == "M":
-            dates, start = np.unique(column.values), first.astype("M8[M]")
+        zone, times = column.zone, column.times_in(column.zone)
+        if zone is not None and ((times - times[0]) % DAY).any():
+            zone, times = "UTC", column.values
+        first = times.min()
+        if months and times.dtype.kind == "M":
+            dates, start = np.unique(times), first.astype("M8[M]")
             for shift in first - start, first - (start + 1):
                 if (dates - shift == (dates - shift).astype("M8[M]")).all():
-                    return cls(expression, first, shift)
-        return cls(expression, first)
+                    return cls(expression, first, shift, zone)
+        return cls(expression, first, zone=zone)
 
     @property
     def unit(self) -> str:
@@ -54,10 +60,11 @@ class Clock:
         self._check_kind(column)
         if self.origin is None:
             return column.numbers()
+        times = column.times_in(self.zone)
         if self.shift is None:
-            return (column.values - self.origin) / DAY
-        month = (column.values - self.shift).astype("M8[M]")
-        return month.astype(float) + (column.values - self.shift - month) / _length(month)
+            return (times - self.origin) / DAY
+        month = (times - self.shift).astype("M8[M]")
+        return month.astype(float) + (times - self.shift - month) / _length(month)
 
     def values(self, numbers: Floats, resolution: float) -> np.ndarray:
         """The inverse of `read`, for numbers that are about `resolution` apart."""
@@ -81,6 +88,11 @@ class Clock:
             raise DataError(
                 f"Column {column.name!r} held dates or durations in the fitted data. Give it the "
                 "same type here."
+            )
+        if self.origin is not None and (column.zone is None) != (self.zone is None):
+            raise DataError(
+                f"Column {column.name!r} has a time zone in only one of the fitted and the new "
+                "data, so their times cannot be matched. Add or remove it with .dt.tz_localize."
             )
 
 
