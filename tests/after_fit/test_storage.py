@@ -13,6 +13,8 @@ from after_fit.cases import grouped, quiet_fit
 from scipy import sparse
 
 import nestlap as nl
+from nestlap.build.families import FAMILIES
+from nestlap.build.structured import KINDS
 
 
 @pytest.fixture
@@ -105,6 +107,14 @@ def test_the_permanent_fixtures_still_open(saved):
     assert found.pop("names") == expected.pop("names")
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, atol=2e-3)
+
+
+def test_the_permanent_fixtures_cover_every_family_and_term():
+    models = write_fixture.MODELS
+    assert all(write_fixture.path_of(name).exists() for name in models)
+    assert {options.get("family", "gaussian") for _, options in models.values()} == set(FAMILIES)
+    formulas = " ".join(formula for formula, _ in models.values())
+    assert [kind for kind in KINDS if f" {kind}(" not in formulas] == []
 
 
 def test_damage_anywhere_is_an_error_or_harmless(path):

@@ -1,11 +1,13 @@
-"""Write the saved fit that every later release must open, and the numbers that it must give.
+"""Write the saved fits that every later release must open, and the numbers that they must give.
 
     python tests/after_fit/write_fixture.py
 
-Run it when the format's version rises. Files of released versions are never written again.
+Loading compiles a model again, so these files also pin the default priors of every family and
+term. Run this when the format's version rises. Files of released versions are never written again.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,31 +17,104 @@ import nestlap as nl
 from nestlap.results.storage.archive import VERSION
 
 FOLDER = Path(__file__).with_name("fixtures")
-NEW = {"x": [0.5, -1.0], "arm": ["b", "a"], "e": [2.0, 1.0], "area": ["A1", "A4"], "t": [3, 9]}
-NEW |= {"g": [0, 77]}
+AREAS = [f"A{k}" for k in range(6)]
+CONTEXT = {
+    "W": nl.Graph.from_edges(np.column_stack([AREAS[:-1], AREAS[1:]])),
+    "Q": pd.DataFrame(np.linalg.inv(0.5 * np.eye(6) + 0.5), AREAS, AREAS),
+    "M": nl.Mesh(
+        [[-4, -1], [4, -1], [4, 2], [-4, 2], [0, 0.5]], [[k, (k + 1) % 4, 4] for k in range(4)]
+    ),
+}
+NEW = {"x": [0.5, -1.0], "z": [0.3, 0.6], "arm": ["b", "a"], "e": [2.0, 1.0], "g": [0, 77]}
+NEW |= {"area": ["A1", "A4"], "t": [3, 7], "month": pd.to_datetime(["2020-04-01", "2020-10-01"])}
+
+POISSON = {"family": "poisson"}
+MODELS = {
+    "poisson": (
+        "count ~ scale(x) + arm + offset(log(e)) + (1 | g) + besag(area, graph=W)",
+        POISSON | {"priors": {"g.sd": nl.HalfNormal(1)}},
+    ),
+    "slopes": ("y ~ x * arm + (1 + x | g)", {}),
+    "uncorrelated": ("count ~ poly(x, 2) + (1 + x || g)", POISSON),
+    "r-inla": ("y ~ x + rw2(t)", {"priors": "r-inla"}),
+    "jzs": ("y ~ arm + x", {"priors": "jzs"}),
+    "bym2": ("count ~ x + bym2(area, graph=W)", POISSON),
+    "leroux": ("count ~ x + leroux(area, graph=W)", POISSON),
+    "matern": ("count ~ matern(x, z, mesh=M)", POISSON),
+    "matern-line": ("count ~ x + matern(t)", POISSON),
+    "ar": ("y ~ x + ar(t, 2)", {}),
+    "over": ("y ~ x + besag(area, graph=W, over=ar1(t))", {}),
+    "seasonal": ("y ~ x + seasonal(t, 3)", {}),
+    "lognormal": ("amount ~ x + ar1(month)", {"family": "lognormal"}),
+    "student-t": ("y ~ bs(z, df=4) + x", {"family": "student_t"}),
+    "gamma": ("amount ~ rw2(x, bins=6)", {"family": "gamma"}),
+    "beta": ("share ~ x + rw1(t, cyclic=True)", {"family": "beta", "link": "probit"}),
+    "binomial": (
+        "wins ~ x + generic(area, precision=Q)",
+        {"family": "binomial", "trials": "games", "link": "cloglog"},
+    ),
+    "beta-binomial": ("wins ~ x", {"family": "beta_binomial", "trials": "games"}),
+    "negative-binomial": ("count ~ x + iid(g, weights=x)", {"family": "negative_binomial"}),
+    "inflated-poisson": ("count ~ x", {"family": "zero_inflated_poisson"}),
+    "inflated-negative-binomial": ("count ~ x", {"family": "zero_inflated_negative_binomial"}),
+    "ordinal": ("grade ~ x", {"family": "ordinal"}),
+    "exponential": ("time ~ x + rw1(t, replicate=arm)", {"family": "exponential", "event": "died"}),
+    "weibull": ("time ~ x", {"family": "weibull", "event": "died"}),
+    "cox": ("time ~ x", {"family": "cox", "event": "died"}),
+}
+
+
+def path_of(name):
+    return FOLDER / f"version-{VERSION}-{name}.nestlap"
 
 
 def figures(fit):
-    tables = {"summary": fit.summary(), "latent": fit.latent("area"), "new": fit.predict(NEW)}
-    out = {name: table.iloc[:, :5].to_numpy().tolist() for name, table in tables.items()}
+    tables = {"summary": fit.summary(), "new": fit.predict(NEW)}
+    terms = [term.name for term in fit.model.joint.terms if not term.fixed]
+    tables |= {f"latent {name}": fit.latent(name).head(6) for name in terms}
+    out = {name: part.iloc[:, :5].round(6).to_numpy().tolist() for name, part in tables.items()}
     return out | {"evidence": fit.log_evidence.value, "names": fit.summary().index.tolist()}
 
 
+def table(count=24):
+    rng, rows = np.random.default_rng(0), np.arange(count)
+    data = pd.DataFrame({"x": rng.normal(size=count), "z": rng.random(count), "e": 2.0, "games": 8})
+    data = data.assign(area=np.take(AREAS, rows % 6), t=rows // 4, g=rng.integers(0, 8, count))
+    eta = 0.5 * data.x + np.sin(rows % 6) / 2 + np.cos(data.t) / 2 + (data.g % 3) / 3
+    p, lifetime = 1 / (1 + np.exp(-eta)), rng.weibull(1.5, count) * np.exp(-eta)
+    return data.assign(
+        arm=rng.choice(["a", "b"], count),
+        month=pd.date_range("2020", periods=count, freq="MS")[data.t],
+        y=eta + rng.normal(0, 0.4, count),
+        count=np.where(rows == 5, np.nan, rng.poisson(3 * np.exp(eta))),
+        amount=rng.gamma(6, np.exp(eta)),
+        share=rng.beta(20 * p, 20 * (1 - p)),
+        wins=rng.binomial(8, p),
+        grade=np.digitize(eta + rng.logistic(size=count), [-0.5, 1]),
+        time=np.minimum(lifetime, 1.5),
+        died=lifetime < 1.5,
+    )
+
+
+def thinned(fit):
+    """The fit at a few of its points θ. Its file is small, and has the same form."""
+    posterior, rule = fit.posterior, fit.posterior.rule
+    kept = np.argsort(-posterior.weights, kind="stable")[:6]
+    weights = posterior.weights[kept] / posterior.weights[kept].sum()
+    if rule.widths is None:  # a lattice must stay whole
+        every = slice(None, None, 1 + len(rule.points) // 400)
+        log_weights = rule.log_weights[every] + np.log(every.step)
+        rule = replace(rule, points=rule.points[every], log_weights=log_weights)
+    parts = {"rule": rule, "weights": weights, "components": posterior.components[kept]}
+    return nl.Fit(fit.model, replace(posterior, **parts))
+
+
 def main():
-    rng, rows = np.random.default_rng(0), np.arange(96)
-    areas = np.array([f"A{k}" for k in range(6)])
-    data = pd.DataFrame({"x": rng.normal(size=96), "arm": rng.choice(["a", "b"], 96), "e": 2.0})
-    data = data.assign(area=areas[rows % 6], t=rows // 12, g=rng.integers(0, 8, 96))
-    eta = 1 + 0.3 * data.x + np.sin(rows % 6) / 2 + np.cos(data.t) / 2 + (data.g % 3) / 3
-    data["y"] = np.where(rows == 5, np.nan, rng.poisson(2 * np.exp(eta)))
-    nl.fit(
-        "y ~ scale(x) + arm + offset(log(e)) + (1 | g) + besag(area, graph=W) + rw1(t)",
-        data,
-        family="poisson",
-        priors={"g.sd": nl.HalfNormal(1)},
-        context={"W": nl.Graph.from_edges(np.column_stack([areas[:-1], areas[1:]]))},
-    ).save(path := FOLDER / f"version-{VERSION}.nestlap")
-    path.with_suffix(".json").write_text(json.dumps(figures(nl.load(path))) + "\n")
+    for old in FOLDER.glob(f"version-{VERSION}[.-]*"):
+        old.unlink()
+    for name, (formula, options) in MODELS.items():
+        thinned(nl.fit(formula, table(), context=CONTEXT, **options)).save(path := path_of(name))
+        path.with_suffix(".json").write_text(json.dumps(figures(nl.load(path))) + "\n")
 
 
 if __name__ == "__main__":
