@@ -28,6 +28,9 @@ from nestlap.mcmc import bridge, hmc
 from nestlap.mcmc.convergence import convergence
 
 CHAINS = 32
+#: Their log-normal priors put the sd so far out that no chain goes there, so their means and sds
+#: are compared on the log scale. Their quantiles are compared as they are.
+DISPERSIONS = ("shape", "precision")
 
 
 def _chains(density: Any, start: Any, step: float, draws: int, rng: np.random.Generator) -> Any:
@@ -56,8 +59,9 @@ def reference(model: nl.Model, seed: int) -> dict[str, Any]:
         state, step = points[:, -1], 0.6 * step
     rows = {}
     for (name, x), size in zip(chains.items(), effective, strict=True):
+        quantiles, x = np.quantile(x, [0.025, 0.5, 0.975]), np.log(x) if name in DISPERSIONS else x
         kurtosis = np.mean((x - x.mean()) ** 4) / x.var() ** 2
-        figures = x.mean(), x.std(), *np.quantile(x, [0.025, 0.5, 0.975]), size, kurtosis
+        figures = x.mean(), x.std(), *quantiles, size, kurtosis
         rows[name] = list(map(float, figures))
     evidence = bridge(density.log_density, points[:, :: draws // 250], rng)
     return {"rows": rows, "evidence": evidence, "sound": sound}
@@ -85,6 +89,7 @@ def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
         below, above = np.diff(quantiles) / 1.96
         misses = np.abs(got[2:5] - quantiles) / [below, (below + above) / 2, above]
         out[f"{name} quantile"] = misses.max() / (0.1 + 10 * noise)
+        got = fit.marginal(name).transform(np.log).summary() if name in DISPERSIONS else got
         if np.isinf(got[1]):  # no number of draws estimates a moment that does not exist
             continue
         out[f"{name} mean"] = abs(got[0] - mean) / sd / (0.05 + 3 * noise)

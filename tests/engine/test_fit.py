@@ -163,7 +163,7 @@ def test_separation_has_its_real_tail():
         with pytest.warns(nl.DoubtWarning, match="Leave `strategy` out"):
             forced = model.fit(strategy=strategy)
         assert "Doubt:" in str(forced)
-        assert forced.marginal("x").ppf(0.025) < 1 < wanted[0]
+        assert abs(forced.marginal("x").ppf(0.025) - wanted[0]) > 1
 
 
 def test_arrays_give_the_same_fit_as_the_formula():

@@ -69,7 +69,7 @@ def test_too_large_a_factor_is_refused(library, monkeypatch):
 
 def test_a_hopeless_crossing_is_refused(library):
     rng = np.random.default_rng(0)
-    data = {"y": rng.normal(size=400_000)} | {k: rng.integers(50_000, size=400_000) for k in "gh"}
+    data = {"y": rng.normal(size=400_000)} | {k: rng.integers(60_000, size=400_000) for k in "gh"}
     with pytest.raises(nl.LimitError, match="limit of"):
         nl.fit("y ~ 1 + (1 | g) + (1 | h)", data)
 

@@ -23,7 +23,7 @@ from nestlap.threads import one_blas_thread
 STRATEGIES = ("auto", "gaussian", "laplace", "ep")
 #: A correction that moves the posterior of θ by more sds than this calls for a new rule.
 _FAR = 0.8
-_MOST_ROUNDS = 5
+_MOST_ROUNDS = 4
 
 
 def explore(
@@ -55,7 +55,10 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         if not found.correction.any():
             break
         seen = [*seen[-1:], (found.components.theta, found.correction)]
-        spline = Interpolant(Chart(rule), *map(np.concatenate, zip(*seen, strict=True)))
+        points, values = map(np.concatenate, zip(*seen, strict=True))
+        # A narrow posterior may be moved by many of its sds, along a correction that is straight.
+        reach = 20 if peaks[0].sd.max(initial=0) < 0.15 else 1 if points.shape[1] < 2 else 0.3
+        spline = Interpolant(Chart(rule), points, values, reach)
         tops = np.array([peak.point for peak in peaks])
         everywhere, before = np.concatenate([tops, rule.points]), integrator.correction
         change = spline(everywhere) - (0 if before is None else before(everywhere))
@@ -63,7 +66,7 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         peaks = [
             replace(p, log_density=p.log_density + v) for p, v in zip(peaks, lifts, strict=True)
         ]
-        integrator.correction, rule = spline, rule.reweighted(change)
+        integrator.correction, rule = spline, rule.reweighted(change, spline.error / 4)
         weights = weights_for(found.components.theta, rule, growth)
         if (moved := spread_of(change, integral.rule.weights)) < _FAR and _covers(
             integral.rule, rule
@@ -93,4 +96,4 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
 
 def _covers(before: Rule, after: Rule) -> bool:
     """Whether a correction has left the rule's negligible points negligible."""
-    return bool(after.weights[after.weights > 30 * before.weights].sum() < 2e-3)
+    return bool(after.weights[after.weights > 30 * before.weights].sum() < 5e-3)

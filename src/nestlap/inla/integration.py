@@ -92,7 +92,7 @@ class Integrator:
         """Of about `count` points, where the choice is free."""
         rule, coarse = None, count < (0, 512, 4096)[min(self._d, 3) - 1]
         if self._on_lattice:
-            rule = lattice_rule(log_density, peaks, self._tail_powers, 4 * max(count, 1024), coarse)
+            rule = lattice_rule(log_density, peaks, self._tail_powers, max(4 * count, 2500), coarse)
         return rule or sobol_rule(
             log_density, peaks, max(count, 1024 if self._d < 5 else 2048), adapt
         )
@@ -125,7 +125,7 @@ class Integrator:
             surprise = spread_of(np.clip(values - mended(new), -3, 3), weights / weights.sum())
             points = np.concatenate([points, new])
             misses = np.append(misses, np.clip(values - stand_in(new), -6, 12))
-            mended = _mended(stand_in, Interpolant(Chart(rule), points, misses), misses)
+            mended = _mended(stand_in, Interpolant(Chart(rule), points, misses, reach=0.1))
             rule = self._rule(mended, peaks, 8192)
             if surprise < 0.12:
                 break
@@ -133,6 +133,5 @@ class Integrator:
         return Integral(rule.reweighted(np.zeros(1), surprise / 4), peaks, None, description)
 
 
-def _mended(stand_in: LogDensity, spline: Interpolant, misses: Floats) -> LogDensity:
-    low, high = misses.min() - 1, misses.max() + 0.5
-    return lambda theta: stand_in(theta) + np.clip(spline(theta), low, high)
+def _mended(stand_in: LogDensity, spline: Interpolant) -> LogDensity:
+    return lambda theta: stand_in(theta) + spline(theta)

@@ -41,7 +41,7 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     singles = kurtosis.sum(-1) / 8 + np.vecdot(skew, skew) / 12
     term = singles + 0.5 * np.vecdot(mode.shift, mode.skew_score)
     sizes = [skew**2 + np.abs(kurtosis) / 2]
-    error = np.vecdot(sizes[0], sizes[0]) / 4
+    error = np.vecdot(sizes[0], sizes[0]) / 16
     for layer in layers:
         loadings = layer.loadings(mode)
         shares = skew * _cube(loadings)
@@ -51,7 +51,7 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
         term += pairs + further
         flatness = layer.clusters.sum(kurtosis * np.square(loadings**2))
         sizes.append((totals + nearby) ** 2 + np.abs(flatness) / 2)
-        error += 0.15 * np.abs(pairs) + 0.5 * np.abs(further) + np.vecdot(sizes[-1], sizes[-1]) / 4
+        error += 0.1 * np.abs(pairs) + 0.4 * np.abs(further) + np.vecdot(sizes[-1], sizes[-1]) / 16
     own = joint.pattern.diagonal(mode.factor.covariance)[:, joint.pattern.inner :]
     # Averaging over q changes each row's curvature, and with it the coefficients' variances.
     softening = mode.third * joint.design.times(mode.shift) + kurtosis / (2 * variance)

@@ -15,7 +15,9 @@ from nestlap.linalg.cholesky import SparseCholesky
 
 #: A remainder up to this size is always factored densely, and one past the second never.
 _SMALL_REST, _LARGEST_REST = 130, 5000
-_MOST_CROSSED = 20_000
+#: With and without CHOLMOD: the size of the smaller of two crossed terms, and the distinct pairs
+#: for each element from which they count as crossed.
+_MOST_CROSSED = {True: (50_000, 2.5), False: (20_000, 1.5)}
 
 
 class Pattern:
@@ -86,22 +88,20 @@ class Pattern:
         rest = self.inner - (span[1] - span[0])
         if rest <= _SMALL_REST or (rest <= _LARGEST_REST and self._fills_in(span, rest)):
             return Blocks(self.inner, self.rows, self.columns, span)
-        if rest > _MOST_CROSSED and not uses_cholmod():
-            self._refuse_large_crossing()
+        self._refuse_large_crossing()
         return Looped(self)
 
     def _refuse_large_crossing(self) -> None:
-        """SuperLU would take minutes over the ordering that shows such a factor to be too large."""
-        long = [span for span in self._spans if span[1] - span[0] > _MOST_CROSSED]
+        """The ordering that would show such a factor to be too large is itself slow."""
+        most, links_each = _MOST_CROSSED[uses_cholmod()]
+        long = [span for span in self._spans if span[1] - span[0] > most]
         for (a, b), (c, d) in combinations(sorted(long), 2):
-            links = np.sum(
-                (self.columns >= a) & (self.columns < b) & (self.rows >= c) & (self.rows < d)
-            )
-            if links > 1.5 * (b - a + d - c):
+            between = (self.columns >= a) & (self.columns < b) & (self.rows >= c) & (self.rows < d)
+            if between.sum() > links_each * (b - a + d - c):
                 raise LimitError(
-                    f"Two crossed terms have {b - a:,} and {d - c:,} elements. Without CHOLMOD, "
-                    f"one of them must be within the limit of {_MOST_CROSSED:,}. Install the "
-                    "cholmod extra, or use fewer levels."
+                    f"Two crossed terms have {b - a:,} and {d - c:,} elements, but one of them must "
+                    f"be within the limit of {most:,}. Use fewer levels"
+                    + ("." if uses_cholmod() else ", or install the cholmod extra.")
                 )
 
     def _fills_in(self, span: tuple[int, int, int], rest: int) -> bool:

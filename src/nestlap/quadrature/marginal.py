@@ -50,7 +50,7 @@ class Marginal:
         x = np.ravel(values)[order]
         w = np.full(x.size, 1 / x.size) if weights is None else weights[order] / weights.sum()
         scores = special.ndtri(np.clip(np.cumsum(w) - w / 2, 1e-12, 1 - 1e-12))
-        z = np.linspace(max(scores[0], -5), min(scores[-1], 5), _TABLE_POINTS + 1)
+        z = np.linspace(np.clip(scores[0], -5, -1), np.clip(scores[-1], 1, 5), _TABLE_POINTS + 1)
         bandwidth = 0.7 * (w @ w) ** 0.2 / (z[1] - z[0])
         raw = np.interp(z, scores, x)
         smooth = _smooth(raw, bandwidth)

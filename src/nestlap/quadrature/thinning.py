@@ -104,24 +104,35 @@ def _tilted(log_start: Floats, features: Floats) -> Floats:
 
 
 class Interpolant:
-    """A cubic radial basis spline with a linear part, through values at scattered points."""
+    """A cubic radial basis spline with a linear part, for values at scattered points.
 
-    def __init__(self, chart: Chart, points: Floats, values: Floats) -> None:
+    It is smoothed as much as leaving points out favours, and it levels off where it would go
+    further from the values than `reach` times their range.
+    """
+
+    def __init__(self, chart: Chart, points: Floats, values: Floats, reach: float = 0.3) -> None:
         self._chart, self._centres = chart, chart(points)
         count, linear = len(points), chart.linear(points)
         if count < linear.shape[1] + 1:
             linear = linear[:, :1]
-        self._terms = linear.shape[1]
-        system = np.zeros((count + self._terms,) * 2)
-        # The ridge lets near-duplicate points disagree a little.
-        system[:count, :count] = self._kernel(points) + 1e-4 * np.eye(count)
-        system[:count, count:], system[count:, :count] = linear, linear.T
-        system[count:, count:] = -1e-10 * np.eye(self._terms)
-        inverse = np.linalg.inv(system)[:, :count]
-        self._level = values.mean()
-        self._coefficients = inverse @ (values - self._level)
-        #: By how much each value would be missed if it were left out (Rippa, 1999).
-        self.left_out = self._coefficients[:count] / np.maximum(inverse.diagonal(), 1e-12)
+        self._terms, self._level = linear.shape[1], values.mean()
+        self._limits = values.min() - reach * np.ptp(values), values.max() + reach * np.ptp(values)
+        kernel, centred = self._kernel(points), values - self._level
+        free = np.linalg.qr(linear, "complete").Q[:, self._terms :]
+        spectrum, vectors = np.linalg.eigh(free.T @ kernel @ free)
+        vectors = free @ vectors
+        ridges = np.logspace(-4, 2, 7) if count > 4 * self._terms else np.array([1e-4])
+        inverses = 1 / (np.abs(spectrum) + ridges[:, None])
+        radial = (inverses * (centred @ vectors)) @ vectors.T
+        # By how much each value would be missed if it were left out (Rippa, 1999).
+        misses = radial / np.maximum(inverses @ vectors.T**2, 1e-12)
+        central = np.exp(-np.vecdot(self._centres, self._centres) / (2 + points.shape[1]))
+        scores = np.abs(misses) @ central / central.sum()
+        best = int(scores.argmin())
+        #: The typical such miss near the centre; 0 with too few points to tell.
+        self.error = float(scores[best]) if len(ridges) > 1 else 0.0
+        rest = centred - kernel @ radial[best] - ridges[best] * radial[best]
+        self._coefficients = np.append(radial[best], np.linalg.lstsq(linear, rest)[0])
 
     def _kernel(self, points: Floats) -> Floats:
         squares = _squared_distances(self._chart(points), self._centres)
@@ -129,7 +140,7 @@ class Interpolant:
 
     def __call__(self, points: Floats) -> Floats:
         basis = np.hstack([self._kernel(points), self._chart.linear(points)[:, : self._terms]])
-        return self._level + basis @ self._coefficients
+        return np.clip(self._level + basis @ self._coefficients, *self._limits)
 
     def gradient(self, points: Floats) -> Floats:
         steps = 1e-4 * np.eye(points.shape[1])

@@ -8,7 +8,7 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.inla import Posterior
 from nestlap.inla.correction import QUIET
-from nestlap.results.report import Report
+from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 
 _METHODS = {
@@ -23,7 +23,7 @@ _CHECK = "Run fit.validate() to compare with MCMC, or use model.sample()."
 _LEANING = 0.4
 
 
-class Diagnostics:
+class Diagnostics(Shown):
     """Errors and corrections are in units of the log evidence, unless said otherwise."""
 
     def __init__(self, model: Specification, posterior: Posterior) -> None:
@@ -145,9 +145,3 @@ class Diagnostics:
         )
         report.paragraph(*(self.doubts or ["No doubts."]))
         return report
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
