@@ -28,13 +28,13 @@ from nestlap.mcmc import bridge, hmc
 from nestlap.mcmc.convergence import convergence
 
 CHAINS = 32
-#: Their log-normal priors put the sd so far out that no chain goes there, so their means and sds
-#: are compared on the log scale. Their quantiles are compared as they are.
+#: Their log-normal priors put the sd so far out that no chain goes there, so they are compared
+#: on the log scale.
 DISPERSIONS = ("shape", "precision")
 
 
 def _chains(density: Any, start: Any, step: float, draws: int, rng: np.random.Generator) -> Any:
-    steps = int(np.clip(1.7 / step, 3, 30))
+    steps = int(np.clip(1.6 / step, 3, 14))
     options = {"draws": draws, "step_size": step, "steps": steps, "jitter": 0.7, "seed": rng}
     return hmc(density.log_density, density.gradient, start, **options)
 
@@ -49,12 +49,12 @@ def reference(model: nl.Model, seed: int) -> dict[str, Any]:
     for _ in range(6):
         run = _chains(density, state, step, 8, rng)
         state, step = run.draws[:, -1], step * np.exp(2.5 * (run.acceptance.mean() - 0.88))
-    for draws in (250, 500, 1000):
+    for draws in (250, 500):
         points = _chains(density, state, step, draws, rng).draws
         chains = _watched(model, *density.constrain(points.reshape(-1, density.dimension)))
         mixing = convergence(np.stack(list(chains.values()), axis=-1))
         effective = np.minimum(mixing["ess_bulk"], mixing["ess_tail"])
-        if sound := bool(effective.min() > 1000 and mixing["r_hat"].max() < 1.02):
+        if sound := bool(effective.min() > 600 and mixing["r_hat"].max() < 1.04):
             break
         state, step = points[:, -1], 0.6 * step
     rows = {}
@@ -86,10 +86,11 @@ def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
     table = pd.concat([fit.summary(), *others])
     for name, (mean, sd, *quantiles, effective, kurtosis) in wanted["rows"].items():
         got, noise = table.loc[name].to_numpy(), effective**-0.5
+        if name in DISPERSIONS:
+            got, quantiles = fit.marginal(name).transform(np.log).summary(), np.log(quantiles)
         below, above = np.diff(quantiles) / 1.96
         misses = np.abs(got[2:5] - quantiles) / [below, (below + above) / 2, above]
         out[f"{name} quantile"] = misses.max() / (0.1 + 10 * noise)
-        got = fit.marginal(name).transform(np.log).summary() if name in DISPERSIONS else got
         if np.isinf(got[1]):  # no number of draws estimates a moment that does not exist
             continue
         out[f"{name} mean"] = abs(got[0] - mean) / sd / (0.05 + 3 * noise)

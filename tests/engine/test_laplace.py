@@ -74,6 +74,19 @@ def test_gaussian_evidence_against_the_dense_covariance(shift):
     assert found == pytest.approx(wanted, abs=1e-5)
 
 
+def test_a_cold_start_far_up_an_exponential_wall():
+    data = nl.datasets.kidney()
+    data = data.assign(time=data["time"] * 1e6)
+    joint = nl.Model("time ~ sex + (1 | patient)", data, family="weibull", event="status").joint
+    theta = joint.parameters.start[None] + [0, 0.6]
+    mode = laplace_for(joint).at(theta)
+    assert np.isfinite(mode.log_density).all()
+    nearby = mode.x + 1e-3 * np.random.default_rng(0).normal(size=(20, joint.layout.size))
+    assert (
+        joint.log_density(np.tile(theta, (20, 1)), nearby) < joint.log_density(theta, mode.x)
+    ).all()
+
+
 def one_way(groups, size, sd, family):
     """A model with no fixed effect, and its exact log p(y, θ) and effects' means."""
     rng = np.random.default_rng(size)

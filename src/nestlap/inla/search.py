@@ -174,8 +174,12 @@ def tail_indices(evaluator: Evaluator, peak: Peak) -> Floats:
         and peak.sd[index] > 0.15
     ]
     if heavy:
-        probes = peak.point + np.eye(len(parameters))[heavy] * np.array([[[8.0]], [[9.0]]])
-        near, far = evaluator.log_density(probes.reshape(-1, len(parameters))).reshape(2, -1)
+        steps = np.eye(len(parameters))[heavy] * np.arange(4.0, 10)[:, None, None]
+        heights = evaluator.log_density(peak.point + np.concatenate(steps)).reshape(6, -1)
+        # Far out, rounding may spoil a factor; then the slope is read a step short of that.
+        usable = np.cumprod(np.isfinite(heights), axis=0).sum(axis=0)
+        last = np.clip(np.where(usable < 6, usable - 2, 5), 1, 5)
+        near, far = (heights[row, np.arange(len(heavy))] for row in (last - 1, last))
         # True indices are the prior's plus a multiple of one half; the slope is a little less.
         prior = np.array([parameters[index].prior.tail_index for index in heavy])
         found = prior + np.round(2 * (near - far - prior)) / 2

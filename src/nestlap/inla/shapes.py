@@ -47,6 +47,7 @@ class Shapes:
             batches = [slice(heaviest, heaviest + 1)]
             sd = sd if pooled else sd[batches[0]]
         cumulants = []
+        covariances: Floats
         for batch in batches:
             part = self._components[batch]
             if not len(design.rows):

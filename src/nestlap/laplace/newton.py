@@ -111,17 +111,18 @@ class Newton:
             weights = np.abs(second)
             score = joint.design.transposed(weights * (eta - joint.offset) + first)
             x = joint.factor(setting.coefficients, joint.products.gram(weights)).solve(score)
-            fallback = np.zeros_like(x)
-        else:
-            thetas, modes, velocities = self._known
-            nearest = np.square(theta[:, None] - thetas).sum(-1).argmin(-1)
-            apart, fallback = theta - thetas[nearest], modes[nearest]
-            # The path flattens as a variance vanishes, so a straight line would overshoot.
-            apart = apart / np.sqrt(1 + apart**2)
-            x = fallback + (apart[:, None] @ velocities[nearest])[:, 0]
-        point = self._point(setting, x)
+            # That step can overshoot badly, so it must do better than the prior mean.
+            return self._advance(setting, self._point(setting, np.zeros_like(x)), np.nan_to_num(x))[
+                0
+            ]
+        thetas, modes, velocities = self._known
+        nearest = np.square(theta[:, None] - thetas).sum(-1).argmin(-1)
+        apart, known = theta - thetas[nearest], modes[nearest]
+        # The path flattens as a variance vanishes, so a straight line would overshoot.
+        apart = apart / np.sqrt(1 + apart**2)
+        point = self._point(setting, known + (apart[:, None] @ velocities[nearest])[:, 0])
         if not (usable := np.isfinite(point.value)).all():
-            point = self._point(setting, np.where(usable[:, None], x, fallback))
+            point = self._point(setting, np.where(usable[:, None], point.x, known))
         return point
 
     def _factor(self, setting: Setting, second: Floats) -> tuple[Factor, Floats]:
@@ -180,7 +181,10 @@ class Newton:
             done |= arrived
             if not len(rest := np.flatnonzero(~(done | failed))):
                 break
-            point, stuck = self._advance(setting, point, np.where(failed[:, None], 0, step))
+            # On an exponential wall each step lowers η by only 1, and the gain by a factor of e.
+            crawling = (gain > 100 * joint.design.count) & (gain > last / 3.2)
+            stride = np.where(failed[:, None], 0, step * (1 + 4 * crawling[:, None]))
+            point, stuck = self._advance(setting, point, stride)
             failed, last = failed | (stuck & ~done), gain
             if len(theta) > 12 and 3 * len(rest) < len(theta):  # stragglers go on by themselves
                 apart = self._search(

@@ -99,8 +99,8 @@ class Pattern:
             between = (self.columns >= a) & (self.columns < b) & (self.rows >= c) & (self.rows < d)
             if between.sum() > links_each * (b - a + d - c):
                 raise LimitError(
-                    f"Two crossed terms have {b - a:,} and {d - c:,} elements, but one of them must "
-                    f"be within the limit of {most:,}. Use fewer levels"
+                    f"Two crossed terms have {b - a:,} and {d - c:,} elements, but one of them "
+                    f"must be within the limit of {most:,}. Use fewer levels"
                     + ("." if uses_cholmod() else ", or install the cholmod extra.")
                 )
 

@@ -24,6 +24,8 @@ class LocalFit:
     def __init__(self, joint: JointDensity, theta: Floats, sd: Floats) -> None:
         self.joint, self._gaussian = joint, isinstance(joint.likelihood, Gaussian)
         self._family = [] if self._gaussian else joint.parameters.family
+        self._newton = Newton(joint, thrifty=False)
+        self._newton.follow(self._newton.at(theta[None]))
         sites = self._sites(theta)
         if not np.isfinite(sites.x).all():
             raise ConvergenceError(
@@ -38,14 +40,18 @@ class LocalFit:
         for position, index in enumerate(self._family):
             step = min(1.5 * sd[index], 1) * (np.arange(len(theta)) == index)
             change = self._change((theta + step)[None])[0, position]
-            growth, *moves = self._parabola(self._sites(theta + step), self._sites(theta - step))
-            if np.isfinite(growth) and np.isfinite(moves).all():
+            up, down = self._sites(theta + step), self._sites(theta - step)
+            growth, *moves = self._parabola(up, down)
+            if (
+                np.isfinite(growth + up.log_density + down.log_density).all()
+                and np.isfinite(moves).all()
+            ):
                 self._growth[position] = growth / change
                 drifts[:, position] = moves[0] / change, moves[1] / change**2
         self.drifts = drifts.reshape(-1, joint.layout.size)
 
     def _sites(self, theta: Floats) -> Sites:
-        mode = Newton(self.joint, thrifty=False).at(theta[None])
+        mode = self._newton.at(theta[None])
         if self._gaussian or self.joint.design.count > _MOST_PROPAGATED_ROWS:
             return mode
         sites = propagate(mode).sites
