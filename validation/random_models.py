@@ -28,9 +28,9 @@ from nestlap.mcmc import bridge, hmc
 from nestlap.mcmc.convergence import convergence
 
 CHAINS = 32
-#: Their log-normal priors put the sd so far out that no chain goes there, so they are compared
-#: on the log scale.
-DISPERSIONS = ("shape", "precision")
+#: Their priors have tails so heavy that no chain estimates an sd or an upper quantile on the
+#: natural scale, so they are compared on the log scale.
+HEAVY_TAILED = ("shape", "precision", "field.range")
 
 
 def _chains(density: Any, start: Any, step: float, draws: int, rng: np.random.Generator) -> Any:
@@ -59,7 +59,7 @@ def reference(model: nl.Model, seed: int) -> dict[str, Any]:
         state, step = points[:, -1], 0.6 * step
     rows = {}
     for (name, x), size in zip(chains.items(), effective, strict=True):
-        quantiles, x = np.quantile(x, [0.025, 0.5, 0.975]), np.log(x) if name in DISPERSIONS else x
+        quantiles, x = np.quantile(x, [0.025, 0.5, 0.975]), np.log(x) if name in HEAVY_TAILED else x
         kurtosis = np.mean((x - x.mean()) ** 4) / x.var() ** 2
         figures = x.mean(), x.std(), *quantiles, size, kurtosis
         rows[name] = list(map(float, figures))
@@ -86,7 +86,7 @@ def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
     table = pd.concat([fit.summary(), *others])
     for name, (mean, sd, *quantiles, effective, kurtosis) in wanted["rows"].items():
         got, noise = table.loc[name].to_numpy(), effective**-0.5
-        if name in DISPERSIONS:
+        if name in HEAVY_TAILED:
             got, quantiles = fit.marginal(name).transform(np.log).summary(), np.log(quantiles)
         below, above = np.diff(quantiles) / 1.96
         misses = np.abs(got[2:5] - quantiles) / [below, (below + above) / 2, above]

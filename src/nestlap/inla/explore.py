@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nestlap.arrays import Floats
 from nestlap.errors import ModelError, listing
 from nestlap.inla.correction import Corrector
-from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.inla.integration import Integrator
 from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.search import DEPTH, check_proper, find_peaks, tail_indices
@@ -17,7 +16,7 @@ from nestlap.joint import JointDensity
 from nestlap.progress import Progress
 from nestlap.quadrature.peaks import climb, distinct
 from nestlap.quadrature.rule import Rule, spread_of
-from nestlap.quadrature.thinning import Chart, Interpolant, weights_for
+from nestlap.quadrature.thinning import weights_for
 from nestlap.threads import one_blas_thread
 
 STRATEGIES = ("auto", "gaussian", "laplace", "ep")
@@ -44,7 +43,6 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
     scales = [h.bounds[1] == math.inf > -h.bounds[0] for h in joint.parameters.all]
     growth = np.clip(tails - 0.4, 0, 2) * scales
     integrator, corrector = Integrator(evaluator, growth), Corrector(evaluator, strategy, growth)
-    seen: list[tuple[Floats, Floats]] = []
     for _ in range(_MOST_ROUNDS):
         stage("Integrating")
         integral = integrator.integrate(peaks)
@@ -54,25 +52,18 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         found, weights = corrector.at_support(integral)
         if not found.correction.any():
             break
-        seen = [*seen[-1:], (found.components.theta, found.correction)]
-        points, values = map(np.concatenate, zip(*seen, strict=True))
-        # A narrow posterior may be moved by many of its sds, along a correction that is straight.
-        reach = 20 if peaks[0].sd.max(initial=0) < 0.15 else 1 if points.shape[1] < 2 else 0.3
-        spline = Interpolant(Chart(rule), points, values, reach)
-        tops = np.array([peak.point for peak in peaks])
-        everywhere, before = np.concatenate([tops, rule.points]), integrator.correction
-        change = spline(everywhere) - (0 if before is None else before(everywhere))
-        lifts, change = np.split(change, [len(peaks)])
-        peaks = [
-            replace(p, log_density=p.log_density + v) for p, v in zip(peaks, lifts, strict=True)
-        ]
-        integrator.correction, rule = spline, rule.reweighted(change, spline.error / 4)
+        rule, peaks = integrator.absorb(found, rule, peaks)
+        moved = spread_of(rule.log_weights - integral.rule.log_weights, integral.rule.weights)
+        serves = moved < _FAR and _covers(integral.rule, rule)
+        if serves and moved > 0.15 and integral.design is None and _beyond(rule, found) > 0.01:
+            # The corrected tail lies where the spline only guesses, so it is measured too.
+            found, _ = corrector.at_support(integral._replace(rule=rule, peaks=peaks))
+            rule, peaks = integrator.absorb(found, rule, peaks)
+            serves = _covers(integral.rule, rule)
         weights = weights_for(found.components.theta, rule, growth)
-        if (moved := spread_of(change, integral.rule.weights)) < _FAR and _covers(
-            integral.rule, rule
-        ):
+        if serves:
             break
-        unsettled = moved
+        unsettled, tops = moved, np.array([peak.point for peak in peaks])
         climbed = climb(integrator.with_gradient, tops, evaluator.costs.cheap)
         if not (converged := [peak for peak in climbed if peak.converged]):
             break
@@ -81,7 +72,7 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         method=corrector.method,
         integration=integral.description,
         evaluations=evaluator.evaluations,
-        integration_error=rule.error + unsettled / 3,
+        integration_error=rule.error + integrator.correction_error + unsettled / 3,
         alarm=corrector.alarm,
         correction=float(corrector.constant + weights @ found.correction),
         correction_spread=spread_of(found.correction, weights),
@@ -97,3 +88,11 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
 def _covers(before: Rule, after: Rule) -> bool:
     """Whether a correction has left the rule's negligible points negligible."""
     return bool(after.weights[after.weights > 30 * before.weights].sum() < 5e-3)
+
+
+def _beyond(rule: Rule, found: Corrected) -> float:
+    """The most mass that lies past the last corrected point, along any axis."""
+    theta = found.components.theta
+    return float(
+        (rule.weights @ ((rule.points > theta.max(0)) | (rule.points < theta.min(0)))).max()
+    )

@@ -1,12 +1,13 @@
 """Choosing and applying a rule over the hyperparameters, by what a point costs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.quadrature.lattice import lattice_rule
 from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.rule import Rule, spread_of
@@ -36,6 +37,7 @@ class Integrator:
     def __init__(self, evaluator: Evaluator, tail_powers: Floats) -> None:
         self._evaluator, self._tail_powers = evaluator, tail_powers
         self.correction: Interpolant | None = None
+        self._corrected: list[tuple[Floats, Floats]] = []
         parameters = evaluator.joint.parameters
         self._d = parameters.count
         # A lattice gives smooth marginals only along its own axes.
@@ -53,6 +55,25 @@ class Integrator:
         if self.correction is None:
             return values, gradients
         return values + self.correction(theta), gradients + self.correction.gradient(theta)
+
+    def absorb(self, found: Corrected, rule: Rule, peaks: list[Peak]) -> tuple[Rule, list[Peak]]:
+        """Fit the correction to these points and the last ones, and update a rule and its peaks."""
+        self._corrected = [*self._corrected[-1:], (found.components.theta, found.correction)]
+        points, values = map(np.concatenate, zip(*self._corrected, strict=True))
+        # A narrow posterior may be moved by many of its sds, along a correction that is straight.
+        reach = 20 if peaks[0].sd.max(initial=0) < 0.15 else 1 if self._d < 2 else 0.5
+        before, self.correction = self.correction, Interpolant(Chart(rule), points, values, reach)
+        everywhere = np.concatenate([[peak.point for peak in peaks], rule.points])
+        change = self.correction(everywhere) - (0 if before is None else before(everywhere))
+        lifted = [
+            replace(p, log_density=p.log_density + v) for p, v in zip(peaks, change, strict=False)
+        ]
+        return rule.reweighted(change[len(peaks) :]), lifted
+
+    @property
+    def correction_error(self) -> float:
+        """What interpolating adds to the error of the log integral; its misses partly cancel."""
+        return 0.0 if self.correction is None else self.correction.error / 4
 
     def integrate(self, peaks: list[Peak]) -> Integral:
         d, seconds = self._d, self._evaluator.costs.laplace

@@ -47,7 +47,9 @@ class Matern(LatentModel):
         smoothness = 2 - self.dimension / 2
         kappa2 = 8 * smoothness / length**2
         constant = math.gamma(smoothness) / (4 * math.pi) ** (self.dimension / 2)
-        return kappa2, constant / (kappa2**smoothness * sd**2)
+        # At so long a range the field is one constant, whose precision τ²κ⁴ is kept exactly.
+        held = np.maximum(kappa2, self._least_kappa2)
+        return held, constant / (kappa2**smoothness * sd**2) * (kappa2 / held) ** 2
 
     def structures(self) -> list[Sparse]:
         squared = self.stiffness @ sparse.diags_array(1 / self.mass) @ self.stiffness
@@ -60,3 +62,10 @@ class Matern(LatentModel):
     def log_det(self, sd: Floats, length: Floats) -> Floats:
         kappa2, tau2 = self._squared_scales(sd, length)
         return self.size * np.log(tau2) + 2 * self._pencil.log_det(kappa2) - np.log(self.mass).sum()
+
+    @cached_property
+    def _least_kappa2(self) -> float:
+        """Below this, the κ⁴ part of the precision is lost in the rounding of the rest."""
+        return 1e-7 * math.sqrt(
+            np.sum(self.stiffness.diagonal() ** 2 / self.mass) / self.mass.sum()
+        )

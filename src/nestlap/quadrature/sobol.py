@@ -38,7 +38,7 @@ class _Proposal:
         self._root = np.linalg.cholesky(correlation)
 
     @classmethod
-    def around(cls, peak: Peak, widening: float) -> "_Proposal":
+    def around(cls, peak: Peak, widening: Floats | float) -> "_Proposal":
         quantiles = peak.point + widening * _KNOTS[:, None] * np.minimum(peak.sd, 3)
         return cls(quantiles, peak.covariance / np.outer(peak.sd, peak.sd))
 
@@ -81,21 +81,25 @@ def sobol_rule(log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt
     round keeps some points around each peak, so that no mode is lost.
     """
     d = len(peaks[0].point)
-    first = [_Proposal.around(peak, 1.3 if adapt else 1.0) for peak in peaks[:_BLOCKS]]
     if not adapt:
-        return _round(log_density, [(first[0], count)], d)
+        return _round(log_density, [(_Proposal.around(peaks[0], 1.0), count)], d)
+    guards = [_Proposal.around(peak, 1.3) for peak in peaks[: _BLOCKS - 1]]
+    # A variance that another can stand in for has a long, low plateau, far out in its own sds.
+    guards.append(
+        _Proposal.around(peaks[0], np.where(peaks[0].sd > 0.1, 1.3 + 0.5 / peaks[0].sd, 1.3))
+    )
     size = max(count // 4, 256 if d < 5 else 512)
-    share = 2 ** int(np.log2(size / len(first)))
-    rule = _round(log_density, [(proposal, share) for proposal in first], d)
+    share = 2 ** int(np.log2(size / len(guards)))
+    rule = _round(log_density, [(proposal, 2 * share) for proposal in guards], d)
     for attempt in range(6):
         effective = 1 / (rule.weights @ rule.weights)
         last = attempt == 5 or (attempt > 0 and effective > 0.15 * size)
         # Tempering keeps a few heavy points from shrinking the next proposal onto themselves.
-        weights = rule.weights ** (1 if effective > 20 * d else 0.5)
+        weights = rule.weights ** (0.85 if effective > 20 * d else 0.5)
         fitted = _Proposal.fitted(rule.points, weights / weights.sum())
         main = count if last else size
-        guards = [(proposal, max(main * share // size // 4, _BLOCKS)) for proposal in first]
-        rule = _round(log_density, [(fitted, main), *guards], d)
+        parts = [(proposal, max(main * share // size // 4, _BLOCKS)) for proposal in guards]
+        rule = _round(log_density, [(fitted, main), *parts], d)
         if last:
             break
     return rule
