@@ -12,19 +12,27 @@ class Chart:
     def __init__(self, rule: Rule) -> None:
         self._mean = rule.weights @ rule.points
         self._sd = np.sqrt(rule.weights @ (rule.points - self._mean) ** 2) + 1e-12
+        # The log of a scale has a long lower tail, where little changes, and a cliff above.
+        standard = (rule.points - self._mean) / self._sd
+        self._power = np.clip(-(rule.weights @ (standard**2 * standard)) / 3, 1e-3, 0.45)
+        self._shift = rule.weights @ self._straightened(rule.points)
         bent = self.axes(rule.points)
         covariance = (bent.T * rule.weights) @ bent + 1e-3 * np.eye(bent.shape[1])
         self._whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
 
+    def _straightened(self, points: Floats) -> Floats:
+        exponent = np.minimum(self._power * (points - self._mean) / self._sd, 20)
+        return np.expm1(exponent) / self._power
+
     def axes(self, points: Floats) -> Floats:
         """Each parameter standardised, with its tails drawn in."""
-        return 3 * np.arcsinh((points - self._mean) / (3 * self._sd))
+        return 3 * np.arcsinh((self._straightened(points) - self._shift) / 3)
 
     def __call__(self, points: Floats) -> Floats:
         return self.axes(points) @ self._whitening
 
     def linear(self, points: Floats) -> Floats:
-        return np.column_stack([np.ones(len(points)), (points - self._mean) / self._sd])
+        return np.column_stack([np.ones(len(points)), self._straightened(points)])
 
 
 def _squared_distances(a: Floats, b: Floats) -> Floats:
