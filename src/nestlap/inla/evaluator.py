@@ -24,6 +24,7 @@ from nestlap.laplace.propagation import propagate
 from nestlap.likelihoods import Gaussian
 from nestlap.parallel import Workers
 from nestlap.progress import Progress
+from nestlap.threads import turns
 
 #: Up to this many rows, corrections look at the correlation of every pair.
 _ALL_PAIRS = 450
@@ -142,7 +143,7 @@ class _Engine:
 
 def _run(engine: _Engine, task: tuple[Any, ...]) -> Any:
     method, *arguments = task
-    with np.errstate(all="ignore"):  # far points overflow, and are marked by NaN
+    with turns.task(), np.errstate(all="ignore"):  # far points overflow, and are marked by NaN
         return method(engine, *arguments)
 
 
@@ -174,9 +175,10 @@ class Evaluator:
 
     def searching(self, theta: Floats) -> tuple[Floats, Floats]:
         """Values and gradients in this process, which starts later points from the first."""
-        first, *others = self._chunks(theta)
-        results = [self._engine.with_gradient(first, follow=True)]
-        self._followed = first
+        others, results = self._chunks(theta), []
+        if len(others) == 1 or not self.costs.exact:  # a Gaussian response needs no start
+            self._followed = others.pop(0)
+            results.append(self._engine.with_gradient(self._followed, follow=True))
         results += self._local.map(_run, [(_Engine.with_gradient, chunk) for chunk in others])
         self.progress.advance(len(theta))
         values, gradients = map(np.concatenate, zip(*results, strict=True))

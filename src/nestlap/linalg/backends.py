@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.errors import LimitError, ModelError, import_extra
-from nestlap.threads import limit_new_pools, serial_openmp
+from nestlap.threads import limit_new_pools, serial_openmp, turns
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000
@@ -54,6 +54,7 @@ class Cholmod4:
     def factor(self, lower: Sparse) -> Numeric | None:
         from sksparse import cholmod
 
+        turns.take()
         try:
             with serial_openmp():
                 factor = self._symbolic.cholesky(sparse.csc_matrix(lower))

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.backends import Analysis, Numeric, analyse, index_arrays
+from nestlap.threads import turns
 
 
 class Supernodes(NamedTuple):
@@ -88,15 +89,14 @@ class SparseCholesky:
 
     def invert(self, root: Sparse) -> Floats:
         """The pattern's entries of the inverse, from the permuted factor L."""
-        from nestlap.linalg import takahashi
+        from nestlap.linalg.takahashi import selected_inverse
 
-        supernodes, owner = self._layout
-        panels = np.zeros(supernodes.panel_start[-1])
-        takahashi.copy_panels(True, panels, *index_arrays(root), root.data, *supernodes)
-        takahashi.invert_panels(panels, *supernodes, owner, np.diff(supernodes.row_start).max())
-        wanted = self._ordered_lower
+        (supernodes, owner), wanted = self._layout, self._ordered_lower
         found, entries = np.empty((2, wanted.nnz))
-        takahashi.copy_panels(False, panels, *index_arrays(wanted), found, *supernodes)
+        matrices = (*index_arrays(root), root.data), (*index_arrays(wanted), found)
+        tallest = np.diff(supernodes.row_start).max()
+        turns.give_way()
+        selected_inverse(*matrices, tuple(supernodes), owner, tallest)
         entries[wanted.data] = found
         return entries
 

@@ -14,7 +14,27 @@ NARROW = 6
 
 
 @kernel
-def copy_panels(
+def selected_inverse(
+    root: tuple[Ints, Ints, Floats],
+    wanted: tuple[Ints, Ints, Floats],
+    layout: tuple[Ints, Ints, Ints, Ints],
+    owner: Ints,
+    tallest: int,
+) -> None:
+    """Fill in the `wanted` entries of (L Lᵀ)⁻¹. Both matrices are in compressed columns.
+
+    It is one call so that it runs unbroken beside a library that holds the interpreter lock.
+    """
+    panels = np.zeros(layout[3][-1])
+    for inward in (True, False):
+        indptr, indices, data = root if inward else wanted
+        _copy_panels(inward, panels, indptr, indices, data, *layout)
+        if inward:
+            _invert_panels(panels, *layout, owner, tallest)
+
+
+@kernel
+def _copy_panels(
     inward: bool,
     panels: Floats,
     indptr: Ints,
@@ -42,7 +62,7 @@ def copy_panels(
 
 
 @kernel
-def invert_panels(
+def _invert_panels(
     panels: Floats,
     first: Ints,
     row_start: Ints,
