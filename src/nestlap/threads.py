@@ -61,7 +61,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextmanager
-def serial_openmp() -> Iterator[None]:
+def serial_cholmod() -> Iterator[None]:
     """CHOLMOD asks for four OpenMP threads whatever the limit, which doubles its time on two cores.
 
     Allowing no active parallel level overrides that request.
@@ -72,7 +72,8 @@ def serial_openmp() -> Iterator[None]:
     for runtime in runtimes:
         runtime.omp_set_max_active_levels(0)
     try:
-        yield
+        with one_blas_thread():
+            yield
     finally:
         for runtime, level in zip(runtimes, levels, strict=True):
             runtime.omp_set_max_active_levels(level)

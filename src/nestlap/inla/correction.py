@@ -54,13 +54,14 @@ class Corrector:
             return
         peak = integral.peaks[0]
         centre = peak.point if integral.design is None else integral.design[0]
-        term, error, self.alarm = (float(v[0]) for v in self._evaluator.expansion(centre[None]))
+        term, error, self.alarm, drift = map(
+            float, np.ravel(self._evaluator.expansion(centre[None]))
+        )
         if self.method != "auto":
             self.constant_error = abs(term) + error
             return
         self.method = "expansion" if self.alarm <= QUIET else "ep"
-        # The term scales with a variance, so over a narrow enough posterior it is constant.
-        narrow = integral.design is not None and 2 * abs(term) * peak.sd.max(initial=0) < 0.1
+        narrow = integral.design is not None and drift * peak.sd.max(initial=0) < 0.1
         if narrow and self.method == "expansion":
             self.constant, self.constant_error = term, error
 

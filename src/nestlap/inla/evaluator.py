@@ -1,5 +1,6 @@
 """The work at batches of points θ: its cost, its division into tasks, and the tasks themselves."""
 
+import copy
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -123,7 +124,7 @@ class _Engine:
     def expansion(self, theta: Floats) -> Expansion:
         mode = self.at(theta)
         assert isinstance(mode, AtMode)
-        return expand(mode, self.layers)
+        return expand(copy.copy(mode), self.layers)  # so that a kept mode stays light
 
     def corrected(self, theta: Floats, method: str, clusters: Partition | None) -> Corrected:
         found, zero = self.at(theta), np.zeros(len(theta))
@@ -135,7 +136,9 @@ class _Engine:
             figures = correction, refined.error, zero, refined.residual
             return Corrected(Components.refined(refined), found.log_density, *figures)
         components = Components.at_mode(found, skewed=method != "gaussian")
-        term, error, alarm = expand(found, self.layers) if method == "expansion" else (zero,) * 3
+        term = error = alarm = zero
+        if method == "expansion":
+            term, error, alarm, _ = expand(copy.copy(found), self.layers)
         # The term diverges where the alarm is loud; such points have little weight, or none.
         term = term / np.hypot(1, alarm**2)
         return Corrected(components, found.log_density, term, error, alarm, zero)

@@ -64,6 +64,9 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         if serves:
             break
         unsettled, tops = moved, np.array([peak.point for peak in peaks])
+        if integral.design is not None and moved < 4:  # the near-Gaussian stand-in reaches so far
+            peaks = [replace(peaks[0], point=rule.weights @ rule.points)]
+            continue
         climbed = climb(integrator.with_gradient, tops, evaluator.costs.cheap)
         if not (converged := [peak for peak in climbed if peak.converged]):
             break

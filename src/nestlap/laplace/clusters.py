@@ -132,7 +132,8 @@ class _SharedPart:
             return np.ones_like(sites.eta)
         clusters, covariance = self._clusters, sites.factor.covariance
         shared = self._joint.design.by_row.transposed(sites.with_own_columns * self._weights)
-        shared += np.einsum("bpn,pn->bn", sites.with_border, clusters.spread(self._dense))
+        for k, means in enumerate(self._dense):
+            shared += sites.with_border[:, k] * clusters.spread(means)
         scale = np.sqrt(np.maximum(self._means.variances(covariance), 1e-100))
         return np.clip(shared / (sites.sd * clusters.spread(scale)), -1, 1)
 

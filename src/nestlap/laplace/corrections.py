@@ -26,6 +26,8 @@ class Expansion(NamedTuple):
     #: The largest skewness² + |kurtosis|/2 of a row, cluster or coefficient, which bounds the
     #: relative error of a variance. The expansion holds while this is small.
     alarm: Floats
+    #: A rough bound on the term's derivative in θ.
+    drift: Floats
 
 
 def _cube(values: Floats) -> Floats:
@@ -64,7 +66,11 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     error += np.vecdot(totals, totals) / 3 + 1e-3
     sizes.append(totals**2 + 2 * np.abs(widening))
     alarm = np.max([size.max(-1, initial=0) for size in sizes], axis=0)
-    return Expansion(term, error, alarm)
+    # With a prior share near 0 the data fix the effects, and θ hardly enters the term.
+    traces = joint.traces(mode.factor.covariance)
+    prior_share = np.vecdot(mode.setting.coefficients, traces) / joint.dimension
+    drift = 2 * np.abs(term) * (1 if joint.parameters.family else np.minimum(4 * prior_share, 1))
+    return Expansion(term, error, alarm, drift)
 
 
 class Refined(NamedTuple):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.errors import LimitError, ModelError, import_extra
-from nestlap.threads import limit_new_pools, serial_openmp, turns
+from nestlap.threads import limit_new_pools, serial_cholmod, turns
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000
@@ -56,7 +56,7 @@ class Cholmod4:
 
         turns.take()
         try:
-            with serial_openmp():
+            with serial_cholmod():
                 factor = self._symbolic.cholesky(sparse.csc_matrix(lower))
         except cholmod.CholmodNotPositiveDefiniteError:
             return None
@@ -82,7 +82,7 @@ class Cholmod5:
 
         factor = self._symbolic.copy()
         try:
-            with serial_openmp():
+            with serial_cholmod():
                 factor.factorize(lower, ldl=False)
         except cholmod.CholmodNotPositiveDefiniteError:
             return None
