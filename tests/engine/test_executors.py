@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
@@ -54,7 +53,6 @@ def test_dask_spreads_a_model_table(client):
 
 def test_dask_gets_the_model_once_a_worker_and_survives_a_death(client, tmp_path):
     log, marker = tmp_path / "arrivals", tmp_path / "died"
-    client.upload_file(str(Path(__file__).parents[1] / "worker_probes.py"))
     probed = model(ProbedPoisson(os.getpid(), str(log), str(marker)))
     wanted = probed.fit()
     assert_same(probed.fit(executor=client.get_executor()), wanted)

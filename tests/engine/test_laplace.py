@@ -110,7 +110,7 @@ def one_way(groups, size, sd, family):
 def test_the_expansion_mends_a_small_error(family):
     joint, exact, means = one_way(40, 25, 0.7, family)
     mode = laplace_for(joint).at(np.log([[0.7]]))
-    term, error, _ = expand(mode, term_layers(joint))
+    term, error, *_ = expand(mode, term_layers(joint))
     miss = abs(mode.log_density[0] + term[0] - exact)
     assert miss < min(error[0], 0.05 * abs(mode.log_density[0] - exact))
     assert np.abs(mode.x + mode.shift - means).max() < 0.1 * np.abs(mode.x - means).max()

@@ -75,11 +75,11 @@ def test_lattice_covers_separate_modes():
 @pytest.mark.parametrize("shapes", [[1, 2, 30, 4], [1, 1, 2, 2, 3, 3, 5, 5, 9, 9, 50, 50]])
 def test_sobol_rule_and_its_thinning(shapes):
     density = LogGammas(shapes)
-    rule = sobol_rule(density, density.peaks(), 8192, adapt=True)
+    rule = sobol_rule(density, density.peaks(), 16_384, adapt=True)
     assert abs(rule.log_mass) < min(3 * rule.error, 0.02)
     sd = np.sqrt(rule.weights @ (rule.points - density.mean) ** 2)
     assert np.abs((rule.weights @ rule.points - density.mean) / sd).max() < 0.02
-    marginal = Marginal.from_samples(np.exp(rule.points[:, 0]), rule.weights)
+    marginal = Marginal.from_samples(rule.points[:, 0], rule.weights).transform(np.exp)
     np.testing.assert_allclose(
         marginal.ppf([0.025, 0.5, 0.975]), stats.expon.ppf([0.025, 0.5, 0.975]), 0.06
     )

@@ -82,7 +82,7 @@ class Integrator:
             return Integral(rule, peaks, rule.points, "no hyperparameters")
         needed = len(peaks) * (18, 150, 1000)[d - 1] if self._on_lattice else 2000
         # A spline through few points is least to be trusted in many dimensions.
-        affordable = needed * seconds < _AFFORDABLE * (1 if d < 5 else 4)
+        affordable = needed * seconds < _AFFORDABLE * (1 if d < 4 else 2 if d < 5 else 4)
         if needed * seconds < _TRIVIAL:
             return self._directly(peaks)
         # Where the posterior is wide, slices can miss a curved ridge between them.

@@ -1,6 +1,5 @@
 """The result of the INLA route, on arrays."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ from nestlap.inla.evaluator import Costs
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.peaks import Peak
-from nestlap.quadrature.rule import Rule
+from nestlap.quadrature.rule import Rule, spread_of
 
 
 @dataclass(frozen=True)
@@ -66,13 +65,9 @@ class Posterior:
             return self.joint.parameters.reported(self.rule.points)
 
     def hyperparameter(self, name: str) -> Marginal:
-        values, rule, parameters = self.reported[name], self.rule, self.joint.parameters.all
-        index = next((i for i, h in enumerate(parameters) if h.name == name and h.reported), None)
-        tail = math.inf if index is None else float(self.tail_indices[index])
-        if index is not None and rule.widths is not None:
-            return Marginal(*rule.axis_density(index), parameters[index].natural, tail)
-        usable = np.isfinite(values) & (rule.weights > 1e-14)
-        return Marginal.from_samples(values[usable], rule.weights[usable], tail)
+        return hyperparameter_marginal(
+            self.joint, name, self.reported[name], self.rule, self.tail_indices
+        )
 
     def on(self, joint: JointDensity) -> "Posterior":
         """The same sites under a model of the same rows with more elements, or a wider pattern."""
@@ -86,3 +81,21 @@ class Posterior:
             covariances.append(factor.covariance)
         mean, covariance = np.concatenate(means), np.concatenate(covariances)
         return replace(moved, components=replace(self.components, mean=mean, covariance=covariance))
+
+
+def hyperparameter_marginal(
+    joint: JointDensity, name: str, values: Floats, rule: Rule, tail_indices: Floats
+) -> Marginal:
+    """Of a reported quantity with these values at the points of a rule, or of a sample."""
+    usable = np.isfinite(values) & (rule.weights > 1e-14)
+    values, weights = values[usable], rule.weights[usable]
+    for index, parameter in enumerate(joint.parameters.all):
+        if parameter.name == name and parameter.reported:
+            if rule.widths is not None:
+                return Marginal(*rule.axis_density(index), parameter.natural, tail_indices[index])
+            # Smoothed on the scale θ, where it is least skewed.
+            marginal = Marginal.from_samples(rule.points[usable, index], weights)
+            marginal = marginal.transform(parameter.natural)
+            marginal.tail_index = float(tail_indices[index])
+            return marginal.with_moments(float(weights @ values), spread_of(values, weights))
+    return Marginal.from_samples(values, weights)

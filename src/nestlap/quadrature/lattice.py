@@ -32,6 +32,8 @@ def lattice_rule(
     centre = peaks[0].point
     # Cells widen beyond about `reach` from the centre, which shortens exponential tails.
     reach = 3 * np.max([np.abs(p.point - centre) + np.minimum(p.sd, 3) for p in peaks], axis=0)
+    # Along a ridge they must stay narrow for longer, or they would step over it.
+    reach *= np.minimum(peaks[0].sd * np.sqrt(peaks[0].curvature.diagonal()), 3)
     steps = np.min([0.95 / np.sqrt(p.curvature.diagonal()) for p in heavy], axis=0)
     steps, rule = np.minimum(steps, _WIDEST_STEP) * (1.3 if coarse else 1), None
     depth, tolerated = (8.0, 0.2) if coarse else (_DEPTH, 0.05)

@@ -106,7 +106,7 @@ class Marginal:
 
     def mode(self) -> float:
         """The value of highest density."""
-        inside = np.abs(self._cumulative - 0.5) < 0.5 - 1e-4  # the far ends are mostly rounding
+        inside = np.abs(self._cumulative - 0.5) < 0.495  # the far ends are mostly noise
         peak = int(np.argmax(self._pdf * inside))
         if not (inside[peak - 1] and inside[peak + 1]):
             return float(self._x[0 if inside[peak + 1] else -1])

@@ -13,9 +13,11 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.errors import DoubtWarning, ModelError, import_extra
 from nestlap.inla import Posterior
+from nestlap.inla.posterior import hyperparameter_marginal
 from nestlap.joint import Term
 from nestlap.mcmc import LogPosterior, Settings, bridge, run_nuts, standardised
 from nestlap.quadrature import Marginal
+from nestlap.quadrature.rule import Rule
 from nestlap.results import export
 from nestlap.results.report import Report
 from nestlap.results.result import Evidence, Result
@@ -135,16 +137,12 @@ class Sample(Result):
         return self._stored.field[:, used] @ row[used]
 
     def _hyperparameter(self, name: str) -> Marginal:
-        values = self._reported[name]
-        for index, parameter in enumerate(self.model.joint.parameters.all):
-            if parameter.name == name and parameter.reported:
-                # Smoothed on the scale θ, where it is least skewed.
-                marginal = Marginal.from_samples(self._stored.theta[:, index])
-                marginal = marginal.transform(parameter.natural)
-                # No number of draws can show that a moment is infinite.
-                marginal.tail_index = float(self._tails[index])
-                return marginal.with_moments(float(values.mean()), float(values.std()))
-        return Marginal.from_samples(values)
+        theta = self._stored.theta
+        draws = Rule(theta, np.zeros(len(theta)), 0.0)
+        # The tails are the fit's: no number of draws can show that a moment is infinite.
+        return hyperparameter_marginal(
+            self.model.joint, name, self._reported[name], draws, self._tails
+        )
 
     def _element(self, term: Term, position: int) -> Marginal:
         return Marginal.from_samples(self._element_draws(term, position))
