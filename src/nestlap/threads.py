@@ -5,7 +5,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -14,6 +15,7 @@ _POOL_MODULES = ("scipy.linalg", "sksparse.cholmod")
 _lock = threading.Lock()
 _limits = ExitStack()
 _users = 0
+_T = TypeVar("_T")
 
 
 @lru_cache(maxsize=1)
@@ -110,3 +112,13 @@ class _Turns(threading.local):
 
 
 turns = _Turns()
+
+
+class unlocked_property(cached_property[_T]):
+    """Python 3.11's `cached_property` has one lock for all instances, which serialises threads."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> _T:  # type: ignore[override]
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.attrname] = self.func(instance)
+        return value

@@ -127,7 +127,8 @@ class _Engine:
         return expand(copy.copy(mode), self.layers)  # so that a kept mode stays light
 
     def corrected(self, theta: Floats, method: str, clusters: Partition | None) -> Corrected:
-        found, zero = self.at(theta), np.zeros(len(theta))
+        found = self.at(theta)
+        zero: Floats = np.zeros(len(theta))
         if not isinstance(found, AtMode):
             return Corrected(Components.exact(found), found.log_density, zero, zero, zero, zero)
         if method == "ep":
@@ -157,9 +158,9 @@ class Evaluator:
         self.joint, self.costs, self.progress = joint, Costs(joint), progress
         self._engine = _Engine(joint, self.costs)
         # The engine is pickled at the first task, when the search for modes has left it warm.
-        threads = (
-            1 if self.costs.laplace < 4e-3 else min(4, 2 + _CACHED_NUMBERS // self.costs.numbers)
-        )
+        threads = min(4, 2 + _CACHED_NUMBERS // self.costs.numbers)
+        if _DEAR <= self.costs.laplace < 4e-3:  # such single points spend their time in Python
+            threads = 1
         self._workers = Workers(executor, self._engine, threads)
         self._local = Workers(None, self._engine, threads)
         self.evaluations = 0

@@ -3,7 +3,6 @@
 import copy
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from nestlap.arrays import Floats, Ints
 from nestlap.joint import JointDensity, Setting
 from nestlap.joint.parameters import STEP
 from nestlap.linalg import Factor
+from nestlap.threads import unlocked_property
 
 
 @dataclass(eq=False)
@@ -83,21 +83,21 @@ class Sites(Approximation):
     precision: Floats
     slope: Floats
 
-    @cached_property
+    @unlocked_property
     def variance(self) -> Floats:
         """Of each row's predictor."""
         variance = self.joint.products.variances(self.factor.covariance)
         return np.maximum(variance, 1e-100, out=variance)
 
-    @cached_property
+    @unlocked_property
     def sd(self) -> Floats:
         return np.sqrt(self.variance)
 
-    @cached_property
+    @unlocked_property
     def with_border(self) -> Floats:
         return self.joint.products.with_border(self.factor.covariance)
 
-    @cached_property
+    @unlocked_property
     def with_own_columns(self) -> Floats:
         return self.joint.products.with_own_columns(self.factor.covariance)
 

@@ -1,7 +1,6 @@
 """The Laplace approximation: a Gaussian at the mode of the latent field."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from nestlap.joint import JointDensity, Setting
 from nestlap.joint.parameters import STEP
 from nestlap.laplace.approximation import Approximation, Sites, log_volume
 from nestlap.linalg import Factor
+from nestlap.threads import unlocked_property
 
 _MOST_STEPS = 100
 
@@ -21,12 +21,12 @@ class AtMode(Sites):
     #: The Newton step that was too small to take.
     last_step: Floats
 
-    @cached_property
+    @unlocked_property
     def skew_score(self) -> Floats:
         """The derivative of −½ log|H| in x."""
         return 0.5 * self.joint.design.transposed(self.third * self.variance)
 
-    @cached_property
+    @unlocked_property
     def shift(self) -> Floats:
         """The mean less the mode, to first order in the third derivatives."""
         return self.factor.solve(self.skew_score)
@@ -34,7 +34,7 @@ class AtMode(Sites):
     def gradient(self) -> Floats:
         return self._gradient(self.x + self.last_step, self.shift)
 
-    @cached_property
+    @unlocked_property
     def _eta_shift(self) -> Floats:
         return self.joint.design.times(self.shift + self.last_step)
 
@@ -204,7 +204,7 @@ class Newton:
             joint, theta, setting, point.x, factor, log_density, *sites, slopes.third, step
         )
 
-    @cached_property
+    @unlocked_property
     def _eta_scale(self) -> float:
         """A length on the scale of η: 1, unless the response itself is on that scale."""
         return max(1.0, float(np.ptp(self.joint.likelihood.start(self.joint.y))) / 30)

@@ -1,12 +1,11 @@
 """A batch of Gaussian precisions under linear constraints."""
 
-from functools import cached_property
-
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
 from nestlap.linalg.dense import inverse_root
 from nestlap.linalg.pattern import Pattern
+from nestlap.threads import unlocked_property
 
 
 class Constraints:
@@ -70,7 +69,7 @@ class Factor:
             out[..., : self._pattern.inner] -= inner @ self._u.mT @ self._u
         return out
 
-    @cached_property
+    @unlocked_property
     def covariance(self) -> Floats:
         """The selected inverse: the covariance on the pattern."""
         pattern = self._pattern

@@ -42,8 +42,10 @@ def lattice_rule(
         if not lattice.grow(log_density, peaks, tail_powers, most):
             break
         rule, roughness = lattice.rule()
-        if (roughness < tolerated).all():
+        cliffs = lattice.mass_at_cliffs() > tolerated / 15
+        if (roughness < tolerated).all() and not cliffs.any():
             break
+        reach = np.where(cliffs, 3 * reach, reach)
         steps = np.where(roughness < 0.6 * tolerated, steps, steps * 0.55)
     return rule
 
@@ -120,6 +122,17 @@ class _Lattice:
             for side in (slice(2, None), slice(-2)):
                 out |= ~padded[(*inside[:axis], side, *inside[axis + 1 :])]
         return out
+
+    def mass_at_cliffs(self) -> Floats:
+        """For each axis, the share in widened planes at which the marginal bends sharply."""
+        weights = np.nan_to_num(np.exp(self.box - np.nanmax(self.box)))
+        shares = np.zeros(weights.ndim)
+        for axis, count in enumerate(weights.shape):
+            planes = np.moveaxis(weights, axis, 0).reshape(count, -1).sum(-1) + 1e-300
+            place = (np.arange(1, count - 1) + self.low[axis]) * self.steps[axis] / self.reach[axis]
+            sharp = (np.diff(np.log(planes), 2) < -2.5) & (np.cosh(place) > 2)
+            shares[axis] = planes[1:-1][sharp].sum() / planes.sum()
+        return shares
 
     def rule(self) -> tuple[Rule, Floats]:
         """With the relative difference between each axis's odd and even planes."""
