@@ -23,6 +23,8 @@ from nestlap.laplace.clusters import (
 from nestlap.laplace.corrections import Expansion, expand, refine
 from nestlap.laplace.propagation import propagate
 from nestlap.likelihoods import Gaussian
+from nestlap.linalg.backends import uses_cholmod
+from nestlap.linalg.pattern import Looped
 from nestlap.parallel import Workers
 from nestlap.progress import Progress
 from nestlap.threads import turns
@@ -161,6 +163,12 @@ class Evaluator:
         threads = min(4, 2 + _CACHED_NUMBERS // self.costs.numbers)
         if _DEAR <= self.costs.laplace < 4e-3:  # such single points spend their time in Python
             threads = 1
+        if (
+            self.costs.numbers > 3_000_000
+            and isinstance(joint.pattern.solver, Looped)
+            and not uses_cholmod()
+        ):
+            threads = 1  # SuperLU holds several copies of each factor
         self._workers = Workers(executor, self._engine, threads)
         self._local = Workers(None, self._engine, threads)
         self.evaluations = 0

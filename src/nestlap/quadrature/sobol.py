@@ -1,6 +1,7 @@
 """Adaptive importance sampling on a fixed Sobol sequence, for several dimensions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import lgamma, log, pi
 
@@ -14,6 +15,8 @@ from nestlap.quadrature.rule import Rule
 _DF = 12
 _KNOTS = np.array([-2.6, -1.9, -1.2, -0.5, 0.5, 1.2, 1.9, 2.6])
 _BLOCKS = 8
+#: The largest share of the weight that one point should have.
+_HEAVIEST = 0.008
 
 
 @lru_cache(maxsize=8)
@@ -102,7 +105,12 @@ def sobol_rule(log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt
         rule = _round(log_density, [(fitted, main), *parts], d)
         if last:
             break
-    return rule
+    if rule.weights.max() > _HEAVIEST:
+        # One heavy point marks a ridge that the proposal missed, so a wide one is put there.
+        heavy = replace(peaks[0], point=rule.points[rule.weights.argmax()])
+        parts += [(fitted, count), (_Proposal.around(heavy, 1.5), count // 2)]
+        rule = _round(log_density, parts, d)
+    return replace(rule, error=rule.error + 3 * max(rule.weights.max() - _HEAVIEST, 0))
 
 
 def _round(log_density: LogDensity, parts: list[tuple[_Proposal, int]], d: int) -> Rule:
