@@ -73,7 +73,8 @@ class Corrector:
         count = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
         # Where the rule took many points, or the model is tiny, more come at little extra cost.
         count = max(count, min(len(rule.points) // 20, int((0.15 if refined else 0.05) / seconds)))
-        count = count if refined else max(count, 60_000 // costs.row_numbers)
+        tiny = min(2 * count, int(0.04 / seconds)) if refined else 60_000 // costs.row_numbers
+        count = max(count, tiny)
         affordable = min(int(1.5 / seconds), _MOST_STORED // costs.stored)
         count = min(count, _MOST_POINTS, max(affordable, 4 * d + 3))
         return rule.points[spread_points(rule, count)]
