@@ -205,7 +205,7 @@ def bridge_sampling(ledger):
         ("Two modes, M0", stan_null, 0, "-57.69477", -57.67498),
     ]
     for name, model, offset, published, exact in cases[: 2 if ledger.quick else None]:
-        sample = model.sample(500, seed=1, warmup=100) if ledger.quick else model.sample(seed=1)
+        sample = model.sample(seed=1)
         ours, error = float(sample.log_evidence.value + offset), sample.log_evidence.error
         passed = abs(ours - exact) <= 3 * error < 0.09 and not sample.diagnostics.doubts
         cells = f"{ours - exact:+.4f}", f"{error:.4f}", sample.diagnostics.divergences
