@@ -44,7 +44,7 @@ class Clock:
         first = times.min()
         if months and times.dtype.kind == "M":
             dates, start = np.unique(times), first.astype("M8[M]")
-            for shift in first - start, first - (start + 1):
+            for shift in first - start, first - (start + np.timedelta64(1, "M")):
                 if (dates - shift == (dates - shift).astype("M8[M]")).all():
                     return cls(expression, first, shift, zone)
         return cls(expression, first, zone=zone)
@@ -97,7 +97,7 @@ class Clock:
 
 
 def _length(month: np.ndarray) -> np.ndarray:
-    return (month + 1).astype("M8[D]") - month.astype("M8[D]")
+    return (month + np.timedelta64(1, "M")).astype("M8[D]") - month.astype("M8[D]")
 
 
 @dataclass(frozen=True, eq=False)
