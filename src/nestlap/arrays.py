@@ -1,4 +1,4 @@
-"""Names for the array types that every layer shares."""
+"""The array types and arithmetic that every layer shares."""
 
 from typing import Any, TypeAlias
 
@@ -11,3 +11,8 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = sparse.sparray
 Matrix: TypeAlias = Floats | Sparse
+
+
+def cube(values: Floats) -> Floats:
+    """NumPy sends `values**3` through the general power function, which is far slower."""
+    return values * values * values

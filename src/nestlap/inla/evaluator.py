@@ -109,8 +109,8 @@ class _Engine:
     def at(self, theta: Floats) -> Approximation:
         return self._recent.get(theta.tobytes()) or self.laplace.at(theta)
 
-    def log_density(self, theta: Floats) -> tuple[Floats]:
-        return (self.at(theta).log_density,)
+    def log_density(self, theta: Floats) -> Floats:
+        return self.at(theta).log_density
 
     def with_gradient(self, theta: Floats, follow: bool = False) -> tuple[Floats, Floats]:
         """The result is kept for a while, because a small design is visited again."""
@@ -210,7 +210,7 @@ class Evaluator:
         return found.rebalanced()[0]
 
     def log_density(self, theta: Floats) -> Floats:
-        return np.concatenate([v for (v,) in self._map(_Engine.log_density, self._chunks(theta))])
+        return np.concatenate(self._map(_Engine.log_density, self._chunks(theta)))
 
     def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         results = self._map(_Engine.with_gradient, self._chunks(theta))

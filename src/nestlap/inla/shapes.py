@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, cube
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
@@ -23,10 +23,6 @@ _ALL_PAIRS = 12_000_000
 #: Likelihood evaluations that tables may spend.
 _EVALUATIONS = 12_000_000
 _STRONG = 0.35
-
-
-def _cube(values: Floats) -> Floats:
-    return values * values * values
 
 
 class Shapes:
@@ -58,8 +54,8 @@ class Shapes:
             else:
                 cumulants.append(_through_elements(targets, *self._given_border(batch), 3))
                 continue
-            cumulants.append(np.vecdot(_cube(covariances), part.third[:, None]))
-        skew = np.concatenate(cumulants) / _cube(sd)
+            cumulants.append(np.vecdot(cube(covariances), part.third[:, None]))
+        skew = np.concatenate(cumulants) / cube(sd)
         return np.broadcast_to(skew, (1 if pooled else len(posterior.weights), skew.shape[1]))
 
     def _given_border(self, batch: slice) -> tuple[Floats, Floats]:
@@ -79,7 +75,7 @@ class Shapes:
 
     def _third(self, covariance: Floats, third: Floats) -> Floats:
         """The third cumulant of each sparse element, from its own rows."""
-        design, cubes = self._joint.design, _cube(self._joint.products.with_own_columns(covariance))
+        design, cubes = self._joint.design, cube(self._joint.products.with_own_columns(covariance))
         return design.by_column.transposed(cubes * third.take(design.rows, 1))
 
     def refined(
@@ -103,7 +99,7 @@ class Shapes:
             for order, cumulant in enumerate(self._element_cumulants, 1)
         )
         sd = np.sqrt(np.maximum(sd**2 + second, sd**2 / 4))
-        yield slice(None), SkewMixture(weights, mean + first, sd, third / _cube(sd))
+        yield slice(None), SkewMixture(weights, mean + first, sd, third / cube(sd))
 
     @cached_property
     def _sites(self) -> list[tuple[slice, Sites]]:
@@ -120,8 +116,8 @@ class Shapes:
         for batch, sites in self._sites:
             solved = sites.factor.solve(vectors / sd[batch, :, None])
             correlation[batch] = joint.design.times(solved) / sites.sd[:, None]
-            row_skew[batch, 0] = components.third[batch] * _cube(sites.sd)
-        cubes = _cube(correlation)
+            row_skew[batch, 0] = components.third[batch] * cube(sites.sd)
+        cubes = cube(correlation)
         skew = np.vecdot(cubes, row_skew)
         kurtosis = np.vecdot(cubes * correlation, components.kurtosis[:, None])
         shaped = weights @ (np.abs(skew) + np.abs(kurtosis)) > 0.2
@@ -149,7 +145,7 @@ class Shapes:
             [self._third(components.covariance[b], components.third[b]) for b, _ in self._sites]
         )
         weights = self._posterior.weights
-        chosen = np.flatnonzero(weights @ np.abs(out[2] / _cube(sd)) > 0.2)
+        chosen = np.flatnonzero(weights @ np.abs(out[2] / cube(sd)) > 0.2)
         order = np.argsort(design.columns, kind="stable")
         for block in np.array_split(chosen, 1 + len(chosen) * len(weights) // 20_000):
             if not len(block):
@@ -160,7 +156,7 @@ class Shapes:
             tables = self._tables(target, design.rows[entries], correlation[:, entries], none)
             shape, scale = TableMixture(weights, *tables), sd[:, block]
             out[0][:, block], out[1][:, block] = shape.mean * scale, (shape.sd**2 - 1) * scale**2
-            out[2][:, block] = shape.skew * _cube(shape.sd * scale)
+            out[2][:, block] = shape.skew * cube(shape.sd * scale)
         return out
 
     def _tables(

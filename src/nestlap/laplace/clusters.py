@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, cube
 from nestlap.joint import JointDensity
 from nestlap.laplace.approximation import Sites
 from nestlap.linalg import Design, LinearMap, Products
@@ -62,9 +62,9 @@ class Layer:
         covariance = sites.factor.covariance
         scale = np.sqrt(covariance[:, elements[0]] * covariance[:, elements[1]])
         correlation = covariance[:, entries] / scale
-        cube = correlation * correlation * correlation
+        cubes = cube(correlation)
         # The geometric series stands for the clusters further along, as in a Markov chain.
-        weights = np.tile(cube / (1 - 0.9 * np.abs(cube)), 2)
+        weights = np.tile(cubes / (1 - 0.9 * np.abs(cubes)), 2)
         return self._gather.transposed(weights * totals[:, ends[::-1].ravel()])
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, cube
 from nestlap.laplace.approximation import Sites
 from nestlap.laplace.clusters import Layer, Partition, fitted_loadings, row_correlations
 from nestlap.laplace.newton import AtMode
@@ -30,10 +30,6 @@ class Expansion(NamedTuple):
     drift: Floats
 
 
-def _cube(values: Floats) -> Floats:
-    return values * values * values
-
-
 def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     joint, variance = mode.joint, mode.variance
     nudged = mode.eta + 1e-4 * mode.sd
@@ -46,7 +42,7 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     error = np.vecdot(sizes[0], sizes[0]) / 16
     for layer in layers:
         loadings = layer.loadings(mode)
-        shares = skew * _cube(loadings)
+        shares = skew * cube(loadings)
         totals = layer.clusters.sum(shares)
         nearby = layer.from_neighbours(mode, totals)
         pairs, further = layer.pair_sum(shares) / 6, np.vecdot(totals, nearby) / 12
@@ -97,7 +93,7 @@ def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
         structure = [Layer(structure, lambda _: fitted)]
     for layer in structure:
         loadings, clusters = layer.loadings(sites), layer.clusters
-        third, fourth = tilted.skew * _cube(loadings), tilted.kurtosis * np.square(loadings**2)
+        third, fourth = tilted.skew * cube(loadings), tilted.kurtosis * np.square(loadings**2)
         size = clusters.sum(np.abs(third) + np.abs(fourth) / 2)
         strong = ((size > 0.2).any(axis=0) & (clusters.sizes > 1))[clusters.labels]
         if strong.any():
@@ -112,7 +108,7 @@ def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
         else:
             covered = (clusters.labels[:, None] == clusters.labels) & strong
             correlation *= ~covered & ~np.eye(len(strong), dtype=bool)
-            cubes = _cube(correlation)
+            cubes = cube(correlation)
             pairs = _form(tilted.skew, cubes) / 12
             pairs += (quartic := _form(tilted.kurtosis, cubes * correlation) / 48)
             error += 0.5 * np.abs(quartic)
