@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Sparse
+from nestlap.arrays import Floats, Sparse, total
 from nestlap.errors import ConvergenceError, ModelError
 from nestlap.joint import JointDensity, Term
 from nestlap.joint.parameters import STEP
@@ -200,11 +200,16 @@ class _Problem:
         def objective(points: Floats) -> tuple[Floats, Floats]:
             z, theta = points[:, : self.count], points[:, self.count :]
             joint.offset = offset + (centre + z @ axes.T) @ self.columns
-            mode: AtMode = newton.at(theta)
+            mode = newton.at(theta)
             newton.follow(mode)
             value, slope = self._without_prior(theta, mode.log_density, mode.gradient())
-            moved = joint.design.times(mode.shift + mode.last_step)
-            scores = mode.slope + 0.5 * mode.third * mode.variance - mode.precision * moved
-            return value, np.hstack([scores @ self.columns.T @ axes, slope])
+            step = mode.shift + mode.last_step
+
+            def pull(part: AtMode) -> Floats:
+                scores = part.slope + 0.5 * part.third * part.variance
+                scores -= part.precision * part.joint.design.times(step)
+                return scores @ self.columns[:, part.joint.rows].T
+
+            return value, np.hstack([total(mode.each_block(pull)) @ axes, slope])
 
         return objective

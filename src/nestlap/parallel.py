@@ -4,10 +4,11 @@ import pickle
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from nestlap.errors import ModelError
 from nestlap.threads import one_blas_thread, usable_cores
@@ -16,6 +17,29 @@ from nestlap.threads import one_blas_thread, usable_cores
 _held: OrderedDict[str, Any] = OrderedDict()
 _lock = threading.Lock()
 _MOST_HELD = 4
+#: More threads than this gain little, as they share the interpreter and the memory bus.
+MOST_THREADS = 4
+#: Marks a thread that is one of several workers already.
+_worker = threading.local()
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """The results in order, from several threads unless the caller is itself one of several."""
+    if len(items) < 2 or getattr(_worker, "busy", False):
+        return list(map(function, items))
+    context = copy_context()  # NumPy keeps its error state there
+    with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
+        return list(pool.map(lambda item: context.copy().run(_as_worker, function, item), items))
+
+
+def _as_worker(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    _worker.busy = True
+    try:
+        return function(*arguments)
+    finally:
+        _worker.busy = False
 
 
 class Workers:
@@ -56,8 +80,9 @@ class Workers:
             with ThreadPoolExecutor(self._threads) as pool:
                 return Workers(pool, self._payload).map(function, tasks, finished)
         if executor is None or isinstance(executor, ThreadPoolExecutor):
-            each = map if executor is None else executor.map
-            for index, result in enumerate(each(partial(function, self._payload), tasks)):
+            call = partial(function, self._payload)
+            each = executor.map(partial(_as_worker, call), tasks) if executor else map(call, tasks)
+            for index, result in enumerate(each):
                 results[index] = result
                 finished(index)
             return results
@@ -103,4 +128,4 @@ def _run(
                 _held.popitem(last=False)
         payload = _held[key]
     with one_blas_thread():
-        return True, function(payload, task)
+        return True, _as_worker(function, payload, task)

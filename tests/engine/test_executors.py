@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 from worker_probes import ProbedPoisson
 
 import nestlap as nl
-from nestlap.inla import evaluator
+from nestlap.inla import costs
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def one_point_a_task(monkeypatch):
-    monkeypatch.setattr(evaluator, "_DEAR", 0)
+    monkeypatch.setattr(costs, "_DEAR", 0)
 
 
 def model(family="poisson"):

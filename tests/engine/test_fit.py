@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import nestlap as nl
-from nestlap.inla import evaluator, integration, marginals, shapes
+from nestlap.inla import costs, integration, marginals, shapes
 
 FULL, NULL = "extra ~ group + (1 | ID)", "extra ~ 1 + (1 | ID)"
 
@@ -125,7 +125,7 @@ def test_thrifty_routes_against_the_full_lattice(monkeypatch, formula, family, g
         wanted_rows = wanted.predict()
     monkeypatch.setattr(integration, "_TRIVIAL", 0)
     monkeypatch.setattr(integration, "_AFFORDABLE", 1e-3)
-    monkeypatch.setattr(evaluator, "_DEAR", 0)
+    monkeypatch.setattr(costs, "_DEAR", 0)
     fit = model.fit()
     assert route in fit.diagnostics.integration
     assert "lattice" in wanted.diagnostics.integration

@@ -11,7 +11,7 @@ import nestlap as nl
 from nestlap.linalg import Constraints, Design, Factor, Pattern, Products, SparseCholesky, backends
 from nestlap.linalg.blocks import Blocks, _Linked
 from nestlap.linalg.dense import inverse_from_root, inverse_root
-from nestlap.linalg.pattern import Looped
+from nestlap.linalg.looped import Looped, Pruned
 
 LIBRARIES = ["superlu"] + ["cholmod"] * bool(importlib.util.find_spec("sksparse"))
 
@@ -95,9 +95,9 @@ def random_design(rng, rows, terms, border):
         columns.append(start + width * rng.integers(levels, size=(rows, 1)) + np.arange(width))
         spans.append((start, start := start + levels * width))
     columns = np.hstack(columns)
-    owner = np.repeat(np.arange(rows), columns.shape[1])
+    indptr = np.arange(rows + 1) * columns.shape[1]
     values, dense = rng.normal(size=columns.size), rng.normal(size=(border, rows))
-    return Design(owner, columns.ravel(), values, dense, start), spans
+    return Design(indptr, columns.ravel(), values, dense, start), spans
 
 
 def on_pattern(pattern, matrix):
@@ -128,7 +128,8 @@ def check_factor(factor, pattern, item, precision, basis):
         (90, [(4, 1), (9, 3)], 2, Blocks),
         (4000, [(600, 1), (150, 1)], 2, _Linked),
         (3000, [(140, 1), (300, 2)], 1, _Linked),
-        (500, [(300, 1), (250, 1)], 2, Looped),
+        (900, [(300, 1), (250, 1)], 2, Looped),
+        (400, [(300, 1), (250, 1)], 2, Pruned),
     ],
 )
 def test_mixed_model_factors(library, rows, terms, border, route):
@@ -151,7 +152,7 @@ def test_compiled_passes_over_a_tall_design():
     design, spans = random_design(rng, 70_001, [(5, 2), (4, 1)], 6)
     pattern = Pattern(design.inner, 6, *design.needed_entries(), spans)
     products, a, weights = Products(design, pattern), design.toarray(), rng.uniform(size=70_001)
-    assert products._tall
+    assert products._compiled
     gram = (a.T * weights) @ a
     np.testing.assert_allclose(
         products.gram(weights[None])[0], on_pattern(pattern, gram), atol=1e-7
@@ -160,6 +161,9 @@ def test_compiled_passes_over_a_tall_design():
     np.testing.assert_allclose(products.variances(covariance)[0], np.vecdot(a @ gram, a))
     wanted = (a @ gram)[:, -6:].T
     np.testing.assert_allclose(products.with_border(covariance)[0], wanted, atol=1e-6)
+    for rows, block in design.blocks(50_000):  # a compiled view, and a short remainder
+        found = Products(block, pattern).with_border(covariance)[0]
+        np.testing.assert_allclose(found, wanted[:, rows], atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [20, 200])
@@ -168,7 +172,7 @@ def test_constraints_rescue_a_singular_precision(library, size):
     rng = np.random.default_rng(size)
     design, spans = random_design(rng, 2 * size, [(size, 1), (5, 1)], 1)
     design = Design(
-        design.rows, design.columns, np.ones(4 * size), np.ones((1, 2 * size)), size + 5
+        design.indptr, design.columns, np.ones(4 * size), np.ones((1, 2 * size)), size + 5
     )
     prior = linalg.block_diag(3 * laplacian(size).toarray(), laplacian(5).toarray(), 0.0)
     precision = prior + design.toarray().T @ design.toarray()

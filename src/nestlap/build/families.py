@@ -10,7 +10,7 @@ from scipy import special
 
 from nestlap import likelihoods as lk
 from nestlap import priors
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, log_sum_exp
 from nestlap.build import cox
 from nestlap.build.own import register_parameters
 from nestlap.build.parts import Request, Response
@@ -160,7 +160,7 @@ def _counts(request: Request, link: str, dispersed: bool = False, zeros: bool = 
             "zero_prob", priors.Beta(1, 1), domain=priors.UNIT, start=start
         )
         likelihood = lk.ZeroInflated(likelihood, zero_prob)
-    centre = np.log(counts.sum() + 0.5) - special.logsumexp(offset)
+    centre = np.log(counts.sum() + 0.5) - log_sum_exp(offset)
     # An inflated zero keeps the probability `zero_prob` however large the mean is.
     walls = np.stack([y > 0, (y > 0) | (not zeros)])
     return Response(y, likelihood, link, float(centre), 1.0, walls=walls)

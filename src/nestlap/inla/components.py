@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from nestlap.arrays import Floats, Ints
 from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, Sites
 from nestlap.laplace.corrections import Refined
+from nestlap.laplace.mode import sites_at
 from nestlap.linalg import Factor
 
 
@@ -31,38 +33,55 @@ class Components:
     #: After expectation propagation: the excess kurtosis, and the quadrature level, of each row.
     kurtosis: Floats
     level: Ints
+    #: Rows that are many are not kept, but `with_rows` works them out from these; see `AtMode`.
+    mode: Floats
+    floor: Floats
+
+    @classmethod
+    def of(cls, theta: Floats, mean: Floats, covariance: Floats, **given: Any) -> "Components":
+        """The arrays that are not given have no columns."""
+        empty: dict[str, Any] = {field.name: np.zeros((len(theta), 0)) for field in fields(cls)[3:]}
+        empty["level"] = empty["level"].astype(np.int8)
+        return cls(theta, mean, covariance, **empty | given)
 
     @classmethod
     def exact(cls, exact: Approximation) -> "Components":
-        none = np.zeros((len(exact.x), 0))
         precision = exact.setting.family[0] ** -2
-        rows = precision, none, none, none, none.astype(np.int8)
-        return cls(exact.theta, exact.x, exact.factor.covariance, *rows)
+        return cls.of(exact.theta, exact.x, exact.factor.covariance, precision=precision)
 
     @classmethod
     def at_mode(cls, mode: AtMode, skewed: bool) -> "Components":
-        none = np.zeros((len(mode.x), 0))
-        mean, natural = mode.x + mode.last_step, mode.slope + mode.precision * mode.eta
-        if skewed:
-            mean += mode.shift
-            natural += 0.5 * mode.third * mode.variance
-        rows = mode.precision, natural, mode.third if skewed else none, none, none.astype(np.int8)
-        return cls(mode.theta, mean, mode.factor.covariance, *rows)
+        mean = mode.x + mode.last_step + (mode.shift if skewed else 0)
+        gaussian = mode.theta, mean, mode.factor.covariance
+        if skewed and mode.joint.design.long:
+            return cls.of(*gaussian, mode=mode.x, floor=mode.floor)
+        mode = mode.with_rows()
+        natural = mode.slope + mode.precision * mode.eta
+        if not skewed:
+            return cls.of(*gaussian, precision=mode.precision, natural=natural)
+        natural += 0.5 * mode.third * mode.variance
+        return cls.of(*gaussian, precision=mode.precision, natural=natural, third=mode.third)
 
     @classmethod
     def refined(cls, refined: Refined) -> "Components":
         sites, tilted = refined.sites, refined.tilted
-        natural = sites.slope + sites.precision * sites.eta
-        third = tilted.skew / (sites.variance * sites.sd)
-        level = np.tile(tilted.level.astype(np.int8), (len(natural), 1))
-        rows = sites.precision, natural, third, tilted.kurtosis, level
-        return cls(sites.theta, sites.x, sites.factor.covariance, *rows)
+        return cls.of(
+            sites.theta,
+            sites.x,
+            sites.factor.covariance,
+            precision=sites.precision,
+            natural=sites.slope + sites.precision * sites.eta,
+            third=tilted.skew / (sites.variance * sites.sd),
+            kurtosis=tilted.kurtosis,
+            level=np.tile(tilted.level.astype(np.int8), (len(sites.x), 1)),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Components"]) -> "Components":
+        """The parts are used up field by field, so that a large fit is never held twice."""
         if len(parts) == 1:
             return parts[0]
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        return cls(*(np.concatenate([vars(p).pop(f.name) for p in parts]) for f in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.theta)
@@ -74,11 +93,38 @@ class Components:
     def propagated(self) -> bool:
         return bool(self.kurtosis.size)
 
+    @property
+    def skewed(self) -> bool:
+        return bool(self.third.size or self.mode.size)
+
+    def _sites_under(self, block: JointDensity) -> tuple[Floats, Floats, Floats, Floats]:
+        return sites_at(block, self.mode, block.parameters.family_values(self.theta), self.floor)
+
+    def third_under(self, block: JointDensity) -> Floats:
+        return self._sites_under(block)[3] if self.mode.size else self.third[:, block.rows]
+
+    def with_rows(self, joint: JointDensity) -> "Components":
+        """With the arrays over rows filled in, which the methods below need."""
+        if not self.mode.size:
+            return self
+        precision, natural, third = np.empty((3, len(self), joint.design.count))
+
+        def fill(block: JointDensity) -> None:
+            for k in range(len(self)):
+                one, at = self[k : k + 1], (slice(k, k + 1), block.rows)
+                eta, precision[at], slope, third[at] = one._sites_under(block)
+                variance = block.products.variances(one.covariance)
+                natural[at] = slope + precision[at] * eta + 0.5 * third[at] * variance
+
+        joint.each_block(fill)
+        rows = {"precision": precision, "natural": natural, "third": third}
+        return self.of(self.theta, self.mean, self.covariance, **rows)
+
     def factor(self, joint: JointDensity) -> Factor:
         """Factor the precisions again."""
         coefficients = joint.parameters.at(self.theta).coefficients
         if self.natural.size:
-            return joint.factor(coefficients, joint.products.gram(self.precision))
+            return joint.factor(coefficients, joint.gram(self.precision))
         return joint.factor(coefficients, self.precision * joint.unit_gram)
 
     def sites(self, joint: JointDensity) -> Sites:

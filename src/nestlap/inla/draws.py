@@ -47,12 +47,10 @@ class Sampler:
                 yield block, theta[block], x + joint.prior_mean
             return
         chosen = _nearby_components(posterior, theta, rng)
-        by_rows = (
-            bool(posterior.components.third.size) and joint.design.count <= MOST_CORRECTED_ROWS
-        )
+        by_rows = posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
         for k in np.unique(chosen).tolist():
-            part, positions = posterior.components[k : k + 1], np.flatnonzero(chosen == k)
+            part, positions = posterior.with_rows[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
             chain = Hamiltonian(sites) if sites and part.propagated else None
@@ -84,7 +82,9 @@ class Sampler:
         layout = self._joint.layout
         each = np.arange(layout.inner)
         border = np.zeros((layout.size - layout.inner, layout.inner))
-        elements = Design(each, each, np.ones(layout.inner), border, layout.inner)
+        elements = Design(
+            np.arange(layout.inner + 1), each, np.ones(layout.inner), border, layout.inner
+        )
         out = np.empty((3, len(self._posterior.weights), layout.inner))
         offset = -self._joint.prior_mean[each]
         for chosen, mixture in self._marginals.mixtures(elements, offset, pooled=False):

@@ -1,6 +1,5 @@
-"""The work at batches of points θ: its cost, its division into tasks, and the tasks themselves."""
+"""The work at batches of points θ: its division into tasks, and the tasks themselves."""
 
-import copy
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -11,6 +10,7 @@ import numpy as np
 
 from nestlap.arrays import Floats
 from nestlap.inla.components import Components
+from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, laplace_for
 from nestlap.laplace.clusters import (
@@ -22,60 +22,11 @@ from nestlap.laplace.clusters import (
 )
 from nestlap.laplace.corrections import Expansion, expand, refine
 from nestlap.laplace.propagation import propagate
-from nestlap.likelihoods import Gaussian
-from nestlap.linalg.backends import uses_cholmod
-from nestlap.linalg.pattern import Looped
 from nestlap.parallel import Workers
 from nestlap.progress import Progress
 from nestlap.threads import turns
 
-#: Up to this many rows, corrections look at the correlation of every pair.
-_ALL_PAIRS = 450
-#: Modelled seconds from which points are taken one at a time, and as few as will do.
-_DEAR = 1.5e-3
-_CACHED_NUMBERS = 50_000_000
 _recent_lock = threading.Lock()
-
-
-class Costs:
-    """A model of the seconds that one point takes. Choices never depend on the clock."""
-
-    def __init__(self, joint: JointDensity) -> None:
-        pattern, design = joint.pattern, joint.design
-        self.exact = isinstance(joint.likelihood, Gaussian)
-        width = pattern.border + joint.constraints.count + len(joint.constraints.pins)
-        factor = (
-            1e-6
-            + pattern.solver.seconds
-            + 2e-9 * width * (pattern.entries + width * pattern.size / 8)
-        )
-        rows = 1e-8 * len(design.rows) + design.count * (
-            2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
-        )
-        rows += 2.5e-8 * design.count * (joint.likelihood.expense - 1)
-        self.all_pairs = design.count <= _ALL_PAIRS and pattern.size <= 4 * _ALL_PAIRS
-        self.laplace = factor if self.exact else (2.5 * factor + 4 * rows)
-        self.refined = (
-            self.laplace + 5 * (factor + rows) + design.count * 4e-6 * joint.likelihood.expense**0.5
-        )
-        self.refined += self.all_pairs * 2e-8 * design.count**2
-        self.cheap = self.laplace < _DEAR
-        self.numbers = pattern.solver.numbers + 4 * pattern.length + 3 * width * pattern.size
-        self.row_numbers = design.count * (8 + pattern.border) + len(design.rows)
-        #: Numbers that a fit keeps for each point.
-        self.stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
-        self.numbers += 0 if self.exact else self.row_numbers
-
-    def batch(self, refined: bool = False) -> int:
-        """How many points go through the algebra together."""
-        if not self.cheap:
-            return 1
-        # The hardest point of a batch sets the effort of the correction for all.
-        return (
-            int(np.clip(0.02 / self.refined, 1, 10))
-            if refined
-            else max(1, 1_000_000 // self.numbers)
-        )
 
 
 class Corrected(NamedTuple):
@@ -95,8 +46,7 @@ class _Engine:
 
     def __init__(self, joint: JointDensity, costs: Costs) -> None:
         self.joint, self.laplace = joint, laplace_for(joint, thrifty=not costs.cheap)
-        kept = 3 * joint.pattern.length + (0 if costs.exact else 6 * joint.design.count)
-        self._capacity = min(2 * joint.parameters.count + 2, 1 + 3 * _CACHED_NUMBERS // kept)
+        self._capacity = costs.recent
         self._recent: dict[bytes, Approximation] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,7 +76,7 @@ class _Engine:
     def expansion(self, theta: Floats) -> Expansion:
         mode = self.at(theta)
         assert isinstance(mode, AtMode)
-        return expand(copy.copy(mode), self.layers)  # so that a kept mode stays light
+        return expand(mode, self.layers)
 
     def corrected(self, theta: Floats, method: str, clusters: Partition | None) -> Corrected:
         found = self.at(theta)
@@ -134,14 +84,14 @@ class _Engine:
         if not isinstance(found, AtMode):
             return Corrected(Components.exact(found), found.log_density, zero, zero, zero, zero)
         if method == "ep":
-            refined = refine(found, clusters or self.layers)
+            refined = refine(found.with_rows(), clusters or self.layers)
             correction = refined.sites.log_density - found.log_density
             figures = correction, refined.error, zero, refined.residual
             return Corrected(Components.refined(refined), found.log_density, *figures)
         components = Components.at_mode(found, skewed=method != "gaussian")
         term = error = alarm = zero
         if method == "expansion":
-            term, error, alarm, _ = expand(copy.copy(found), self.layers)
+            term, error, alarm, _ = expand(found, self.layers)
         # The term diverges where the alarm is loud; such points have little weight, or none.
         term = term / np.hypot(1, alarm**2)
         return Corrected(components, found.log_density, term, error, alarm, zero)
@@ -160,17 +110,8 @@ class Evaluator:
         self.joint, self.costs, self.progress = joint, Costs(joint), progress
         self._engine = _Engine(joint, self.costs)
         # The engine is pickled at the first task, when the search for modes has left it warm.
-        threads = min(4, 2 + _CACHED_NUMBERS // self.costs.numbers)
-        if _DEAR <= self.costs.laplace < 4e-3:  # such single points spend their time in Python
-            threads = 1
-        if (
-            self.costs.numbers > 3_000_000
-            and isinstance(joint.pattern.solver, Looped)
-            and not uses_cholmod()
-        ):
-            threads = 1  # SuperLU holds several copies of each factor
-        self._workers = Workers(executor, self._engine, threads)
-        self._local = Workers(None, self._engine, threads)
+        self._workers = Workers(executor, self._engine, self.costs.threads)
+        self._local = Workers(None, self._engine, self.costs.threads)
         self.evaluations = 0
         self._followed = joint.parameters.start[None]
 
@@ -227,7 +168,7 @@ class Evaluator:
             return None
         mode = self._engine.laplace.at(theta[None])
         assert isinstance(mode, AtMode)
-        sites, tilted, _ = propagate(mode)
+        sites, tilted, _ = propagate(mode.with_rows())
         return correlated_rows(np.nan_to_num(row_correlations(sites)[0]), tilted.skew[0])
 
     def corrected(self, theta: Floats, method: str, clusters: Partition | None = None) -> Corrected:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, log_sum_exp
 from nestlap.errors import LimitError
 from nestlap.inla.posterior import Posterior
 from nestlap.inla.scores import (
@@ -26,7 +26,6 @@ from nestlap.inla.scores import (
     row_sites,
 )
 from nestlap.inla.wider import widened
-from nestlap.laplace.tilted import log_sum_exp
 from nestlap.linalg import Design, LinearMap, Pattern, Products
 from nestlap.linalg.maps import ranges
 
@@ -71,7 +70,7 @@ class _Groups:
 
     def blocks(self, components: int) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
         """Groups of like shape, with their rows and elements (−1 pads both) and dense designs."""
-        design, border = self.design, len(self.design.dense)
+        design, border, lengths = self.design, len(self.design.dense), self.design.lengths
         shapes = np.ceil(np.log([self._sizes, self._widths + 1]) / np.log(1.3)).T @ [1000, 1]
         for shape in np.unique(shapes):
             alike = np.flatnonzero(shapes == shape)
@@ -82,8 +81,8 @@ class _Groups:
                 elements = _padded(self._elements, self._first[groups], self._widths[groups], width)
                 matrix, real = np.zeros((rows.size, width + border)), np.flatnonzero(rows >= 0)
                 chosen = rows.ravel()[real]
-                entries = ranges(design.starts[chosen], design.lengths[chosen])
-                lines = np.repeat(real, design.lengths[chosen])
+                entries = ranges(design.indptr[chosen], lengths[chosen])
+                lines = np.repeat(real, lengths[chosen])
                 matrix[lines, self._entry_slot[entries]] = design.values[entries]
                 matrix[real, width:] = design.dense[:, chosen].T
                 yield groups, rows, elements, matrix.reshape(*rows.shape, -1)
@@ -141,7 +140,7 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
         log_rows[:, rows] = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
     together = Conditional(mean, spread, log_ratio + log_sites, log_ratio - log_inverse)
     log_rows += np.log(left_out_weights(weights, together.log_out)[0] + 1e-300)[:, labels]
-    return GroupScores(over_theta(weights, together), log_sum_exp(log_rows), weights @ share)
+    return GroupScores(over_theta(weights, together), log_sum_exp(log_rows, 0), weights @ share)
 
 
 def _all_sites(posterior: Posterior) -> RowSites:
@@ -165,7 +164,7 @@ def _by_covariances(posterior: Posterior, sites: RowSites, groups: _Groups) -> _
     shift, variance = np.empty((2, count, joint.design.count + 1))
     size = max(1, 4 * _BLOCK // (wide.pattern.length + posterior.costs.numbers))
     for batch in (slice(start, start + size) for start in range(0, count, size)):
-        part = posterior.components[batch]
+        part = posterior.with_rows[batch]
         covariance = part.factor(wide).covariance if far else part.covariance
         for chosen, rows, elements, matrix in groups.blocks(len(part)):
             sigma = _gathered(wide.pattern, covariance, elements)
@@ -183,7 +182,7 @@ def _by_factoring(posterior: Posterior, sites: RowSites, labels: Ints) -> _Cavit
     figures = np.full((4, len(posterior.weights), count), np.nan)
     shift, variance = np.empty((2, *sites.mean.shape))
     for batch in posterior.batches(4 * joint.design.count):
-        part = posterior.components[batch]
+        part = posterior.with_rows[batch]
         coefficients, whole = (
             joint.parameters.at(part.theta).coefficients,
             part.factor(joint).log_det,
@@ -191,7 +190,7 @@ def _by_factoring(posterior: Posterior, sites: RowSites, labels: Ints) -> _Cavit
         for group in range(count):
             inside = labels == group
             rows = Products(joint.design.take(np.flatnonzero(inside)), joint.pattern)
-            rest = joint.factor(coefficients, joint.products.gram(sites.precision[batch] * ~inside))
+            rest = joint.factor(coefficients, joint.gram(sites.precision[batch] * ~inside))
             slope = rows.design.transposed(sites.slope[batch, inside])
             pulled = rest.solve(slope)
             shift[batch, inside] = -rows.design.times(pulled)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain, starmap
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,12 +11,15 @@ from nestlap.arrays import Floats, Ints
 from nestlap.inla.posterior import Posterior
 from nestlap.inla.shapes import Shapes
 from nestlap.linalg import Design, Products
+from nestlap.linalg.design import block_rows
+from nestlap.parallel import in_threads
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.mixture import Mixture, SkewMixture
 from nestlap.threads import one_blas_thread
 
 #: Components times targets in one mixture.
 _MOST_CELLS = 4_000_000
+_Mixtures: TypeAlias = Iterator[tuple[Ints | slice, Mixture]]
 
 
 class LatentMarginals:
@@ -26,9 +31,15 @@ class LatentMarginals:
     def summary(self, targets: Design, offset: Floats | float = 0.0) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
         out = np.empty((6, targets.count))
-        with one_blas_thread(), np.errstate(all="ignore"):
-            for chosen, mixture in self.mixtures(targets, offset):
+
+        def fill(mixtures: _Mixtures) -> None:
+            for chosen, mixture in mixtures:
                 out[:, chosen] = mixture.summary()
+
+        with one_blas_thread(), np.errstate(all="ignore"):
+            first, *others = self._runs(targets, offset, pooled=True)
+            fill(first)  # alone, since it works out what the runs share
+            in_threads(fill, others)
         return out
 
     def marginal(self, target: Design, offset: float = 0.0) -> Marginal:
@@ -38,26 +49,27 @@ class LatentMarginals:
 
     def mixtures(
         self, targets: Design, offset: Floats | float = 0.0, pooled: bool = True
-    ) -> Iterator[tuple[Ints | slice, Mixture]]:
+    ) -> _Mixtures:
         """Mixtures that together cover each target once, with the targets of each.
 
         Their components are the posterior's, unless `pooled` lets one Gaussian stand for all.
         """
-        posterior = self.posterior
-        offset = offset + targets.times(self._joint.prior_mean)
-        pooled = pooled and targets.count > 1000 and self._pooled is not None
-        size = targets.count if pooled else max(1, _MOST_CELLS // len(posterior.weights))
-        if size >= targets.count:
-            yield from self._block(targets, offset, pooled)
-            return
-        for start in range(0, targets.count, size):
-            block = np.arange(start, min(start + size, targets.count))
-            for chosen, mixture in self._block(targets.take(block), offset[block], pooled):
-                yield block[chosen], mixture
+        return chain.from_iterable(self._runs(targets, offset, pooled))
 
-    def _block(
-        self, targets: Design, offset: Floats, pooled: bool
-    ) -> Iterator[tuple[Ints | slice, Mixture]]:
+    def _runs(self, targets: Design, offset: Floats | float, pooled: bool) -> Iterator[_Mixtures]:
+        """The mixtures of one run of the targets after another, each worked out when it is read."""
+        pooled = pooled and targets.count > 1000 and self._pooled is not None
+        size = max(1, _MOST_CELLS // len(self.posterior.weights))
+        offsets = np.broadcast_to(offset, targets.count)
+
+        def run(rows: slice, block: Design) -> _Mixtures:
+            own = offsets[rows] + block.times(self._joint.prior_mean)
+            for chosen, mixture in self._block(block, own, pooled):
+                yield rows if isinstance(chosen, slice) else chosen + (rows.start or 0), mixture
+
+        return starmap(run, targets.blocks(block_rows(self._joint.pattern) if pooled else size))
+
+    def _block(self, targets: Design, offset: Floats, pooled: bool) -> _Mixtures:
         joint, posterior = self._joint, self.posterior
         products = joint.products if targets is joint.design else Products(targets, joint.pattern)
         weights, components = posterior.weights, posterior.components
@@ -69,7 +81,7 @@ class LatentMarginals:
         size = max(1, 1_000_000 // (targets.count * (1 + joint.pattern.border)))
         parts = [products.variances(covariance[k : k + size]) for k in range(0, len(x), size)]
         sd = np.sqrt(np.maximum(np.concatenate(parts), 1e-200))
-        if not components.third.size:
+        if not components.skewed:
             yield slice(None), SkewMixture(weights, mean, sd)
         elif components.propagated:
             yield from self._shapes.refined(products, mean, sd)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nestlap.arrays import Floats
 from nestlap.inla.components import Components
-from nestlap.inla.evaluator import Costs
+from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.peaks import Peak
@@ -53,6 +53,11 @@ class Posterior:
     def costs(self) -> Costs:
         return Costs(self.joint)
 
+    @cached_property
+    def with_rows(self) -> Components:
+        """The components with each row's site, which the summaries of a large fit do without."""
+        return self.components.with_rows(self.joint)
+
     def batches(self, numbers_each: int = 0) -> list[slice]:
         """The components in runs that are small enough to work on together."""
         size = max(1, 1_500_000 // (self.costs.numbers + numbers_each))
@@ -74,13 +79,13 @@ class Posterior:
         moved = replace(self, joint=joint)
         means, covariances = [], []
         for batch in moved.batches():
-            part = self.components[batch]
+            part = self.with_rows[batch]
             factor = part.factor(joint)
             pseudo_data = part.site_natural(joint) - part.precision * joint.offset
             means.append(factor.solve(joint.design.transposed(pseudo_data)))
             covariances.append(factor.covariance)
         mean, covariance = np.concatenate(means), np.concatenate(covariances)
-        return replace(moved, components=replace(self.components, mean=mean, covariance=covariance))
+        return replace(moved, components=replace(self.with_rows, mean=mean, covariance=covariance))
 
 
 def hyperparameter_marginal(

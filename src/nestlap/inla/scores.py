@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, log_sum_exp
 from nestlap.inla.nodes import normal_rules, sharpness
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace.clusters import row_correlations
-from nestlap.laplace.tilted import log_sum_exp
 from nestlap.likelihoods import Gaussian, Likelihood
 from nestlap.linalg import Products
 
@@ -79,7 +78,7 @@ def family_of(posterior: Posterior) -> tuple[Floats, ...]:
 
 def row_sites(posterior: Posterior) -> Iterator[RowSites]:
     """The observed rows, a run at a time."""
-    joint, components = posterior.joint, posterior.components
+    joint, components = posterior.joint, posterior.with_rows
     count = joint.design.count
     for rows in np.array_split(np.arange(count), -(-count * len(components) // _CELLS)):
         design, y = joint.design.take(rows), joint.y[..., rows]
@@ -137,7 +136,7 @@ def _by_quadrature(posterior: Posterior, sites: RowSites) -> Floats:
 def left_out_weights(weights: Floats, log_out: Floats) -> tuple[Floats, Floats]:
     """The weights of θ without each row, and the row's log predictive density."""
     terms = np.log(weights + 1e-300)[:, None] - log_out
-    total = log_sum_exp(terms)
+    total = log_sum_exp(terms, 0)
     return np.exp(terms - total), -total
 
 
@@ -145,14 +144,14 @@ def over_theta(weights: Floats, given: Conditional) -> Scores:
     """Average the figures over θ."""
     mean = weights @ given.mean
     variance = weights @ (given.variance + (given.mean - mean) ** 2)
-    log_within = log_sum_exp(np.log(weights + 1e-300)[:, None] + given.log_within)
+    log_within = log_sum_exp(np.log(weights + 1e-300)[:, None] + given.log_within, 0)
     moved, log_out = left_out_weights(weights, given.log_out)
     return Scores(mean, variance, log_within, log_out, 1 / (1 / (weights + 1e-300) @ moved**2))
 
 
 def _skew_from_others(posterior: Posterior) -> Floats | None:
     """The skewness that the other rows give each row's predictor, if all pairs are affordable."""
-    joint, components, count = posterior.joint, posterior.components, posterior.joint.design.count
+    joint, components, count = posterior.joint, posterior.with_rows, posterior.joint.design.count
     if not components.third.size or len(components) * count * (count + joint.layout.size) > _PAIRS:
         return None
     parts = []
@@ -219,7 +218,7 @@ def log_predictive(
         d = shift[:, rows] + nodes * sd[:, rows]
         terms = likelihood.log_kernel(sites.y[..., rows], mean[:, rows] + d, *family)
         terms = terms + (np.log(weights) + nodes**2 / 2) - d**2 / (2 * variance[:, rows])
-        out[:, rows] = log_sum_exp(terms)
+        out[:, rows] = log_sum_exp(terms, 0)
     return out + np.log(narrow / variance) / 2 + likelihood.log_constant(sites.y, *family)
 
 

@@ -6,12 +6,14 @@ are integrated, which gives real tails.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from nestlap.arrays import Floats, Ints, cube
+from nestlap.inla.components import Components
 from nestlap.inla.posterior import Posterior
+from nestlap.joint import JointDensity
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
@@ -43,18 +45,16 @@ class Shapes:
             batches = [slice(heaviest, heaviest + 1)]
             sd = sd if pooled else sd[batches[0]]
         cumulants = []
-        covariances: Floats
         for batch in batches:
             part = self._components[batch]
-            if not len(design.rows):
-                covariances = design.dense.T @ joint.products.with_border(part.covariance)
+            if not len(design.values):
+                cumulants.append(joint.sum_blocks(partial(_of_dense, design, part)))
             elif all_rows:
-                vectors = np.tile(design.toarray(), (len(part), 1, 1))
+                part, vectors = part.with_rows(joint), np.tile(design.toarray(), (len(part), 1, 1))
                 covariances = joint.design.times(part.factor(joint).solve(vectors))
+                cumulants.append(np.vecdot(cube(covariances), part.third[:, None]))
             else:
                 cumulants.append(_through_elements(targets, *self._given_border(batch), 3))
-                continue
-            cumulants.append(np.vecdot(cube(covariances), part.third[:, None]))
         skew = np.concatenate(cumulants) / cube(sd)
         return np.broadcast_to(skew, (1 if pooled else len(posterior.weights), skew.shape[1]))
 
@@ -70,20 +70,24 @@ class Shapes:
             explained = inverse_root(square)[0] @ np.concatenate([cross, square], axis=-1)
             covariance = part.covariance - pattern.outer(explained)
             covariance[:, pattern.entries :] = 0
-            self._conditionals[key] = covariance, self._third(covariance, part.third)
+            self._conditionals[key] = covariance, self._third(covariance, part)
         return self._conditionals[key]
 
-    def _third(self, covariance: Floats, third: Floats) -> Floats:
+    def _third(self, covariance: Floats, part: Components) -> Floats:
         """The third cumulant of each sparse element, from its own rows."""
-        design, cubes = self._joint.design, cube(self._joint.products.with_own_columns(covariance))
-        return design.by_column.transposed(cubes * third.take(design.rows, 1))
+
+        def under(block: JointDensity) -> Floats:
+            design, cubes = block.design, cube(block.products.with_own_columns(covariance))
+            return design.sum_by_column(cubes * design.at_entries(part.third_under(block)))
+
+        return self._joint.sum_blocks(under)
 
     def refined(
         self, targets: Products, mean: Floats, sd: Floats
     ) -> Iterator[tuple[Ints | slice, Mixture]]:
         """After expectation propagation."""
         design, weights, rows = targets.design, self._posterior.weights, self._joint.design.count
-        if rows * design.count * len(weights) <= _ALL_PAIRS or not len(design.rows):
+        if rows * design.count * len(weights) <= _ALL_PAIRS or not len(design.values):
             size = max(1, _ALL_PAIRS // (rows * len(weights)))
             for start in range(0, design.count, size):
                 block = np.arange(start, min(start + size, design.count))
@@ -138,11 +142,11 @@ class Shapes:
         design, components = self._joint.design, self._components
         sd = np.sqrt(np.maximum(components.covariance[:, : design.inner], 1e-200))
         correlation = np.concatenate(
-            [sites.with_own_columns / sites.sd.take(design.rows, 1) for _, sites in self._sites]
+            [sites.with_own_columns / design.at_entries(sites.sd) for _, sites in self._sites]
         ) / sd.take(design.columns, 1)
         out = np.zeros((3, *sd.shape))
         out[2] = np.concatenate(
-            [self._third(components.covariance[b], components.third[b]) for b, _ in self._sites]
+            [self._third(components.covariance[b], components[b]) for b, _ in self._sites]
         )
         weights = self._posterior.weights
         chosen = np.flatnonzero(weights @ np.abs(out[2] / cube(sd)) > 0.2)
@@ -186,6 +190,12 @@ class Shapes:
         return low, high, np.moveaxis(table, 0, -1)
 
 
+def _of_dense(targets: Design, part: Components, block: JointDensity) -> Floats:
+    """What a block of rows adds to the third cumulants of combinations of dense elements."""
+    covariances = targets.dense.T @ block.products.with_border(part.covariance)
+    return np.vecdot(cube(covariances), part.third_under(block)[:, None])
+
+
 def _through_elements(
     targets: Products, covariance: Floats, cumulants: Floats, order: int
 ) -> Floats:
@@ -196,4 +206,4 @@ def _through_elements(
     terms = cumulants.take(design.columns, 1)
     for _ in range(order):
         terms *= slopes
-    return design.by_row.transposed(terms)
+    return design.sum_by_row(terms)

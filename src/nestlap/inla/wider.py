@@ -15,7 +15,8 @@ from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError
 from nestlap.joint import JointDensity, Term
 from nestlap.linalg import Pattern
-from nestlap.linalg.pattern import Looped
+from nestlap.linalg.blocks import Blocks
+from nestlap.linalg.looped import Looped
 
 #: Numbers in one block of right-hand sides.
 _BLOCK = 2_000_000
@@ -47,9 +48,9 @@ class _WiderPattern(Pattern):
         base = self._base.solver
         solver: Any = _Solver(self._base, self)
         work = float(len(solver.solved) * base.numbers)
-        if isinstance(base, Looped) and work > _LITTLE_WORK:
+        if not isinstance(base, Blocks) and work > _LITTLE_WORK:
             # Entries between near neighbours, as in a block of times, add little fill.
-            filled = Looped(self)
+            filled = Looped(self.inner, self.rows, self.columns)
             factoring = float(np.sum(filled.analysis.counts**2.0)) / 2
             solver, work = (filled, factoring) if factoring < work else (solver, work)
         if work > MOST_WORK:

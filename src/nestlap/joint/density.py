@@ -1,12 +1,14 @@
 """Design, terms and likelihood as one exact, fully normalised density."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.arrays import Floats, Ints, Matrix, total
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.joint.layout import Layout
 from nestlap.joint.parameters import Parameters, Setting
@@ -14,6 +16,10 @@ from nestlap.joint.precision import PriorPrecision, constraints_of
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
+from nestlap.linalg.design import block_rows
+from nestlap.parallel import in_threads
+
+_Result = TypeVar("_Result")
 
 
 class JointDensity:
@@ -45,13 +51,19 @@ class JointDensity:
         #: Every row, whether its response was observed or not.
         self.all_rows = self.layout.join({term.name: term.design for term in self.terms}, count)
         self.design, self.y = self.all_rows, self.response
-        self.offset = self.given_offset + self.all_rows.times(self.prior_mean)
+        self.offset = self.all_rows.times(self.prior_mean)
+        self.offset += self.given_offset
         self._missing = np.isnan(np.atleast_2d(self.response)[0])
         if self._missing.any():
             self.design, self.y = self.all_rows.take(self.observed), self.y[..., self.observed]
             self.offset = self.offset[self.observed]
         self.precision = PriorPrecision(self.terms, self.layout)
         self._also = also
+        #: Which of the observed rows this density covers; see `each_block`.
+        self.rows = slice(None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_runs"}  # views
 
     @cached_property
     def observed(self) -> Ints:
@@ -75,16 +87,17 @@ class JointDensity:
             return layout.join({term.name: np.eye(size)}, size)
         dense = np.zeros((layout.size - layout.inner, size))
         columns = np.arange(span.start, span.stop)
-        return Design(np.arange(size), columns, np.ones(size), dense, layout.inner)
+        return Design(np.arange(size + 1), columns, np.ones(size), dense, layout.inner)
 
     @cached_property
     def pattern(self) -> Pattern:
         layout, prior = self.layout, self.precision
         _ = self.constraints  # refuses too wide a border before anything is allocated
         reports = [self.elements(term) for term in self.terms if term.report is not None]
-        inner = prior.rows < layout.inner
+        rows = prior.rows
+        below = (prior.columns < rows) & (rows < layout.inner)
         entries = [design.needed_entries() for design in (self.all_rows, *reports, *self._also)]
-        entries.append((prior.rows[inner], prior.columns[inner]))
+        entries.append((rows[below], prior.columns[below]))
         rows, columns = map(np.concatenate, zip(*entries, strict=True))
         spans = [(s.start, s.stop) for s in layout.spans.values() if s.start < layout.inner]
         return Pattern(layout.inner, layout.size - layout.inner, rows, columns, spans)
@@ -94,9 +107,39 @@ class JointDensity:
         return Products(self.design, self.pattern)
 
     @cached_property
+    def _runs(self) -> list[tuple[slice, Products]]:
+        blocks = self.design.blocks(block_rows(self.pattern))
+        return [(rows, Products(design, self.pattern)) for rows, design in blocks]
+
+    @property
+    def tall(self) -> bool:
+        """Whether the rows are many enough to make several blocks."""
+        return self.design.count > block_rows(self.pattern)
+
+    def each_block(self, function: Callable[["JointDensity"], _Result]) -> list[_Result]:
+        """Apply a function to the same field under one run of the rows at a time.
+
+        That keeps temporaries small, and shares the runs among the cores.
+        """
+        if not self.tall:
+            return [function(self)]
+        blocks = [copy.copy(self) for _ in self._runs]
+        for block, (rows, products) in zip(blocks, self._runs, strict=True):
+            block.rows, block.design, block.products = rows, products.design, products
+            block.y, block.offset = self.y[..., rows], self.offset[..., rows]
+        return in_threads(function, blocks)
+
+    def sum_blocks(self, function: Callable[["JointDensity"], Floats]) -> Floats:
+        return total(self.each_block(function))
+
+    def gram(self, weights: Floats) -> Floats:
+        """Aᵀ diag(weights) A on the pattern, for each row of weights."""
+        return self.sum_blocks(lambda block: block.products.gram(weights[:, block.rows]))
+
+    @cached_property
     def unit_gram(self) -> Floats:
         """AᵀA on the pattern, as a batch of one."""
-        return self.products.gram(np.ones((1, self.design.count)))
+        return self.gram(np.broadcast_to(1.0, (1, self.design.count)))
 
     @cached_property
     def _prior_maps(self) -> tuple[LinearMap, LinearMap]:
@@ -120,13 +163,13 @@ class JointDensity:
 
     @cached_property
     def _fixed_constant(self) -> Floats:
-        return self.likelihood.log_constant(self.y).sum()
+        return self.sum_blocks(lambda block: self.likelihood.log_constant(block.y).sum())
 
     def likelihood_constant(self, family: tuple[Floats, ...]) -> Floats:
         """The part of the log likelihood that the field does not enter."""
         if not family:
             return self._fixed_constant
-        return self.likelihood.log_constant(self.y, *family).sum(-1)
+        return self.sum_blocks(lambda b: self.likelihood.log_constant(b.y, *family).sum(-1))
 
     def log_prior(self, setting: Setting, x: Floats) -> Floats:
         """log p(x, θ)."""

@@ -9,19 +9,19 @@ from nestlap.arrays import Floats, Ints, Matrix
 from nestlap.errors import ModelError
 from nestlap.joint.term import Term
 from nestlap.linalg import Design
+from nestlap.linalg.maps import ranges, row_starts
 
 
-def entries_of(matrix: Matrix) -> tuple[Ints, Ints, Floats]:
-    """Rows, columns and values, sorted by row and without duplicates."""
+def compressed_rows(matrix: Matrix) -> tuple[Ints, Ints, Floats]:
+    """Where the rows start, and their columns and values, sorted and without duplicates."""
     if isinstance(matrix, np.ndarray):
         rows, columns = np.nonzero(matrix)
-        return rows, columns, matrix[rows, columns].astype(float)
+        return row_starts(rows, len(matrix)), columns, matrix[rows, columns].astype(float)
     matrix = matrix.tocsr()
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    return rows, matrix.indices.astype(np.intp), matrix.data.astype(float, copy=False)
+    return matrix.indptr, matrix.indices, matrix.data.astype(float, copy=False)
 
 
 class Layout:
@@ -49,20 +49,25 @@ class Layout:
             matrix = matrices.get(name)
             if not self.is_dense(name):
                 if matrix is not None:
-                    rows, columns, values = entries_of(matrix)
-                    parts.append((rows, columns + span.start, values))
+                    indptr, columns, values = compressed_rows(matrix)
+                    parts.append((indptr, columns + span.start if span.start else columns, values))
             elif matrix is None:
                 blocks.append(np.zeros((span.stop - span.start, count)))
             else:
                 blocks.append(matrix.T if isinstance(matrix, np.ndarray) else matrix.toarray().T)
-        if len(parts) == 1:
-            rows, columns, values = parts[0]
-        else:
-            empty = np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0)
-            rows, columns, values = (
-                np.concatenate(side) for side in zip(empty, *parts, strict=True)
-            )
-            order = np.argsort(rows, kind="stable")
-            rows, columns, values = rows[order], columns[order], values[order]
         dense = blocks[0] if len(blocks) == 1 else np.concatenate([np.zeros((0, count)), *blocks])
-        return Design(rows, columns, values, np.ascontiguousarray(dense, dtype=float), self.inner)
+        inner = parts[0] if len(parts) == 1 else _side_by_side(parts, count)
+        return Design(*inner, np.ascontiguousarray(dense, dtype=float), self.inner)
+
+
+def _side_by_side(parts: list[tuple[Ints, Ints, Floats]], count: int) -> tuple[Ints, Ints, Floats]:
+    """As `sparse.hstack`, whose overhead shows in the time of a small fit."""
+    indptr = sum((part[0] for part in parts), np.zeros(count + 1, np.int32))
+    columns, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+    free = indptr[:-1].copy()
+    for starts, own_columns, own_values in parts:
+        lengths = starts[1:] - starts[:-1]
+        places = ranges(free, lengths)
+        columns[places], values[places] = own_columns, own_values
+        free += lengths
+    return indptr, columns, values

@@ -1,13 +1,13 @@
 """The prior precision of the whole latent field, Q = Σ cₖ Sₖ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import linalg
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError, ModelError
-from nestlap.joint.layout import Layout, entries_of
+from nestlap.joint.layout import Layout, compressed_rows
 from nestlap.joint.term import Term
 from nestlap.linalg import Constraints, LinearMap, Pattern
 
@@ -19,7 +19,7 @@ class PriorPrecision:
     """Every term's matrices Sₖ, in the order of the terms, stacked for one sparse product."""
 
     def __init__(self, terms: Sequence[Term], layout: Layout) -> None:
-        structures, elements = [], []
+        lengths, columns, values, self._spans = [], [], [], []
         for term in terms:
             span = layout.spans[term.name]
             for matrix in term.latent.structures():
@@ -28,44 +28,58 @@ class PriorPrecision:
                         f"The term {term.name!r} has size {term.latent.size}, but one of its "
                         f"structure matrices has shape {matrix.shape}."
                     )
-                rows, columns, values = entries_of(matrix)
-                structures.append((rows + span.start, columns + span.start, values))
-                elements.append(np.arange(span.start, span.stop))
-        self.count = len(structures)
-        self.rows, self.columns, self._values = map(np.concatenate, zip(*structures, strict=True))
-        self._structure = np.repeat(np.arange(self.count), [len(part[0]) for part in structures])
+                indptr, own_columns, own_values = compressed_rows(matrix)
+                lengths.append(indptr[1:] - indptr[:-1])
+                columns.append(own_columns + span.start)
+                values.append(own_values)
+                self._spans.append(span)
+        self.count, self._size = len(self._spans), layout.size
+        self.columns = np.concatenate(columns, dtype=np.int32)
+        self._values = np.concatenate(values)
         # The stack has one line for each element of each structure.
-        self._lengths = np.array([len(part) for part in elements])
-        self._starts = np.cumsum(self._lengths) - self._lengths
-        self._element = np.concatenate(elements)
-        lines = self.rows + (self._starts - self._element[self._starts])[self._structure]
-        shape = len(self._element), layout.size
-        self._stack = LinearMap(lines, self.columns, self._values, shape)
+        self._indptr = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int32)
+        self._first_lines = np.cumsum([0, *map(len, lengths)])
+        self._stack = LinearMap(self._indptr, self.columns, self._values, layout.size)
+
+    @property
+    def rows(self) -> Ints:
+        """The row of Q that each entry lies in."""
+        elements = [np.arange(span.start, span.stop, dtype=np.int32) for span in self._spans]
+        return np.repeat(np.concatenate(elements), np.diff(self._indptr))
+
+    def _applied(self, x: Floats) -> Iterator[tuple[int, slice, Floats]]:
+        """Each k, with the span of Sₖ and the product Sₖ x there."""
+        stacked, first = self._stack.times(x), self._first_lines
+        for k, span in enumerate(self._spans):
+            yield k, span, stacked[..., first[k] : first[k + 1]]
 
     def times(self, coefficients: Floats, x: Floats) -> Floats:
         """Q x."""
-        weights = np.repeat(coefficients, self._lengths, axis=-1)
-        return self._stack.transposed(weights * x.take(self._element, axis=-1))
+        out = np.zeros((*np.broadcast_shapes(coefficients.shape[:-1], x.shape[:-1]), self._size))
+        for k, span, product in self._applied(x):
+            out[..., span] += coefficients[..., k, None] * product
+        return out
 
     def forms(self, x: Floats, y: Floats) -> Floats:
         """xᵀ Sₖ y for every k."""
-        products = x.take(self._element, axis=-1) * self._stack.times(y)
-        return np.add.reduceat(products, self._starts, axis=-1)
+        out = np.empty((*x.shape[:-1], self.count))
+        for k, span, product in self._applied(y):
+            out[..., k] = np.vecdot(x[..., span], product)
+        return out
 
     def on_pattern(self, pattern: Pattern) -> tuple[LinearMap, LinearMap]:
         """Two maps: `transposed` of the first gives Q's values, `times` of the second tr(Σ Sₖ)."""
-        inner = self.rows < pattern.inner
-        keep = (self.rows >= self.columns) | ~inner
-        rows, columns = self.rows[keep], self.columns[keep]
-        values, inner = self._values[keep], inner[keep]
-        corner = pattern.length - pattern.border**2
+        rows = self.rows
+        kept = np.flatnonzero((rows >= self.columns) | (rows >= pattern.inner))
+        rows, columns, values = rows[kept], self.columns[kept], self._values[kept]
+        inner, corner = rows < pattern.inner, pattern.length - pattern.border**2
         positions = corner + (rows - pattern.inner) * pattern.border + columns - pattern.inner
         positions[inner] = pattern.locate(rows[inner], columns[inner])
-        structure, shape = self._structure[keep], (self.count, pattern.length)
+        indptr = np.searchsorted(kept, self._indptr[self._first_lines])
         twice = values * (1 + (inner & (rows != columns)))
         return (
-            LinearMap(structure, positions, values, shape),
-            LinearMap(structure, positions, twice, shape),
+            LinearMap(indptr, positions, values, pattern.length),
+            LinearMap(indptr, positions, twice, pattern.length),
         )
 
 

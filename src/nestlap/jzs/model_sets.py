@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, log_sum_exp
 from nestlap.errors import LimitError, ModelError
 from nestlap.jzs import options
-from nestlap.jzs_quadrature.rules import log_sum_exp
 
 MOST_MODELS = 50_000
 KINDS = ("withmain", "all", "top", "bottom")

@@ -12,12 +12,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, log_sum_exp
 from nestlap.jzs_quadrature.gram import Gram
 from nestlap.jzs_quadrature.rules import (
     Estimate,
     g_nodes,
-    log_sum_exp,
     rounding_error,
     trapezoid_step,
     walk,

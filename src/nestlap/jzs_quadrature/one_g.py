@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, log_sum_exp
 from nestlap.jzs_quadrature.rules import (
     LEAST_RESIDUAL,
     ROUNDING,
     Estimate,
     exact_fit,
     g_nodes,
-    log_sum_exp,
     qr_root,
 )
 

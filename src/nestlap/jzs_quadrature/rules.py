@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, log_sum_exp
 from nestlap.errors import DataError
 
 #: The share of the response's variance below which a residual is lost in rounding.
@@ -21,12 +21,6 @@ class Estimate(NamedTuple):
 
     log_bf: Any
     error: Any
-
-
-def log_sum_exp(values: Floats, axis: int = -1) -> Any:
-    """log Σ exp(values), at a tenth of the overhead of SciPy's."""
-    top = values.max(axis=axis, keepdims=True)
-    return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
 
 def qr_root(matrices: Floats) -> Floats:

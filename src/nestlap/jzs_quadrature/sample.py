@@ -7,9 +7,8 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, log_sum_exp
 from nestlap.jzs_quadrature.conditional import Integrand
-from nestlap.jzs_quadrature.rules import log_sum_exp
 from nestlap.jzs_quadrature.surrogate import Surrogate
 
 REPLICATES = 8

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from nestlap.arrays import Ints
+from nestlap.arrays import Ints, log_sum_exp
 from nestlap.jzs_quadrature.conditional import DIGITS, Integrand
 from nestlap.jzs_quadrature.proposal import fit_proposal
-from nestlap.jzs_quadrature.rules import Estimate, log_sum_exp, rounding_error
+from nestlap.jzs_quadrature.rules import Estimate, rounding_error
 from nestlap.jzs_quadrature.sample import BATCH_POINTS, REPLICATES, Sample, spread
 from nestlap.jzs_quadrature.surrogate import NEGLIGIBLE, Surrogate, climb, widen
 

@@ -3,7 +3,8 @@
 from nestlap.joint import JointDensity
 from nestlap.laplace.approximation import Approximation, Sites
 from nestlap.laplace.conjugate import Conjugate
-from nestlap.laplace.newton import AtMode, Newton
+from nestlap.laplace.mode import AtMode
+from nestlap.laplace.newton import Newton
 from nestlap.likelihoods import Gaussian
 
 __all__ = ["Approximation", "AtMode", "Conjugate", "Newton", "Sites", "laplace_for"]

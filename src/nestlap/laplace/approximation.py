@@ -60,13 +60,14 @@ class Approximation:
         slopes, gradient = joint.parameters.slopes(self.theta)
         forms = joint.precision.forms(mode + 2 * shift, mode) + joint.traces(self.factor.covariance)
         gradient -= 0.5 * np.vecdot(slopes, forms[:, None])
-        for index in joint.parameters.family:
-            up, down = joint.parameters.nudged_family(self.theta, index)
-            gradient[:, index] += (self._expected_fit(up) - self._expected_fit(down)) / (2 * STEP)
+        if own := joint.parameters.family:
+            nudged = [joint.parameters.nudged_family(self.theta, index) for index in own]
+            fits = self._expected_fits([family for pair in nudged for family in pair])
+            gradient[:, own] += (fits[::2] - fits[1::2]).T / (2 * STEP)
         return gradient
 
-    def _expected_fit(self, family: tuple[Floats, ...]) -> Floats:
-        """The log likelihood, expanded to second order and averaged over q."""
+    def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
+        """The log likelihood under each set of values, to second order and averaged over q."""
         raise NotImplementedError
 
 
@@ -86,8 +87,9 @@ class Sites(Approximation):
     @unlocked_property
     def variance(self) -> Floats:
         """Of each row's predictor."""
-        variance = self.joint.products.variances(self.factor.covariance)
-        return np.maximum(variance, 1e-100, out=variance)
+        joint, covariance = self.joint, self.factor.covariance
+        parts = joint.each_block(lambda block: block.products.variances(covariance))
+        return np.maximum(np.concatenate(parts, axis=-1) if joint.tall else parts[0], 1e-100)
 
     @unlocked_property
     def sd(self) -> Floats:

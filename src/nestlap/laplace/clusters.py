@@ -6,15 +6,18 @@ standardised predictors are modelled as loading·z plus independent noise, for o
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, cube
+from nestlap.arrays import Floats, Ints, Sparse, cube
 from nestlap.joint import JointDensity
 from nestlap.laplace.approximation import Sites
 from nestlap.linalg import Design, LinearMap, Products
+from nestlap.linalg.maps import entry_rows, row_starts
+
+_ALL = slice(None)
 
 
 class Partition:
@@ -28,16 +31,20 @@ class Partition:
             self.keys, self.labels = np.unique(keys, return_inverse=True)
         self.count = len(self.keys)
         self.sizes = np.bincount(self.labels)
-        self.sum = LinearMap.summing(self.labels, self.count).transposed
 
-    def spread(self, values: Floats) -> Floats:
+    @cached_property
+    def _summing(self) -> LinearMap:
+        return LinearMap.summing(self.labels, self.count)
+
+    def sum(self, values: Floats, rows: slice = _ALL) -> Floats:
+        """Over each cluster's rows, of those that the values are for."""
+        if rows == _ALL:
+            return self._summing.transposed(values)
+        return LinearMap.summing(self.labels[rows], self.count).transposed(values)
+
+    def spread(self, values: Floats, rows: slice = _ALL) -> Floats:
         """Each row's copy of its cluster's value."""
-        return values.take(self.labels, axis=-1)
-
-    def pair_sum(self, values: Floats) -> Floats:
-        """Σ values[i]·values[k] over the pairs of rows that share a cluster."""
-        totals = self.sum(values)
-        return 0.5 * (np.vecdot(totals, totals) - np.vecdot(values, values))
+        return values.take(self.labels[rows], axis=-1)
 
 
 @dataclass
@@ -50,9 +57,20 @@ class Layer:
     #: For clusters that the prior joins: the two clusters, their elements and that entry.
     neighbours: tuple[Ints, Ints, Ints] | None = None
 
+    def sums(self, values: Floats, rows: slice = _ALL) -> tuple[Floats, Floats]:
+        """Each cluster's total, and what gives the products that are not new to this layer."""
+        if self.overlap is None:
+            return self.clusters.sum(values, rows), np.vecdot(values, values)
+        return self.clusters.sum(values, rows), self.overlap.sum(values, rows)
+
+    def pairs_from(self, totals: Floats, counted: Floats) -> Floats:
+        """`pair_sum` from `sums`, which may have been added up over runs of rows."""
+        known = counted if self.overlap is None else np.vecdot(counted, counted)
+        return 0.5 * (np.vecdot(totals, totals) - known)
+
     def pair_sum(self, values: Floats) -> Floats:
-        total = self.clusters.pair_sum(values)
-        return total if self.overlap is None else total - self.overlap.pair_sum(values)
+        """Σ values[i]·values[k] over the pairs of rows that share a cluster, but no overlap."""
+        return self.pairs_from(*self.sums(values))
 
     def from_neighbours(self, sites: Sites, totals: Floats) -> Floats:
         """Σ correlation³·total over each cluster's neighbours."""
@@ -80,10 +98,9 @@ def term_layers(joint: JointDensity) -> list[Layer]:
         if joint.layout.is_dense(term.name):
             continue
         span = joint.layout.spans[term.name]
-        own = np.flatnonzero((design.columns >= span.start) & (design.columns < span.stop))
-        own = own[np.diff(design.rows[own], prepend=-1) > 0]
-        keys = pattern.inner + np.arange(design.count)  # a row outside the term stands alone
-        keys[design.rows[own]] = design.columns[own]
+        keys = np.concatenate(joint.each_block(partial(_leading, span)))
+        outside = np.flatnonzero(keys < 0)
+        keys[outside] = pattern.inner + outside  # a row outside the term stands alone
         clusters = Partition(keys)
         cluster_of = np.full(pattern.inner, -1)
         leaders = clusters.keys[clusters.keys < pattern.inner]
@@ -103,6 +120,16 @@ def term_layers(joint: JointDensity) -> list[Layer]:
     return layers
 
 
+def _leading(span: slice, block: JointDensity) -> Ints:
+    """Each row's first element within the span, or −1."""
+    design = block.design
+    own = np.flatnonzero((design.columns >= span.start) & (design.columns < span.stop))
+    rows, leaders = entry_rows(design.indptr)[own], np.full(design.count, -1)
+    first = np.diff(rows, prepend=-1) > 0
+    leaders[rows[first]] = design.columns[own[first]]
+    return leaders
+
+
 class _SharedPart:
     """z is a cluster's mean row, on the columns that all of its rows have.
 
@@ -114,28 +141,38 @@ class _SharedPart:
         self._alone = clusters.count == design.count
         if self._alone:
             return
-        labels, shape = clusters.labels[design.rows], (clusters.count, design.inner)
+        shape = clusters.count, design.inner
         # The imaginary part counts the rows that have the column.
-        sums = sparse.csr_array((design.values + 1j, (labels, design.columns)), shape=shape)
-        owner = np.repeat(np.arange(clusters.count), np.diff(sums.indptr))
-        shared = sums.data.imag == clusters.sizes[owner]
-        owner, columns = owner[shared], sums.indices[shared].astype(np.intp)
-        means = sums.data.real[shared] / clusters.sizes[owner]
-        self._dense = clusters.sum(design.dense) / clusters.sizes
-        self._means = Products(
-            Design(owner, columns, means, self._dense, design.inner), joint.pattern
+        sums: Sparse = joint.sum_blocks(
+            lambda b: sparse.csr_array((b.design.values + 1j, self._cells(b)), shape=shape)
         )
-        self._weights = sparse.csr_array((means, (owner, columns)), shape)[labels, design.columns]
+        owner = entry_rows(sums.indptr)
+        shared = sums.data.imag == clusters.sizes[owner]
+        owner, columns = owner[shared], sums.indices[shared]
+        means, indptr = sums.data.real[shared] / clusters.sizes[owner], row_starts(owner, shape[0])
+        dense = joint.sum_blocks(lambda b: clusters.sum(b.design.dense, b.rows)) / clusters.sizes
+        self._means = Products(Design(indptr, columns, means, dense, design.inner), joint.pattern)
+        self._sparse = sparse.csr_array((means, columns, indptr), shape)
+
+    def _cells(self, block: JointDensity) -> tuple[Ints, Ints]:
+        """The cluster and the column of each sparse entry."""
+        labels = self._clusters.labels[block.rows]
+        return np.repeat(labels, block.design.lengths), block.design.columns
+
+    @cached_property
+    def _all_weights(self) -> Floats:
+        return self._sparse[self._cells(self._joint)]
 
     def loadings(self, sites: Sites) -> Floats:
         if self._alone:
             return np.ones_like(sites.eta)
-        clusters, covariance = self._clusters, sites.factor.covariance
-        shared = self._joint.design.by_row.transposed(sites.with_own_columns * self._weights)
-        for k, means in enumerate(self._dense):
-            shared += sites.with_border[:, k] * clusters.spread(means)
-        scale = np.sqrt(np.maximum(self._means.variances(covariance), 1e-100))
-        return np.clip(shared / (sites.sd * clusters.spread(scale)), -1, 1)
+        clusters, design, rows = self._clusters, sites.joint.design, sites.joint.rows
+        weights = self._all_weights if rows == _ALL else self._sparse[self._cells(sites.joint)]
+        shared = design.sum_by_row(sites.with_own_columns * weights)
+        for k, means in enumerate(self._means.design.dense):
+            shared += sites.with_border[:, k] * clusters.spread(means, rows)
+        scale = np.sqrt(np.maximum(self._means.variances(sites.factor.covariance), 1e-100))
+        return np.clip(shared / (sites.sd * clusters.spread(scale, rows)), -1, 1)
 
 
 def row_correlations(sites: Sites) -> Floats:

@@ -24,8 +24,8 @@ class Exact(Approximation):
         squares[:, self.joint.parameters.family] += noise
         return squares
 
-    def _expected_fit(self, family: tuple[Floats, ...]) -> Floats:
-        sigma = family[0][:, 0]
+    def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
+        sigma = np.array([family[0][:, 0] for family in families])
         squares = self.residual_squares + self.factor.covariance @ self.doubled_gram
         return -0.5 * squares / sigma**2 - self.joint.design.count * np.log(sigma)
 

@@ -5,16 +5,18 @@ of likelihood to site. Both corrections estimate that mean.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats, cube
+from nestlap.arrays import Bools, Floats, cube, log_sum_exp, total
 from nestlap.laplace.approximation import Sites
 from nestlap.laplace.clusters import Layer, Partition, fitted_loadings, row_correlations
-from nestlap.laplace.newton import AtMode
+from nestlap.laplace.mode import AtMode
 from nestlap.laplace.propagation import propagate, with_sites
-from nestlap.laplace.tilted import Tilted, conditional_log_ratio, log_sum_exp
+from nestlap.laplace.tilted import Tilted, conditional_log_ratio
 
 
 class Expansion(NamedTuple):
@@ -30,37 +32,56 @@ class Expansion(NamedTuple):
     drift: Floats
 
 
-def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
-    joint, variance = mode.joint, mode.variance
-    nudged = mode.eta + 1e-4 * mode.sd
-    third = joint.likelihood.derivatives(joint.y, nudged, *mode.setting.family).third
-    volume = variance * mode.sd
-    skew, kurtosis = mode.third * volume, (third - mode.third) * (1e4 * volume)
-    singles = kurtosis.sum(-1) / 8 + np.vecdot(skew, skew) / 12
-    term = singles + 0.5 * np.vecdot(mode.shift, mode.skew_score)
-    sizes = [skew**2 + np.abs(kurtosis) / 2]
-    error = np.vecdot(sizes[0], sizes[0]) / 16
+class _Sums(NamedTuple):
+    """What some of the rows add to the expansion."""
+
+    term: Floats
+    error: Floats
+    #: For each coefficient: its third cumulant, and how averaging over q changes its variance.
+    third: Floats
+    widening: Floats
+    #: For each layer, `Layer.sums` of the rows' skewness and then each cluster's kurtosis.
+    layers: list[Floats]
+    #: Not a sum: the alarm of the worst row.
+    alarm: Floats
+
+
+def _sum_rows(part: AtMode, layers: Sequence[Layer], shift: Floats) -> _Sums:
+    block, volume = part.joint, part.variance * part.sd
+    nudged = block.likelihood.derivatives(block.y, part.eta + 1e-4 * part.sd, *part.setting.family)
+    skew, kurtosis = part.third * volume, (nudged.third - part.third) * (1e4 * volume)
+    term, size = kurtosis.sum(-1) / 8 + np.vecdot(skew, skew) / 12, skew**2 + np.abs(kurtosis) / 2
+    sums: list[Floats] = []
     for layer in layers:
-        loadings = layer.loadings(mode)
-        shares = skew * cube(loadings)
-        totals = layer.clusters.sum(shares)
+        loadings = layer.loadings(part)
+        sums += layer.sums(skew * cube(loadings), block.rows)
+        sums.append(layer.clusters.sum(kurtosis * np.square(loadings**2), block.rows))
+    softening = part.third * block.design.times(shift) + kurtosis / (2 * part.variance)
+    third, widening = np.empty((2, len(term), block.pattern.border))
+    for k in range(block.pattern.border):
+        squares = np.square(part.with_border[:, k])
+        third[:, k] = np.vecdot(squares * part.with_border[:, k], part.third)
+        widening[:, k] = np.vecdot(squares, softening)
+    return _Sums(term, np.vecdot(size, size) / 16, third, widening, sums, size.max(-1))
+
+
+def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
+    joint, parts = mode.joint, mode.each_block(partial(_sum_rows, layers=layers, shift=mode.shift))
+    term, error, third, widening = map(total, zip(*(part[:4] for part in parts), strict=True))
+    sums = map(total, zip(*(part.layers for part in parts), strict=True))
+    term += 0.5 * np.vecdot(mode.shift, mode.skew_score)
+    sizes = [np.column_stack([part.alarm for part in parts])]
+    for layer in layers:
+        totals, counted, flatness = islice(sums, 3)
         nearby = layer.from_neighbours(mode, totals)
-        pairs, further = layer.pair_sum(shares) / 6, np.vecdot(totals, nearby) / 12
+        pairs, further = layer.pairs_from(totals, counted) / 6, np.vecdot(totals, nearby) / 12
         term += pairs + further
-        flatness = layer.clusters.sum(kurtosis * np.square(loadings**2))
         sizes.append((totals + nearby) ** 2 + np.abs(flatness) / 2)
         error += 0.1 * np.abs(pairs) + 0.4 * np.abs(further) + np.vecdot(sizes[-1], sizes[-1]) / 16
     own = joint.pattern.diagonal(mode.factor.covariance)[:, joint.pattern.inner :]
-    # Averaging over q changes each row's curvature, and with it the coefficients' variances.
-    softening = mode.third * joint.design.times(mode.shift) + kurtosis / (2 * variance)
-    totals, widening = np.empty((2, *own.shape))
-    for k in range(own.shape[1]):
-        squares = np.square(mode.with_border[:, k])
-        totals[:, k] = np.vecdot(squares * mode.with_border[:, k], mode.third) / own[:, k] ** 1.5
-        widening[:, k] = np.vecdot(squares, softening) / own[:, k]
     # Pairs of rows that only the coefficients join are not in the term.
-    error += np.vecdot(totals, totals) / 3 + 1e-3
-    sizes.append(totals**2 + 2 * np.abs(widening))
+    error += (third**2 / cube(own)).sum(-1) / 3 + 1e-3
+    sizes.append(third**2 / cube(own) + 2 * np.abs(widening / own))
     alarm = np.max([size.max(-1, initial=0) for size in sizes], axis=0)
     # With a prior share near 0 the data fix the effects, and θ hardly enters the term.
     traces = joint.traces(mode.factor.covariance)
@@ -141,20 +162,20 @@ def _integrate_clusters(
     )
     step = min(0.5, float(np.quantile(widths, 0.1)))
     z = np.linspace(-7, 7, 2 * round(7 / step) + 1)[:, None, None]
-    log_weights = -(z**2) / 2 - log_sum_exp(-(z**2) / 2)
+    log_weights = -(z**2) / 2 - log_sum_exp(-(z**2) / 2, 0)
     table, slopes = conditional_log_ratio(sites, tilted.level, rows, loadings, z)
-    table -= log_sum_exp(table + log_weights)  # so that each row's quadrature error cancels
+    table -= log_sum_exp(table + log_weights, 0)  # so that each row's quadrature error cancels
 
     def over(partition: Partition) -> tuple[Floats, Floats]:
         part = Partition(partition.labels[rows])
         terms = part.sum(table) + log_weights
-        log_mass = log_sum_exp(terms)
+        log_mass = log_sum_exp(terms, 0)
         weights = np.exp(terms - log_mass)
         pulls = (part.spread(weights) * slopes).sum(axis=0)
         return log_mass.sum(-1), pulls / sites.sd[:, rows]
 
-    total, pulls = over(layer.clusters)
+    log_mean, pulls = over(layer.clusters)
     if layer.overlap is not None:
         repeated, repeated_pulls = over(layer.overlap)
-        total, pulls = total - repeated, pulls - repeated_pulls
-    return total, pulls
+        log_mean, pulls = log_mean - repeated, pulls - repeated_pulls
+    return log_mean, pulls

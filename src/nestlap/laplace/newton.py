@@ -1,68 +1,30 @@
-"""The Laplace approximation: a Gaussian at the mode of the latent field."""
+"""The search for the mode of the latent field."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, total
 from nestlap.joint import JointDensity, Setting
-from nestlap.joint.parameters import STEP
-from nestlap.laplace.approximation import Approximation, Sites, log_volume
+from nestlap.laplace.approximation import Approximation, log_volume
+from nestlap.laplace.mode import AtMode, sites_at
 from nestlap.linalg import Factor
 from nestlap.threads import unlocked_property
 
 _MOST_STEPS = 100
 
 
-@dataclass(eq=False)
-class AtMode(Sites):
-    third: Floats
-    #: The Newton step that was too small to take.
-    last_step: Floats
-
-    @unlocked_property
-    def skew_score(self) -> Floats:
-        """The derivative of −½ log|H| in x."""
-        return 0.5 * self.joint.design.transposed(self.third * self.variance)
-
-    @unlocked_property
-    def shift(self) -> Floats:
-        """The mean less the mode, to first order in the third derivatives."""
-        return self.factor.solve(self.skew_score)
-
-    def gradient(self) -> Floats:
-        return self._gradient(self.x + self.last_step, self.shift)
-
-    @unlocked_property
-    def _eta_shift(self) -> Floats:
-        return self.joint.design.times(self.shift + self.last_step)
-
-    def _expected_fit(self, family: tuple[Floats, ...]) -> Floats:
-        joint = self.joint
-        first, second, _ = joint.likelihood.derivatives(joint.y, self.eta, *family)
-        kernel = joint.likelihood.log_kernel(joint.y, self.eta, *family)
-        rows = kernel + first * self._eta_shift + 0.5 * second * self.variance
-        return rows.sum(-1) + joint.likelihood_constant(family)
-
-    def velocity(self) -> Floats:
-        """The derivative of the mode in θ: (batch, θ, size)."""
-        joint, parameters = self.joint, self.joint.parameters
-        pulls = -joint.precision.times(parameters.slopes(self.theta)[0], self.x[:, None])
-        for index in parameters.family:
-            up, down = (
-                joint.likelihood.derivatives(joint.y, self.eta, *family).first
-                for family in parameters.nudged_family(self.theta, index)
-            )
-            pulls[:, index] += joint.design.transposed(up - down) / (2 * STEP)
-        return self.factor.solve(pulls)
-
-
 class _Point(NamedTuple):
     x: Floats
-    eta: Floats
-    #: The log density of x and y, less all that x does not enter.
+    #: The log density of x and y, less all that x does not enter, and its gradient.
     value: Floats
+    score: Floats
+    #: The predictor and the likelihood's derivatives there. A tall model keeps none.
+    eta: Floats
+    first: Floats
+    second: Floats
+    third: Floats
 
 
 class Newton:
@@ -75,7 +37,7 @@ class Newton:
     def __init__(self, joint: JointDensity, thrifty: bool) -> None:
         self.joint, self._thrifty = joint, thrifty
         self._known: tuple[Floats, Floats, Floats] | None = None
-        self._old_precision: tuple[Floats, Floats] | None = None
+        self._old_mode: tuple[Setting, Floats, Floats] | None = None
         self._old_factor: Factor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -88,33 +50,67 @@ class Newton:
         if good.any() and self.joint.parameters.count:
             self._known = mode.theta[good], mode.x[good], mode.velocity()[good]
             if self._thrifty and len(good) == 1:
-                self._old_precision = mode.setting.coefficients, mode.precision
-                self._old_factor = mode.factor
+                self._old_mode, self._old_factor = (mode.setting, mode.x, mode.floor), mode.factor
 
     def _stale_factor(self) -> Factor | None:
-        if self._old_factor is None and self._old_precision is not None:  # after pickling
-            coefficients, weights = self._old_precision
-            self._old_factor = self.joint.factor(coefficients, self.joint.products.gram(weights))
+        if self._old_factor is None and self._old_mode is not None:  # after pickling
+            setting, x, floor = self._old_mode
+            self._old_factor = self._floored(setting, self._point(setting, x), floor)
         return self._old_factor
 
     def _point(self, setting: Setting, x: Floats) -> _Point:
-        joint, eta = self.joint, self.joint.predictor(x)
-        kernel = joint.likelihood.log_kernel(joint.y, eta, *setting.family).sum(-1)
-        quadratic = np.vecdot(setting.coefficients, joint.precision.forms(x, x))
-        return _Point(x, eta, kernel - 0.5 * quadratic)
+        joint, likelihood = self.joint, self.joint.likelihood
+
+        def under(block: JointDensity) -> _Point:
+            eta = block.predictor(x)
+            kernel = likelihood.log_kernel(block.y, eta, *setting.family).sum(-1)
+            slopes = likelihood.derivatives(block.y, eta, *setting.family)
+            rows = [np.zeros((len(x), 0))] * 4 if joint.tall else [eta, *slopes]
+            return _Point(x, kernel, block.design.transposed(slopes.first), *rows)
+
+        parts, pull = joint.each_block(under), joint.precision.times(setting.coefficients, x)
+        value = total(part.value for part in parts) - 0.5 * np.vecdot(pull, x)
+        return _Point(x, value, total(part.score for part in parts) - pull, *parts[0][3:])
+
+    def _weights(self, setting: Setting, point: _Point, floor: Floats, of: JointDensity) -> Floats:
+        if self.joint.tall:
+            return sites_at(of, point.x, setting.family, floor)[1]
+        return np.maximum(-point.second, floor)
+
+    def _floored(self, setting: Setting, point: _Point, floor: Floats) -> Factor:
+        weights = partial(self._weights, setting, point, floor)
+        gram = self.joint.sum_blocks(lambda block: block.products.gram(weights(block)))
+        return self.joint.factor(setting.coefficients, gram)
+
+    def _factor(self, setting: Setting, point: _Point) -> tuple[Factor, Floats]:
+        """With the floor of the rows' curvature, which is 0 where the true one spoils it."""
+        floor = np.full((len(point.x), 1), -np.inf)
+        factor = self._floored(setting, point, floor)
+        failed, weights = np.isnan(factor.log_det), partial(self._weights, setting, point, floor)
+        if failed.any() and any(self.joint.each_block(lambda b: (weights(b)[failed] < 0).any())):
+            floor[failed] = 0
+            factor = self._floored(setting, point, floor)
+        return factor, floor
+
+    def _cold_start(self, count: int, setting: Setting) -> _Point:
+        """One step of weighted least squares from each row's own rough predictor."""
+        joint, rough = self.joint, self.joint.likelihood.start(self.joint.y)
+
+        def equations(block: JointDensity) -> tuple[Floats, Floats]:
+            eta = np.tile(rough[block.rows], (count, 1))
+            first, second, _ = joint.likelihood.derivatives(block.y, eta, *setting.family)
+            weights = np.abs(second)
+            score = block.design.transposed(weights * (eta - block.offset) + first)
+            return block.products.gram(weights), score
+
+        gram, score = map(total, zip(*joint.each_block(equations), strict=True))
+        x = np.nan_to_num(joint.factor(setting.coefficients, gram).solve(score))
+        # That step can overshoot badly, so it must do better than the prior mean.
+        return self._advance(setting, self._point(setting, np.zeros_like(x)), x)[0]
 
     def _start(self, theta: Floats, setting: Setting) -> _Point:
-        joint = self.joint
         if self._known is None:
-            eta = np.tile(joint.likelihood.start(joint.y), (len(theta), 1))
-            first, second, _ = joint.likelihood.derivatives(joint.y, eta, *setting.family)
-            weights = np.abs(second)
-            score = joint.design.transposed(weights * (eta - joint.offset) + first)
-            x = joint.factor(setting.coefficients, joint.products.gram(weights)).solve(score)
-            # That step can overshoot badly, so it must do better than the prior mean.
-            return self._advance(setting, self._point(setting, np.zeros_like(x)), np.nan_to_num(x))[
-                0
-            ]
+            return self._cold_start(len(theta), setting)
         thetas, modes, velocities = self._known
         nearest = np.square(theta[:, None] - thetas).sum(-1).argmin(-1)
         apart, known = theta - thetas[nearest], modes[nearest]
@@ -124,16 +120,6 @@ class Newton:
         if not (usable := np.isfinite(point.value)).all():
             point = self._point(setting, np.where(usable[:, None], point.x, known))
         return point
-
-    def _factor(self, setting: Setting, second: Floats) -> tuple[Factor, Floats]:
-        """Where negative curvature spoils the Hessian, those rows are given none."""
-        joint, weights = self.joint, -second
-        factor = joint.factor(setting.coefficients, joint.products.gram(weights))
-        failed = np.isnan(factor.log_det)
-        if failed.any() and (weights[failed] < 0).any():
-            weights = np.where(failed[:, None], np.maximum(weights, 0), weights)
-            factor = joint.factor(setting.coefficients, joint.products.gram(weights))
-        return factor, weights
 
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
         """Halve each step until it does not lose; also says which never got there."""
@@ -160,16 +146,14 @@ class Newton:
         failed, last = ~np.isfinite(point.value), np.full(len(theta), np.inf)
         done = np.zeros(len(theta), bool)
         for _ in range(_MOST_STEPS):
-            slopes = joint.likelihood.derivatives(joint.y, point.eta, *setting.family)
-            score = joint.design.transposed(slopes.first)
-            score -= joint.precision.times(setting.coefficients, point.x)
+            score = point.score
             if self._thrifty and factor is not None:
                 step = factor.solve(score)
                 gain = np.vecdot(score, step)
                 if (gain > tolerance).any() and (gain < last / 10).all():
                     point, last = self._advance(setting, point, step)[0], gain
                     continue
-            factor, weights = self._factor(setting, slopes.second)
+            factor, floor = self._factor(setting, point)
             step = factor.solve(score)
             gain = np.vecdot(score, step)
             failed |= np.isnan(gain)
@@ -199,10 +183,8 @@ class Newton:
         assert factor is not None
         log_density = point.value + 0.5 * gain + setting.log_constant + log_volume(joint, factor)
         log_density += joint.likelihood_constant(setting.family) + np.where(done, 0, np.nan)
-        sites = point.eta, weights, slopes.first
-        return AtMode(
-            joint, theta, setting, point.x, factor, log_density, *sites, slopes.third, step
-        )
+        rows = point.eta, np.maximum(-point.second, floor), point.first, point.third
+        return AtMode(joint, theta, setting, point.x, factor, log_density, *rows, step, floor)
 
     @unlocked_property
     def _eta_scale(self) -> float:

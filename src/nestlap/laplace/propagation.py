@@ -24,7 +24,7 @@ class Propagated(NamedTuple):
 def with_sites(old: Sites, precision: Floats, slope: Floats, factor: Factor | None = None) -> Sites:
     """The Gaussian that new sites define, their slopes being taken at the old predictor."""
     joint, setting = old.joint, old.setting
-    factor = factor or joint.factor(setting.coefficients, joint.products.gram(precision))
+    factor = factor or joint.factor(setting.coefficients, joint.gram(precision))
     score = joint.design.transposed(slope) - joint.precision.times(setting.coefficients, old.x)
     x = old.x + factor.solve(score)
     eta = joint.predictor(x)

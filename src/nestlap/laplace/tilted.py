@@ -28,12 +28,6 @@ class Tilted(NamedTuple):
     level: Ints
 
 
-def log_sum_exp(values: Floats) -> Floats:
-    """Over the first axis."""
-    top = np.maximum(values.max(axis=0), -1e300)
-    return top + np.log(np.exp(values - top).sum(axis=0))
-
-
 def blocks(items: Ints, numbers_each: int) -> list[Ints]:
     size = max(32, _BLOCK // numbers_each)
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,6 +1,6 @@
 """Compiled passes over the rows of a tall design [Z, X], without temporaries of its size.
 
-Z is in compressed rows, and `dense` holds Xᵀ.
+Z is in compressed rows. Column j of X starts at dense[j * stride].
 """
 
 import numpy as np
@@ -18,21 +18,22 @@ def add_gram(
     columns: Ints,
     values: Floats,
     dense: Floats,
+    stride: int,
     weights: Floats,
     cross: Floats,
     corner: Floats,
 ) -> None:
     """Add Zᵀ W X to `cross` and Xᵀ W X to `corner`."""
-    width, count = dense.shape
+    width, count = len(corner), len(indptr) - 1
     weighted = np.empty((width, BLOCK))
     for start in range(0, count, BLOCK):
         size = min(BLOCK, count - start)
         for j in range(width):
-            own, source, scale = weighted[j], dense[j, start:], weights[start:]
+            own, source, scale = weighted[j], dense[j * stride + start :], weights[start:]
             for i in range(size):
                 own[i] = source[i] * scale[i]
             for k in range(j + 1):
-                total, other = 0.0, dense[k, start:]
+                total, other = 0.0, dense[k * stride + start :]
                 for i in range(size):
                     total += own[i] * other[i]
                 corner[j, k] += total
@@ -50,13 +51,14 @@ def covariances(
     columns: Ints,
     values: Floats,
     dense: Floats,
+    stride: int,
     cross: Floats,
     corner: Floats,
     out: Floats,
     contract: bool,
 ) -> None:
     """(Z cross + X corner)ᵀ; or if `contract`, its product with each row of X, in out[0]."""
-    width, count = dense.shape
+    width, count = len(corner), len(indptr) - 1
     block = np.empty((width, BLOCK))
     for start in range(0, count, BLOCK):
         size = min(BLOCK, count - start)
@@ -65,7 +67,7 @@ def covariances(
             for i in range(size):
                 own[i] = 0.0
             for k in range(width):
-                weight, source = corner[j, k], dense[k, start:]
+                weight, source = corner[j, k], dense[k * stride + start :]
                 for i in range(size):
                     own[i] += weight * source[i]
         for i in range(size):
@@ -74,6 +76,10 @@ def covariances(
                 for j in range(width):
                     block[j, i] += value * cross[column, j]
         for j in range(width):
-            own, source, target = block[j], dense[j, start:], out[0 if contract else j, start:]
+            own, source, target = (
+                block[j],
+                dense[j * stride + start :],
+                out[0 if contract else j, start:],
+            )
             for i in range(size):
                 target[i] += own[i] * source[i] if contract else own[i]

@@ -1,34 +1,55 @@
 """A matrix of linear combinations of the latent field, and its products with a pattern."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from nestlap.arrays import Floats, Ints
-from nestlap.linalg.maps import LinearMap, ranges
+from nestlap.linalg.maps import LinearMap, entry_rows, ranges, row_starts
 from nestlap.linalg.pattern import Pattern
+
+#: The fewest rows in a block; its temporaries stay in the outer cache.
+BLOCK_ROWS = 131_072
 
 
 class Design:
-    """A = [Z, X]: sparse entries over the inner elements, and dense columns over the border.
+    """A = [Z, X]: Z over the inner elements in compressed rows, and X over the border.
 
-    The entries (`rows`, `columns`, `values`) are sorted by row. `dense` holds Xᵀ.
+    `dense` holds Xᵀ, with each of its lines contiguous.
     """
 
     def __init__(
-        self, rows: Ints, columns: Ints, values: Floats, dense: Floats, inner: int
+        self, indptr: Ints, columns: Ints, values: Floats, dense: Floats, inner: int
     ) -> None:
-        self.rows, self.columns, self.values, self.dense = rows, columns, values, dense
-        self.count, self.inner = dense.shape[1], inner
-        self.sparse = LinearMap(rows, columns, values, (self.count, inner))
+        self.indptr, self.columns = (a.astype(np.int32, copy=False) for a in (indptr, columns))
+        self.values, self.dense, self.count, self.inner = values, dense, dense.shape[1], inner
+        self.sparse = LinearMap(self.indptr, self.columns, values, inner)
+
+    @property
+    def long(self) -> bool:
+        """Whether arrays over the rows are dearer to keep than to work out again."""
+        return self.count > BLOCK_ROWS
 
     def take(self, chosen: Ints) -> "Design":
         """The chosen rows."""
-        lengths = self.lengths[chosen]
-        entries = ranges(self.starts[chosen], lengths)
-        rows = np.repeat(np.arange(len(chosen)), lengths)
+        starts = self.indptr[chosen]
+        lengths = self.indptr[1:][chosen] - starts
+        entries, indptr = ranges(starts, lengths), np.append(0, np.cumsum(lengths))
         columns, values = self.columns[entries], self.values[entries]
-        return Design(rows, columns, values, self.dense.take(chosen, axis=1), self.inner)
+        return Design(indptr, columns, values, self.dense.take(chosen, axis=1), self.inner)
+
+    def blocks(self, size: int) -> Iterator[tuple[slice, "Design"]]:
+        """Views of runs of at most `size` rows. A design that short is its own only block."""
+        if self.count <= size:
+            yield slice(None), self
+            return
+        for start in range(0, self.count, size):
+            rows, indptr = slice(start, start + size), self.indptr[start : start + size + 1]
+            entries = slice(indptr[0], indptr[-1])
+            own = self.columns[entries], self.values[entries], self.dense[:, rows]
+            yield rows, Design(indptr - indptr[0], *own, self.inner)
 
     def toarray(self) -> Floats:
         out = np.zeros((self.count, self.inner + len(self.dense)))
@@ -36,21 +57,22 @@ class Design:
         return out
 
     @cached_property
-    def lengths(self) -> Ints:
-        return np.bincount(self.rows, minlength=self.count)
+    def rows(self) -> Ints:
+        """The row of each sparse entry."""
+        return entry_rows(self.indptr)
 
-    @cached_property
-    def starts(self) -> Ints:
-        return np.cumsum(self.lengths) - self.lengths
+    @property
+    def lengths(self) -> Ints:
+        return self.indptr[1:] - self.indptr[:-1]
 
     @cached_property
     def pairs(self) -> tuple[Ints, Ints]:
         """Every two different entries of one row, the later one first."""
-        if self.lengths.max(initial=0) < 2:
-            return self.rows[:0], self.rows[:0]
-        start = self.starts[self.rows]
-        earlier = np.arange(len(self.rows)) - start
-        return np.repeat(np.arange(len(self.rows)), earlier), ranges(start, earlier)
+        lengths = self.lengths
+        if lengths.max(initial=0) < 2:
+            return np.zeros(0, np.intp), np.zeros(0, np.intp)
+        entries, start = np.arange(len(self.values)), np.repeat(self.indptr[:-1], lengths)
+        return np.repeat(entries, entries - start), ranges(start, entries - start)
 
     def needed_entries(self) -> tuple[Ints, Ints]:
         """The rows and columns below the diagonal of ZᵀZ."""
@@ -60,7 +82,7 @@ class Design:
     def times(self, x: Floats) -> Floats:
         """A x along the last axis."""
         out = x[..., self.inner :] @ self.dense
-        if len(self.rows):
+        if len(self.values):
             out += self.sparse.times(x[..., : self.inner])
         return out
 
@@ -69,14 +91,33 @@ class Design:
         return np.concatenate([self.sparse.transposed(y), y @ self.dense.T], axis=-1)
 
     @cached_property
-    def by_row(self) -> LinearMap:
-        """`transposed` sums a quantity over each row's entries."""
+    def _one_each(self) -> bool:
+        return bool((self.lengths == 1).all())
+
+    @cached_property
+    def _by_row(self) -> LinearMap:
         return LinearMap.summing(self.rows, self.count)
 
     @cached_property
-    def by_column(self) -> LinearMap:
-        """`transposed` sums a quantity over each inner column's entries."""
+    def _by_column(self) -> LinearMap:
+        if self._one_each and (self.values == 1).all():
+            return self.sparse
         return LinearMap.summing(self.columns, self.inner)
+
+    def at_entries(self, of_rows: Floats) -> Floats:
+        """Each sparse entry's copy of its row's value."""
+        return of_rows if self._one_each else of_rows.take(self.rows, axis=-1)
+
+    def sum_by_row(self, of_entries: Floats) -> Floats:
+        return of_entries if self._one_each else self._by_row.transposed(of_entries)
+
+    def sum_by_column(self, of_entries: Floats) -> Floats:
+        return self._by_column.transposed(of_entries)
+
+
+def block_rows(pattern: Pattern) -> int:
+    """A block has to be long beside the pattern, which each pass over it reads or writes."""
+    return max(BLOCK_ROWS, pattern.length)
 
 
 class Products:
@@ -88,25 +129,30 @@ class Products:
         #: Whether the pattern holds every pair.
         self.complete = bool((self._positions >= 0).all())
         # With many dense columns BLAS wins, and with few rows Numba is not worth loading.
-        self._tall = design.dense.size > 400_000 and 1 < pattern.border <= 24
+        self._compiled = design.dense.size > 250_000 and 1 < pattern.border <= 24
 
-    @cached_property
-    def _compressed(self) -> tuple[Ints, Ints, Floats, Floats]:
-        design = self.design
-        indptr = np.append(design.starts, len(design.rows)).astype(np.int32)
-        return indptr, design.columns.astype(np.int32), design.values, design.dense
+    @property
+    def _compressed(self) -> tuple[Ints, Ints, Floats, Floats, int]:
+        """A block's columns lie apart in memory. Numba vectorises only if they are one array."""
+        design, (apart, step) = self.design, self.design.dense.strides
+        assert step == design.dense.itemsize
+        length = (len(design.dense) - 1) * apart // step + design.count
+        dense = as_strided(design.dense, (length,), (step,))
+        return design.indptr, design.columns, design.values, dense, apart // step
 
     @cached_property
     def _squares(self) -> LinearMap:
         design = self.design
-        return LinearMap(design.rows, design.columns, design.values**2, design.sparse.shape)
+        if (design.values == 1).all():
+            return design.sparse
+        return LinearMap(design.indptr, design.columns, design.values**2, design.inner)
 
     @cached_property
     def _pairs(self) -> LinearMap:
         design, pattern, (a, b) = self.design, self.pattern, self.design.pairs
-        shape = design.count, pattern.entries - pattern.inner
-        weights = design.values[a] * design.values[b]
-        return LinearMap(design.rows[a], self._positions - pattern.inner, weights, shape)
+        indptr = row_starts(entry_rows(design.indptr)[a], design.count)
+        weights, below = design.values[a] * design.values[b], pattern.entries - pattern.inner
+        return LinearMap(indptr, self._positions - pattern.inner, weights, below)
 
     def gram(self, weights: Floats) -> Floats:
         """Aᵀ diag(weights) A on the pattern, for each row of weights."""
@@ -116,7 +162,7 @@ class Products:
         entries[:, :inner] = self._squares.transposed(weights)
         if len(self._positions):
             entries[:, inner:] = self._pairs.transposed(weights)
-        if self._tall:
+        if self._compiled:
             from nestlap.linalg.border import add_gram
 
             for item, row_weights in enumerate(np.ascontiguousarray(weights)):
@@ -131,7 +177,7 @@ class Products:
     def _border_pass(self, cross: Floats, corner: Floats, contract: bool) -> Floats:
         """(Z crossᵀ + X corner)ᵀ, or if `contract` its product with each row of X."""
         design = self.design
-        if not self._tall:
+        if not self._compiled:
             out = corner @ design.dense
             out += design.sparse.times(cross)
             return np.einsum("bpn,pn->bn", out, design.dense) if contract else out
@@ -160,9 +206,10 @@ class Products:
         """For each sparse entry, the covariance of its row with its element."""
         design = self.design
         entries, cross, _ = self.pattern.split(covariance)
-        out = entries.take(design.columns, axis=1) * design.values
+        columns = design.columns.astype(np.intp)
+        out = entries.take(columns, axis=1) * design.values
         for k, column in enumerate(design.dense if cross.any() else ()):
-            out += cross[:, k].take(design.columns, axis=1) * column.take(design.rows)
+            out += cross[:, k].take(columns, axis=1) * design.at_entries(column)
         if len(self._positions):
             out += self._partners.transposed(entries.take(self._positions, axis=1))
         return out
@@ -172,5 +219,5 @@ class Products:
         """From each pair's covariance to both of its entries, weighted by the other's value."""
         both = np.column_stack(self.design.pairs)
         weights = self.design.values[both[:, ::-1]].ravel()
-        shape = len(both), len(self.design.rows)
-        return LinearMap(np.arange(both.size) // 2, both.ravel(), weights, shape)
+        indptr = np.arange(0, both.size + 1, 2)
+        return LinearMap(indptr, both.ravel(), weights, len(self.design.values))

@@ -9,25 +9,41 @@ from nestlap.arrays import Floats, Ints, Matrix
 _DENSE_CELLS = 12_000
 
 
-class LinearMap:
-    """The matrix M with the given entries, whose `rows` are sorted. Vectors are batch rows."""
+def row_starts(rows: Ints, count: int) -> Ints:
+    """Where each row's entries start, and the last ends, from the entries' sorted rows."""
+    indptr = np.zeros(count + 1, np.int32)
+    np.cumsum(np.bincount(rows, minlength=count), out=indptr[1:])
+    return indptr
 
-    def __init__(self, rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]) -> None:
-        self.shape = shape
-        if shape[0] * shape[1] <= _DENSE_CELLS:
-            cells = np.bincount(rows * shape[1] + columns, values, shape[0] * shape[1])
+
+def entry_rows(indptr: Ints) -> Ints:
+    """The inverse of `row_starts`."""
+    return np.repeat(np.arange(len(indptr) - 1), indptr[1:] - indptr[:-1])
+
+
+class LinearMap:
+    """A matrix M in compressed rows, whose arrays it shares. Vectors are batch rows."""
+
+    def __init__(self, indptr: Ints, columns: Ints, values: Floats, width: int) -> None:
+        self.shape = shape = len(indptr) - 1, width
+        self._matrix: Matrix
+        if shape[0] * width <= _DENSE_CELLS:
+            cells = np.bincount(entry_rows(indptr) * width + columns, values, shape[0] * width)
             self._matrix = cells.reshape(shape).astype(float)
+            self._transpose = self._matrix.T
         else:
-            indptr = np.zeros(shape[0] + 1, np.int32)
-            np.cumsum(np.bincount(rows, minlength=shape[0]), out=indptr[1:])
-            entries = (values, columns.astype(np.int32, copy=False), indptr)
-            self._matrix = sparse.csr_array(entries, shape=shape)
-        self._transpose = self._matrix.T
+            both = self._matrix, self._transpose = (
+                sparse.csr_array(shape),
+                sparse.csc_array(shape[::-1]),
+            )
+            indices = [part.astype(np.int32, copy=False) for part in (indptr, columns)]
+            for matrix in both:  # the constructors would copy a view
+                matrix.indptr, matrix.indices, matrix.data = *indices, values
 
     @classmethod
     def summing(cls, labels: Ints, count: int) -> "LinearMap":
         """`times` spreads one value a label over the items; `transposed` sums items by label."""
-        return cls(np.arange(len(labels)), labels, np.ones(len(labels)), (len(labels), count))
+        return cls(np.arange(len(labels) + 1, dtype=np.int32), labels, np.ones(len(labels)), count)
 
     def times(self, x: Floats) -> Floats:
         """M x along the last axis."""

@@ -5,13 +5,12 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError
 from nestlap.linalg.backends import uses_cholmod
 from nestlap.linalg.blocks import Blocks, largest_block_diagonal
-from nestlap.linalg.cholesky import SparseCholesky
+from nestlap.linalg.looped import Looped, Pruned, sparse_solver
 
 #: A remainder up to this size is always factored densely, and one past the second never.
 _SMALL_REST, _LARGEST_REST = 130, 5000
@@ -82,14 +81,14 @@ class Pattern:
         return out
 
     @cached_property
-    def solver(self) -> "Blocks | Looped":
+    def solver(self) -> Blocks | Looped | Pruned:
         """What factors the inner part: dense blocks where they suit, else sparse Cholesky."""
         span = largest_block_diagonal(self.rows, self.columns, self._spans)
         rest = self.inner - (span[1] - span[0])
         if rest <= _SMALL_REST or (rest <= _LARGEST_REST and self._fills_in(span, rest)):
             return Blocks(self.inner, self.rows, self.columns, span)
         self._refuse_large_crossing()
-        return Looped(self)
+        return sparse_solver(self.inner, self.rows, self.columns)
 
     def _refuse_large_crossing(self) -> None:
         """The ordering that would show such a factor to be too large is itself slow."""
@@ -111,37 +110,3 @@ class Pattern:
         member = np.where(row_in, self.rows, self.columns)[row_in != column_in]
         links = np.bincount((member - start) // width) / width
         return bool(links @ (links - 1) + np.sum(~(row_in | column_in)) > rest**2 / 8)
-
-
-class Looped:
-    """The sparse Cholesky route, with the batched face of `Blocks`."""
-
-    def __init__(self, pattern: Pattern) -> None:
-        entries = (np.ones(pattern.entries), (pattern.rows, pattern.columns))
-        self.analysis = SparseCholesky(sparse.coo_array(entries, shape=(pattern.inner,) * 2))
-        self.source = pattern.locate(self.analysis.rows, self.analysis.columns)
-        # Counted from the pattern alone, so that every library leads to the same design.
-        self.seconds = 3e-4 + 1.5e-7 * pattern.entries * max(1, pattern.entries / pattern.inner - 1)
-        self.numbers = 2 * int(self.analysis.counts.sum())
-
-    def factor(self, values: Floats) -> "LoopedFactor":
-        return LoopedFactor(self, values)
-
-
-class LoopedFactor:
-    def __init__(self, looped: Looped, values: Floats) -> None:
-        self._source = looped.source
-        self._factors = [looped.analysis.factor(item[looped.source]) for item in values]
-        self.log_det = np.array([factor.log_det for factor in self._factors])
-
-    def solve(self, right: Floats) -> Floats:
-        return np.stack([f.solve(r.T).T for f, r in zip(self._factors, right, strict=True)])
-
-    def colour(self, noise: Floats) -> Floats:
-        return np.stack([f.colour(z.T).T for f, z in zip(self._factors, noise, strict=True)])
-
-    def selected_inverse(self) -> Floats:
-        out = np.empty((len(self._factors), len(self._source)))
-        for row, factor in zip(out, self._factors, strict=True):
-            row[self._source] = factor.selected_inverse()
-        return out

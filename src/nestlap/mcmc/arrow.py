@@ -123,7 +123,7 @@ def _parts(joint: JointDensity) -> list[_Part]:
 
 def _sparse_design(joint: JointDensity) -> Sparse:
     design = joint.design
-    inner = sparse.csr_array((design.values, (design.rows, design.columns)), design.sparse.shape)
+    inner = sparse.csr_array((design.values, design.columns, design.indptr), design.sparse.shape)
     return sparse.hstack([inner, sparse.csr_array(design.dense.T)], format="csr")
 
 

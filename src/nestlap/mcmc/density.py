@@ -11,7 +11,7 @@ from scipy import sparse
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError
 from nestlap.joint import JointDensity, Setting
-from nestlap.joint.layout import entries_of
+from nestlap.joint.layout import compressed_rows
 from nestlap.joint.parameters import STEP
 from nestlap.linalg import LinearMap
 from nestlap.mcmc.frames import Frame
@@ -160,4 +160,4 @@ def _stacked_structures(joint: JointDensity) -> LinearMap:
         select = sparse.eye_array(term.latent.size, joint.layout.size, k=start)
         matrices += [select.T @ matrix @ select for matrix in term.latent.structures()]
     stack = sparse.vstack(matrices, format="csr")
-    return LinearMap(*entries_of(stack), stack.shape)
+    return LinearMap(*compressed_rows(stack), stack.shape[1])

@@ -51,7 +51,7 @@ class LocalFit:
         self.drifts = drifts.reshape(-1, joint.layout.size)
 
     def _sites(self, theta: Floats) -> Sites:
-        mode = self._newton.at(theta[None])
+        mode = self._newton.at(theta[None]).with_rows()
         if self._gaussian or self.joint.design.count > _MOST_PROPAGATED_ROWS:
             return mode
         sites = propagate(mode).sites

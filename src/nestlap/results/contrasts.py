@@ -15,6 +15,7 @@ from nestlap.build import Compiled
 from nestlap.errors import LimitError, ModelError, listing
 from nestlap.inla import LatentMarginals
 from nestlap.inla.targets import Targets
+from nestlap.joint.layout import compressed_rows
 from nestlap.linalg import Design
 from nestlap.quadrature import Marginal
 from nestlap.results.prediction import engine, summarise
@@ -54,9 +55,8 @@ def contrast(model: Specification, fitted: LatentMarginals, weights: Any) -> Mar
 
 
 def _design(matrix: Floats, inner: int) -> Design:
-    rows, columns = np.nonzero(matrix[:, :inner])
     dense = np.ascontiguousarray(matrix[:, inner:].T)
-    return Design(rows, columns, matrix[rows, columns], dense, inner)
+    return Design(*compressed_rows(matrix[:, :inner]), dense, inner)
 
 
 def marginal_means(
@@ -85,7 +85,7 @@ def marginal_means(
     if pairwise:
         table, index = _differences(table, cells)
     local = _design(table[:, :-1], len(used))
-    design = Design(local.rows, used[local.columns], local.values, local.dense, design.inner)
+    design = Design(local.indptr, used[local.columns], local.values, local.dense, design.inner)
     return summarise(rows.with_design(design, table[:, -1], index), fitted, scale)
 
 

@@ -32,6 +32,8 @@ from nestlap.tables import Column
 
 #: By how much a rebuilt log density may differ from the saved one, beyond rounding.
 _TOLERANCE = 1e-3
+#: Fields of the components that depend on the layout of the latent field.
+_NOT_SAVED = "covariance", "mode", "floor"
 
 
 def save_fit(model: Specification, posterior: Posterior, path: str | PathLike[str]) -> None:
@@ -105,7 +107,7 @@ def _posterior_fields(posterior: Posterior) -> dict[str, Any]:
     return fields_of(posterior, "joint") | {
         "rule": fields_of(posterior.rule),
         "peaks": [fields_of(peak) for peak in posterior.peaks],
-        "components": fields_of(posterior.components, "covariance"),
+        "components": fields_of(posterior.with_rows, *_NOT_SAVED),
         "accuracy": fields_of(posterior.accuracy),
     }
 
@@ -123,7 +125,9 @@ def _posterior(joint: JointDensity, saved: dict[str, Any]) -> Posterior:
         "joint": joint,
         "rule": _record(Rule, saved["rule"]),
         "peaks": tuple(_record(Peak, peak) for peak in saved["peaks"]),
-        "components": _record(Components, saved["components"] | {"covariance": mean[:, :0]}),
+        "components": _record(
+            Components, saved["components"] | dict.fromkeys(_NOT_SAVED, mean[:, :0])
+        ),
         "accuracy": _record(Accuracy, saved["accuracy"]),
     }
     posterior: Posterior = _record(Posterior, saved | parts).on(joint)

@@ -1,0 +1,72 @@
+"""What one point θ costs, and how points are therefore batched, kept and shared among threads."""
+
+import numpy as np
+
+from nestlap.joint import JointDensity
+from nestlap.likelihoods import Gaussian
+from nestlap.linalg.backends import uses_cholmod
+from nestlap.linalg.blocks import Blocks
+from nestlap.parallel import MOST_THREADS
+
+#: Up to this many rows, corrections look at the correlation of every pair.
+_ALL_PAIRS = 450
+#: Modelled seconds from which points are taken one at a time, and as few as will do.
+_DEAR = 1.5e-3
+_CACHED_NUMBERS = 50_000_000
+
+
+class Costs:
+    """A model of the seconds that one point takes. Choices never depend on the clock."""
+
+    def __init__(self, joint: JointDensity) -> None:
+        pattern, design = joint.pattern, joint.design
+        self.exact = isinstance(joint.likelihood, Gaussian)
+        width = pattern.border + joint.constraints.count + len(joint.constraints.pins)
+        factor = (
+            1e-6
+            + pattern.solver.seconds
+            + 2e-9 * width * (pattern.entries + width * pattern.size / 8)
+        )
+        rows = 1e-8 * len(design.values) + design.count * (
+            2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
+        )
+        rows += 2.5e-8 * design.count * (joint.likelihood.expense - 1)
+        self.all_pairs = design.count <= _ALL_PAIRS and pattern.size <= 4 * _ALL_PAIRS
+        self.laplace = factor if self.exact else (2.5 * factor + 4 * rows)
+        self.refined = (
+            self.laplace + 5 * (factor + rows) + design.count * 4e-6 * joint.likelihood.expense**0.5
+        )
+        self.refined += self.all_pairs * 2e-8 * design.count**2
+        self.cheap = self.laplace < _DEAR
+        self.numbers = pattern.solver.numbers + 4 * pattern.length + 3 * width * pattern.size
+        self.row_numbers = design.count * (8 + pattern.border) + len(design.values)
+        #: Numbers that a fit keeps for each point.
+        self.stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
+        self.numbers += 0 if self.exact else self.row_numbers
+        kept = 3 * pattern.length + (0 if self.exact or design.long else 6 * design.count)
+        #: How many recent points to remember: a near-Gaussian design, if there is room.
+        self.recent = min(2 * joint.parameters.count + 2, 1 + 3 * _CACHED_NUMBERS // kept)
+        self._sparse = not isinstance(pattern.solver, Blocks)
+        self._by_rows = joint.tall and not self.exact and rows > 3 * factor
+
+    @property
+    def threads(self) -> int:
+        """How many batches are worked on at once."""
+        if _DEAR <= self.laplace < 4e-3:  # such single points spend their time in Python
+            return 1
+        if self._by_rows:  # the blocks of rows share the cores more evenly
+            return 1
+        if self.numbers > 3_000_000 and self._sparse and not uses_cholmod():
+            return 1  # SuperLU holds several copies of each factor
+        return min(MOST_THREADS, 2 + _CACHED_NUMBERS // self.numbers)
+
+    def batch(self, refined: bool = False) -> int:
+        """How many points go through the algebra together."""
+        if not self.cheap:
+            return 1
+        # The hardest point of a batch sets the effort of the correction for all.
+        return (
+            int(np.clip(0.02 / self.refined, 1, 10))
+            if refined
+            else max(1, 1_000_000 // self.numbers)
+        )

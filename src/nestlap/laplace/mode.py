@@ -1,0 +1,105 @@
+"""The Laplace approximation: a Gaussian at the mode of the latent field."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, TypeVar
+
+import numpy as np
+
+from nestlap.arrays import Floats, total
+from nestlap.joint import JointDensity
+from nestlap.joint.parameters import STEP
+from nestlap.laplace.approximation import Sites
+from nestlap.threads import unlocked_property
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(eq=False)
+class AtMode(Sites):
+    """Where rows are many, the arrays over them are empty: see `each_block` and `with_rows`."""
+
+    third: Floats
+    #: The Newton step that was too small to take.
+    last_step: Floats
+    #: The least precision of a site: 0 where negative curvature spoiled the Hessian, or −∞.
+    floor: Floats
+
+    def lightened(self) -> Self:
+        light = super().lightened()
+        if self.joint.design.long:
+            light.eta = light.precision = light.slope = light.third = np.zeros((len(self.x), 0))
+            vars(light).pop("variance", None)
+        return light
+
+    def each_block(self, function: Callable[["AtMode"], _Result]) -> list[_Result]:
+        """Apply a function to the same mode under one run of the rows at a time."""
+        _ = self.factor.covariance  # before the threads ask for it
+        return self.joint.each_block(lambda block: function(self._under(block)))
+
+    def with_rows(self) -> "AtMode":
+        return self._under(self.joint)
+
+    def _under(self, block: JointDensity) -> "AtMode":
+        if self.eta.size and block is self.joint:
+            _ = self.variance
+            return copy.copy(self)  # so that what else is computed from a kept mode is not kept
+        eta, precision, slope, third = sites_at(block, self.x, self.setting.family, self.floor)
+        return replace(self, joint=block, eta=eta, precision=precision, slope=slope, third=third)
+
+    @unlocked_property
+    def skew_score(self) -> Floats:
+        """The derivative of −½ log|H| in x."""
+        parts = self.each_block(lambda p: p.joint.design.transposed(p.third * p.variance))
+        return 0.5 * total(parts)
+
+    @unlocked_property
+    def shift(self) -> Floats:
+        """The mean less the mode, to first order in the third derivatives."""
+        return self.factor.solve(self.skew_score)
+
+    def gradient(self) -> Floats:
+        return self._gradient(self.x + self.last_step, self.shift)
+
+    def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
+        likelihood, step = self.joint.likelihood, self.shift + self.last_step
+
+        def fits(part: AtMode) -> Floats:
+            y, moved, out = part.joint.y, part.joint.design.times(step), []
+            for family in families:
+                first, second, _ = likelihood.derivatives(y, part.eta, *family)
+                rows = likelihood.log_kernel(y, part.eta, *family) + first * moved
+                rows += 0.5 * second * part.variance
+                out.append(rows.sum(-1) + likelihood.log_constant(y, *family).sum(-1))
+            return np.array(out)
+
+        return total(self.each_block(fits))
+
+    def velocity(self) -> Floats:
+        """The derivative of the mode in θ: (batch, θ, size)."""
+        joint, parameters = self.joint, self.joint.parameters
+        pulls = -joint.precision.times(parameters.slopes(self.theta)[0], self.x[:, None])
+
+        def pull(index: int, block: JointDensity) -> Floats:
+            eta = block.predictor(self.x)
+            up, down = (
+                joint.likelihood.derivatives(block.y, eta, *family).first
+                for family in parameters.nudged_family(self.theta, index)
+            )
+            return block.design.transposed(up - down) / (2 * STEP)
+
+        for index in parameters.family:
+            pulls[:, index] += joint.sum_blocks(partial(pull, index))
+        return self.factor.solve(pulls)
+
+
+def sites_at(
+    joint: JointDensity, x: Floats, family: tuple[Floats, ...], floor: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each row's predictor, with the precision, slope and third derivative of its likelihood."""
+    eta = joint.predictor(x)
+    slope, second, third = joint.likelihood.derivatives(joint.y, eta, *family)
+    precision = -second
+    return eta, np.maximum(precision, floor, out=precision), slope, third

@@ -1,0 +1,73 @@
+"""A fit that takes its rows a block at a time, against the same fit on all rows at once."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nestlap as nl
+from nestlap.linalg import design
+
+ROWS = 2500
+
+
+def table():
+    rng = np.random.default_rng(0)
+    g, h, x = rng.integers(12, size=ROWS), rng.integers(5, size=ROWS), rng.normal(size=ROWS)
+    eta = 0.3 * x + np.sin(g) + np.cos(3 * h) / 2
+    columns = {
+        "real": eta + rng.standard_t(3, ROWS),
+        "count": rng.poisson(np.exp(eta)),
+        "spread": rng.negative_binomial(4, 4 / (4 + np.exp(eta))),
+        "binary": (eta + rng.logistic(size=ROWS) > 0).astype(float),
+    }
+    columns["binary"][::50] = np.nan
+    return pd.DataFrame(columns).assign(g=g, h=h, x=x)
+
+
+def results(formula, family, strategy, path):
+    model = nl.Model(formula, table(), family=family)
+    fit = model.fit(strategy=strategy)
+    fit.save(path)
+    new = pd.DataFrame({"g": [0, 99], "h": [1, 2], "x": [0.5, -1]})
+    return model.joint.tall, [
+        fit.summary(),
+        fit.log_evidence.value,
+        fit.posterior.accuracy.alarm,
+        fit.latent("g"),
+        fit.predict(),
+        fit.predict(new),
+        fit.criteria().waic,
+        fit.draws(20, seed=1),
+        nl.load(path).latent("g"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "strategy"),
+    [
+        ("count ~ x + offset(x / 4) + (1 | g)", "poisson", "auto"),
+        ("count ~ x + (1 | g)", "poisson", "ep"),
+        ("count ~ x + (1 | g)", "poisson", "gaussian"),
+        ("binary ~ x + (1 | g) + (1 | h)", "binomial", "auto"),
+        ("spread ~ x + (1 | g)", "negative_binomial", "auto"),
+        ("real ~ x + (1 | g)", "student_t", "auto"),
+        ("real ~ x + (1 | g)", "gaussian", "auto"),
+    ],
+)
+def test_blocks_change_no_result(monkeypatch, tmp_path, formula, family, strategy):
+    tall, wanted = results(formula, family, strategy, tmp_path / "whole.nl")
+    assert not tall
+    monkeypatch.setattr(design, "BLOCK_ROWS", 1100)
+    tall, found = results(formula, family, strategy, tmp_path / "blocks.nl")
+    assert tall
+    for a, b in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)
+
+
+def test_blocks_change_no_maximum_likelihood(monkeypatch):
+    def estimates():
+        return nl.Model("count ~ x + (1 | g)", table(), family="poisson").fit_ml().summary()
+
+    wanted = estimates()
+    monkeypatch.setattr(design, "BLOCK_ROWS", 1100)
+    np.testing.assert_allclose(estimates(), wanted, rtol=1e-5)
