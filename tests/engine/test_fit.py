@@ -137,6 +137,25 @@ def test_thrifty_routes_against_the_full_lattice(monkeypatch, formula, family, g
     assert_close(fit.predict(), wanted_rows, 0.03)
 
 
+def test_a_translated_posterior_against_a_second_design(monkeypatch):
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(20_000), 2)
+    y = rng.poisson(np.exp(2 + rng.normal(0, 0.3, 20_000)[g]))
+    model, route = (
+        nl.Model("y ~ (1 | g)", {"y": y, "g": g}, family="poisson"),
+        sys.modules["nestlap.inla.explore"],
+    )
+    monkeypatch.setattr(route, "_FAR", 0.1)
+    fit = model.fit()
+    monkeypatch.setattr(route, "translated", lambda *_: None)
+    wanted = model.fit()
+    assert fit.diagnostics.evaluations < wanted.diagnostics.evaluations
+    assert fit.diagnostics.correction_shift > 0.2
+    assert fit.log_evidence.value == pytest.approx(wanted.log_evidence.value, abs=0.01)
+    assert_close(fit.summary(), wanted.summary(), 0.02)
+    assert_close(fit.latent("g"), wanted.latent("g"), 0.002)
+
+
 def test_local_shapes_against_all_pairs(monkeypatch):
     fit = nl.fit("outcome ~ time + (1 | patient)", nl.datasets.toenail()[:400], family="binomial")
     wanted = fit.latent("patient"), fit.predict()

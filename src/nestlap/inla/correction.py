@@ -25,18 +25,21 @@ class Corrector:
         #: A correction that one point has shown to be the same at all, and an error likewise.
         self.constant = self.constant_error = 0.0
 
-    def at_support(self, integral: Integral) -> tuple[Corrected, Floats]:
-        """The latent field at a few points, with the weights that make them stand for the rule."""
+    def at_support(self, integral: Integral) -> Corrected:
+        """The latent field at a few points that can stand for the rule."""
         if self.method in ("auto", "gaussian", "laplace"):
             self._screen(integral)
         if self.method != "ep":
             method = "laplace" if self.constant else self.method
             found = self._usable(self._support(integral), method)
-            weights = weights_for(found.components.theta, integral.rule, self._growth)
-            if method == "expansion":
+            if method != "expansion":
+                return found
+            self.alarm = float(found.alarm.max())
+            if not self.alarm <= QUIET:  # only then do the weights matter
+                weights = weights_for(found.components.theta, integral.rule, self._growth)
                 self.alarm = float(weights @ found.alarm)
-            if method != "expansion" or self.alarm <= QUIET:
-                return found, weights
+            if self.alarm <= QUIET:
+                return found
             self.method = "ep"
         rule, points = integral.rule, self._support(integral)
         if self._costs.batch(refined=True) > 1:  # so that hard points share their batches
@@ -44,8 +47,7 @@ class Corrector:
         # The clusters are fixed at one point, where variances are on the large side.
         sd = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2)
         pilot = integral.peaks[0].point + np.minimum(sd, 0.5) * (self._growth > 0)
-        found = self._usable(points, "ep", self._evaluator.clusters_at(pilot))
-        return found, weights_for(found.components.theta, rule, self._growth)
+        return self._usable(points, "ep", self._evaluator.clusters_at(pilot))
 
     def _screen(self, integral: Integral) -> None:
         """Choose the correction from one point, where that saves time."""

@@ -12,6 +12,7 @@ from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.inla.integration import Integrator
 from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.search import DEPTH, check_proper, find_peaks, tail_indices
+from nestlap.inla.translation import translated
 from nestlap.joint import JointDensity
 from nestlap.progress import Progress
 from nestlap.quadrature.peaks import climb, distinct
@@ -43,13 +44,13 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
     scales = [h.bounds[1] == math.inf > -h.bounds[0] for h in joint.parameters.all]
     growth = np.clip(tails - 0.4, 0, 2) * scales
     integrator, corrector = Integrator(evaluator, growth), Corrector(evaluator, strategy, growth)
-    for _ in range(_MOST_ROUNDS):
+    for attempt in range(_MOST_ROUNDS):
         stage("Integrating")
         integral = integrator.integrate(peaks)
         rule, peaks, unsettled = integral.rule, integral.peaks, 0.0
         check_proper(joint, rule, peaks[0])
         stage("Correcting")
-        found, weights = corrector.at_support(integral)
+        found = corrector.at_support(integral)
         if not found.correction.any():
             break
         rule, peaks = integrator.absorb(found, rule, peaks)
@@ -57,11 +58,13 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         serves = moved < _FAR and _covers(integral.rule, rule)
         if serves and moved > 0.15 and integral.design is None and _beyond(rule, found) > 0.01:
             # The corrected tail lies where the spline only guesses, so it is measured too.
-            found, _ = corrector.at_support(integral._replace(rule=rule, peaks=peaks))
+            found = corrector.at_support(integral._replace(rule=rule, peaks=peaks))
             rule, peaks = integrator.absorb(found, rule, peaks)
             serves = _covers(integral.rule, rule)
-        weights = weights_for(found.components.theta, rule, growth)
         if serves:
+            break
+        if not attempt and (shortcut := translated(integral, found)):
+            (rule, peaks, *_), found = shortcut
             break
         unsettled, tops = moved, np.array([peak.point for peak in peaks])
         if integral.design is not None and moved < 4:  # the near-Gaussian stand-in reaches so far
@@ -71,6 +74,7 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         if not (converged := [peak for peak in climbed if peak.converged]):
             break
         peaks = distinct(converged, DEPTH)
+    weights = weights_for(found.components.theta, rule, growth)
     accuracy = Accuracy(
         method=corrector.method,
         integration=integral.description,

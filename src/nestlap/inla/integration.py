@@ -29,6 +29,8 @@ class Integral(NamedTuple):
     #: Points already evaluated that are enough to average the latent field over, if there are.
     design: Floats | None
     description: str
+    #: With a design: its largest standardised third or fourth derivative.
+    departure: float = 0.0
 
 
 class Integrator:
@@ -96,7 +98,7 @@ class Integrator:
             rule = self._rule(slices[0], peaks, 4096, adapt=False)
             rule = rule.reweighted(np.zeros(1), slices[0].error)
             description = f"a near-Gaussian design of {2 * d + 1} points"
-            return Integral(rule, peaks, slices[0].points, description)
+            return Integral(rule, peaks, slices[0].points, description, slices[0].departure)
         if affordable or (d == 1 and self._on_lattice):
             return self._directly(peaks)
         return self._through_stand_in(peaks, slices)
