@@ -109,22 +109,24 @@ def assert_close(table, wanted, sds):
 
 
 @pytest.mark.parametrize(
-    ("formula", "family", "groups", "route"),
+    ("formula", "family", "groups", "size", "route"),
     [
-        ("real ~ x + (1 | g)", "gaussian", 300, "design"),
-        ("count ~ x + (1 | g)", "poisson", 150, "design"),
-        ("real ~ x + (1 | g) + (1 | h)", "gaussian", 100, "spline"),
+        ("real ~ x + (1 | g)", "gaussian", 300, 12, "design"),
+        ("count ~ x + (1 | g)", "poisson", 150, 12, "design"),
+        ("real ~ x + (1 | g)", "gaussian", 6, 100, "design"),  # skewed, on an axis of its own
+        ("real ~ x + (1 | g)", "gaussian", 9, 12, "spline"),  # a funnel that long slices find
+        ("real ~ x + (1 | g) + (1 | h)", "gaussian", 100, 12, "spline"),
     ],
 )
-def test_thrifty_routes_against_the_full_lattice(monkeypatch, formula, family, groups, route):
-    model = nl.Model(formula, experiment(groups=groups, size=12), family=family)
+def test_thrifty_routes_against_the_full_lattice(monkeypatch, formula, family, groups, size, route):
+    model = nl.Model(formula, experiment(groups=groups, size=size), family=family)
     with monkeypatch.context() as patch:
         patch.setattr(integration, "_TRIVIAL", np.inf)
         patch.setattr(marginals.LatentMarginals, "_pooled", None)
         wanted = model.fit()
         wanted_rows = wanted.predict()
     monkeypatch.setattr(integration, "_TRIVIAL", 0)
-    monkeypatch.setattr(integration, "_AFFORDABLE", 1e-3)
+    monkeypatch.setattr(integration, "_AFFORDABLE", 1e-6)
     monkeypatch.setattr(costs, "_DEAR", 0)
     fit = model.fit()
     assert route in fit.diagnostics.integration

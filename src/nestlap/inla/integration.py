@@ -19,8 +19,10 @@ from nestlap.quadrature.thinning import Chart, Interpolant, spread_points
 _TRIVIAL, _AFFORDABLE = 0.05, 1.0
 #: Slices alone will do while no standardised third or fourth derivative is larger.
 _NEARLY_GAUSSIAN = 0.5
-#: The largest posterior sd of any θ at which slices alone are trusted.
-_NARROW = 0.25
+#: The largest posterior sd of any θ at which slices alone are trusted, and longer slices are.
+_NARROW, _MODERATE = 0.25, 0.4
+#: Axes count as independent while no standardised derivative that joins them is larger.
+_INDEPENDENT = 0.1
 
 
 class Integral(NamedTuple):
@@ -94,7 +96,7 @@ class Integrator:
         slices = [self._slices(peak) for peak in peaks]
         if not self._evaluator.costs.cheap:
             peaks = [s.peak if s.departure < 1 else p for s, p in zip(slices, peaks, strict=True)]
-        if narrow and slices[0].departure < _NEARLY_GAUSSIAN and slices[0].well_scaled:
+        if len(peaks) == 1 and self._suffice(slices[0], narrow, affordable):
             rule = self._rule(slices[0], peaks, 4096, adapt=False)
             rule = rule.reweighted(np.zeros(1), slices[0].error)
             description = f"a near-Gaussian design of {2 * d + 1} points"
@@ -102,6 +104,21 @@ class Integrator:
         if affordable or (d == 1 and self._on_lattice):
             return self._directly(peaks)
         return self._through_stand_in(peaks, slices)
+
+    def _suffice(self, slices: Slices, narrow: bool, affordable: bool) -> bool:
+        """Whether the posterior is near Gaussian, or departs only along independent axes."""
+        if not slices.well_scaled:
+            return False
+        if narrow and slices.departure < _NEARLY_GAUSSIAN:
+            return True
+        if affordable or not (
+            slices.interaction < _INDEPENDENT
+            and slices.departure < 2 * _NEARLY_GAUSSIAN
+            and slices.peak.sd.max() < _MODERATE
+        ):
+            return False
+        slices.extend(least=0.2)
+        return slices.surprise < _INDEPENDENT
 
     def _slices(self, peak: Peak) -> Slices:
         slices = Slices(self.with_gradient, peak)

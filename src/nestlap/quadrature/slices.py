@@ -47,8 +47,11 @@ class Slices:
         self.well_scaled = bool(0.45 < spectrum[0] and spectrum[-1] < 2.2)  # noqa: SIM300
         #: The largest standardised third or fourth derivative.
         self.departure = float(np.nan_to_num(np.abs(np.append(third, fourth)).max(), nan=np.inf))
-        #: Of the log integral: the size of the third derivatives that no slice sees.
-        self.error = 1e-3 + d * self.departure**2 / 12
+        #: The largest such derivative that joins two axes.
+        self.interaction = float(np.abs(self._third).max())
+        #: By how much, in sds, the gradients of `extend` have contradicted those interactions.
+        self.surprise = 0.0
+        self._own = np.nan_to_num(np.maximum(np.abs(third.diagonal()), np.abs(fourth)), nan=np.inf)
         move, inverse = np.linalg.solve(curvature, slopes[0]), np.linalg.inv(self._axes)
         top = heights[0] + 0.5 * move @ slopes[0]
         self.peak = Peak(peak.point + move @ self._axes, top, inverse @ curvature @ inverse.T)
@@ -57,11 +60,22 @@ class Slices:
         heights, gradients = self._objective(self._centre + steps @ self._axes)
         return heights, gradients @ self._axes.T
 
-    def extend(self) -> None:
-        """Follow each slice outwards until it has fallen far, and fill in where it is steep."""
+    @property
+    def error(self) -> float:
+        """Of the log integral: from the tails past the nodes, and from what no slice sees."""
+        tails = self._own / np.array([40 if len(nodes) < 5 else 100 for nodes in self._nodes])
+        return float(1e-3 + tails.sum() + len(self._nodes) * self.interaction**2 / 4)
+
+    def extend(self, least: float = 0.0) -> None:
+        """Follow slices outwards until they have fallen far, and fill in where they are steep.
+
+        An axis is left alone if both its sd and its own departure are below `least`.
+        """
+        chosen = np.maximum(self._own, np.linalg.norm(self._axes, axis=1)) >= least
         for _ in range(7):
             wanted = []
-            for axis, nodes in enumerate(self._nodes):
+            for axis in np.flatnonzero(chosen):
+                nodes = self._nodes[axis]
                 for end, inner in ((nodes[0], nodes[1]), (nodes[-1], nodes[-2])):
                     distance = np.abs(end[0] * self._axes[axis]).max()
                     if self._top - end[1] < 7 and distance < FARTHEST / 2:
@@ -73,6 +87,10 @@ class Slices:
             steps = np.array([u * (np.arange(len(self._nodes)) == axis) for axis, u in wanted])
             for (axis, u), height, slope in zip(wanted, *self._evaluate(steps), strict=True):
                 self._nodes[axis] = sorted([*self._nodes[axis], (u, height, slope[axis])])
+                miss = slope - self._slope - u * (self._cross[axis] + u * self._third[axis])
+                weight = np.exp(min(height - self._top, 0) / 4)  # far out, a miss matters less
+                miss = np.nan_to_num(weight * np.abs(np.delete(miss, axis)), nan=np.inf)
+                self.surprise = max(self.surprise, float(miss.max(initial=0)))
 
     def __call__(self, points: Floats) -> Floats:
         u = (points - self._centre) @ np.linalg.inv(self._axes)
