@@ -4,10 +4,11 @@ import pickle
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from nestlap.errors import ModelError
@@ -25,13 +26,23 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """The results in order, from several threads unless the caller is itself one of several."""
-    if len(items) < 2 or getattr(_worker, "busy", False):
-        return list(map(function, items))
-    context = copy_context()  # NumPy keeps its error state there
-    with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
-        return list(pool.map(lambda item: context.copy().run(_as_worker, function, item), items))
+def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """The results in order, from several threads unless the caller is itself one of several.
+
+    Items are read only a little ahead of the work, so a generator of large ones stays small.
+    """
+    items, threads = iter(items), min(usable_cores(), MOST_THREADS)
+    first = list(islice(items, 2))
+    if len(first) < 2 or threads < 2 or getattr(_worker, "busy", False):
+        return list(map(function, chain(first, items)))
+    futures: list[Future[_Result]] = []
+    with ThreadPoolExecutor(threads) as pool:
+        for item in chain(first, items):
+            # NumPy keeps its error state in the context.
+            futures.append(pool.submit(copy_context().run, _as_worker, function, item))
+            if len(futures) > 2 * threads:
+                futures[-2 * threads - 1].result()
+    return [future.result() for future in futures]
 
 
 def _as_worker(function: Callable[..., _Result], *arguments: Any) -> _Result:

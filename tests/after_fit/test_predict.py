@@ -6,7 +6,7 @@ from after_fit.cases import assert_close, grouped, quiet_fit
 from scipy import special, stats
 
 import nestlap as nl
-from nestlap.inla import wider
+from nestlap.inla import observations, wider
 from nestlap.inla.noise import conditional_moments
 from nestlap.latent.coefficients import Coefficients
 
@@ -22,6 +22,14 @@ def against_refit(formula, data, new, tolerance=0.03, **options):
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
 def test_new_rows_and_groups_match_a_refit(family):
     against_refit("y ~ x + (1 | g)", cases.table(family), NEW, **cases.options(family))
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial"])
+def test_counting_up_against_bisection(monkeypatch, family):
+    fit = quiet_fit("y ~ x + (1 | g)", cases.table(family), **cases.options(family))
+    counted = fit.predict(scale="observation")
+    monkeypatch.setattr(observations, "_MOST_COUNTED", 0)
+    pd.testing.assert_frame_equal(counted, fit.predict(scale="observation"))
 
 
 def test_random_slopes_of_a_new_group_match_a_refit():

@@ -7,7 +7,8 @@ lower by that times b.
 
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,12 +29,15 @@ from nestlap.inla.scores import (
 from nestlap.inla.wider import widened
 from nestlap.linalg import Design, LinearMap, Pattern, Products
 from nestlap.linalg.maps import ranges
+from nestlap.parallel import in_threads
+from nestlap.threads import turns
 
 #: The sum over groups of the squared number of elements that each touches.
 MOST_CELLS = 40_000_000
 #: Up to this many groups, a factorisation each replaces more than a few covariances.
 MOST_FOLDS, _FEW_CELLS = 50, 500_000
 _BLOCK = 1_000_000
+_Block: TypeAlias = tuple[Ints, Ints, Ints, Floats]
 
 
 class GroupScores(NamedTuple):
@@ -68,7 +72,7 @@ class _Groups:
         earlier = ranges(self._first[self._owner], self._slot)
         return np.repeat(self._elements, self._slot), self._elements[earlier]
 
-    def blocks(self, components: int) -> Iterator[tuple[Ints, Ints, Ints, Floats]]:
+    def blocks(self, components: int) -> Iterator[_Block]:
         """Groups of like shape, with their rows and elements (−1 pads both) and dense designs."""
         design, border, lengths = self.design, len(self.design.dense), self.design.lengths
         shapes = np.ceil(np.log([self._sizes, self._widths + 1]) / np.log(1.3)).T @ [1000, 1]
@@ -76,7 +80,7 @@ class _Groups:
             alike = np.flatnonzero(shapes == shape)
             height, width = self._sizes[alike].max(), self._widths[alike].max()
             cells = components * (width + border) * (height + width + border)
-            for groups in np.array_split(alike, min(len(alike), 1 + len(alike) * cells // _BLOCK)):
+            for groups in _split(alike, cells, _BLOCK // 2):
                 rows = _padded(self._order, self._first_row[groups], self._sizes[groups], height)
                 elements = _padded(self._elements, self._first[groups], self._widths[groups], width)
                 matrix, real = np.zeros((rows.size, width + border)), np.flatnonzero(rows >= 0)
@@ -86,6 +90,10 @@ class _Groups:
                 matrix[lines, self._entry_slot[entries]] = design.values[entries]
                 matrix[real, width:] = design.dense[:, chosen].T
                 yield groups, rows, elements, matrix.reshape(*rows.shape, -1)
+
+
+def _split(items: Ints, numbers_each: int, most: int) -> list[Ints]:
+    return np.array_split(items, min(len(items), 1 + len(items) * numbers_each // most))
 
 
 def _padded(items: Ints, starts: Ints, lengths: Ints, width: int) -> Ints:
@@ -100,9 +108,11 @@ def _gathered(pattern: Pattern, covariance: Floats, elements: Ints) -> Floats:
     (count, width), real = elements.shape, elements >= 0
     elements = np.where(real, elements, elements.max(axis=1, keepdims=True, initial=0))
     out = np.empty((len(covariance), count, width + pattern.border, width + pattern.border))
-    first, second = np.broadcast_arrays(elements[:, :, None], elements[:, None])
-    positions = pattern.locate(first.ravel(), second.ravel()).reshape(first.shape)
-    out[..., :width, :width] = entries[:, positions] * (real[:, :, None] & real[:, None])
+    i, j = np.triu_indices(width)
+    found = pattern.locate(elements[:, j].ravel(), elements[:, i].ravel())
+    positions = np.empty((count, width, width), np.intp)
+    positions[:, i, j] = positions[:, j, i] = found.reshape(count, len(i))
+    out[..., :width, :width] = entries.take(positions, 1) * (real[:, :, None] & real[:, None])
     out[..., width:, :width] = np.swapaxes(cross[:, :, elements] * real, 1, 2)
     out[..., :width, width:], out[..., width:, width:] = (
         out[..., width:, :width].mT,
@@ -125,32 +135,33 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
     If the groups may be `folds`, few and large, only the left-out scores are sure to be given.
     """
     joint, weights = posterior.joint, posterior.weights
-    groups = _Groups(joint.design, labels)
+    groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
+    every = RowSites(
+        *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
+    )
     if folds and groups.count <= MOST_FOLDS and groups.cells > _FEW_CELLS:
-        figures, shift, variance = _by_factoring(posterior, _all_sites(posterior), labels)
+        figures, shift, variance = _by_factoring(posterior, every, labels)
     else:
-        figures, shift, variance = _by_covariances(posterior, _all_sites(posterior), groups)
+        figures, shift, variance = _by_covariances(posterior, every, groups, folds)
     spread, log_sites, log_inverse, share = figures
-    (mean, log_ratio), log_rows = np.zeros((2, *spread.shape)), np.empty_like(shift)
-    for sites in row_sites(posterior):
+    log_rows = np.empty_like(shift)
+
+    def score(sites: RowSites) -> Floats:
         rows, (given, own_ratio) = sites.rows, conditional_scores(posterior, sites)
-        total = LinearMap.summing(labels[rows], groups.count).transposed
-        mean, log_ratio = mean + total(given.mean), log_ratio + total(own_ratio)
         cavity = sites.mean + shift[:, rows], np.maximum(variance[:, rows], 1e-100)
         log_rows[:, rows] = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
+        return np.stack([given.mean, own_ratio])
+
+    by_group = LinearMap.summing(labels, groups.count).transposed
+    mean, log_ratio = by_group(np.concatenate(in_threads(score, runs), axis=-1))
     together = Conditional(mean, spread, log_ratio + log_sites, log_ratio - log_inverse)
     log_rows += np.log(left_out_weights(weights, together.log_out)[0] + 1e-300)[:, labels]
     return GroupScores(over_theta(weights, together), log_sum_exp(log_rows, 0), weights @ share)
 
 
-def _all_sites(posterior: Posterior) -> RowSites:
-    runs = list(row_sites(posterior))
-    return RowSites(
-        *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
-    )
-
-
-def _by_covariances(posterior: Posterior, sites: RowSites, groups: _Groups) -> _Cavities:
+def _by_covariances(
+    posterior: Posterior, sites: RowSites, groups: _Groups, out_only: bool
+) -> _Cavities:
     if groups.cells > MOST_CELLS:
         raise LimitError(
             f"Leaving out these groups needs {groups.cells:,.0f} covariances, past the limit of "
@@ -159,20 +170,30 @@ def _by_covariances(posterior: Posterior, sites: RowSites, groups: _Groups) -> _
     joint, count, pairs = posterior.joint, len(posterior.weights), groups.pairs()
     far = (joint.pattern.locate(*pairs) < 0).any()
     wide = widened(joint, *pairs) if far else joint
-    figures = np.empty((4, count, groups.count))
+    figures = np.full((4, count, groups.count), np.nan)
     # One more column takes the padding.
     shift, variance = np.empty((2, count, joint.design.count + 1))
-    size = max(1, 4 * _BLOCK // (wide.pattern.length + posterior.costs.numbers))
-    for batch in (slice(start, start + size) for start in range(0, count, size)):
-        part = posterior.with_rows[batch]
-        covariance = part.factor(wide).covariance if far else part.covariance
-        for chosen, rows, elements, matrix in groups.blocks(len(part)):
-            sigma = _gathered(wide.pattern, covariance, elements)
-            gram = matrix.mT * (sites.precision[batch][:, rows])[..., None, :] @ matrix
-            slope = matrix.mT @ sites.slope[batch][:, rows, None]
-            figures[:, batch, chosen], cavity = _with_and_without(sigma, gram, slope)
-            shift[batch, rows] = -(matrix @ (cavity @ slope))[..., 0]
-            variance[batch, rows] = np.vecdot(matrix @ cavity, matrix)
+
+    def covariance_of(points: Ints) -> Floats:
+        part = posterior.with_rows[points]
+        return part.factor(wide).covariance if far else part.covariance
+
+    def leave_out(points: Ints, covariance: Floats, block: _Block) -> None:
+        chosen, rows, elements, matrix = block
+        at, sigma = (points[:, None, None], rows), _gathered(wide.pattern, covariance, elements)
+        gram = matrix.mT * sites.precision[at][..., None, :] @ matrix
+        slope, product = matrix.mT @ sites.slope[at][..., None], sigma @ gram
+        if not out_only:
+            figures[:2, points[:, None], chosen] = _with(sigma, product, slope)
+        figures[2:, points[:, None], chosen], cavity = _without(sigma, product, slope)
+        shift[at] = -(matrix @ (cavity @ slope))[..., 0]
+        variance[at] = np.vecdot(matrix @ cavity, matrix)
+
+    # Finding a group's covariances costs more than reading them, so many components share it.
+    for points in _split(np.arange(count), wide.pattern.length, 20 * _BLOCK):
+        batches = _split(points, wide.pattern.length + posterior.costs.numbers, 4 * _BLOCK)
+        covariance = np.concatenate(in_threads(covariance_of, batches))
+        in_threads(partial(leave_out, points, covariance), groups.blocks(len(points)))
     return _Cavities(figures, shift[:, :-1], variance[:, :-1])
 
 
@@ -181,39 +202,45 @@ def _by_factoring(posterior: Posterior, sites: RowSites, labels: Ints) -> _Cavit
     joint, count = posterior.joint, int(labels.max()) + 1
     figures = np.full((4, len(posterior.weights), count), np.nan)
     shift, variance = np.empty((2, *sites.mean.shape))
-    for batch in posterior.batches(4 * joint.design.count):
-        part = posterior.with_rows[batch]
-        coefficients, whole = (
-            joint.parameters.at(part.theta).coefficients,
-            part.factor(joint).log_det,
-        )
-        for group in range(count):
-            inside = labels == group
-            rows = Products(joint.design.take(np.flatnonzero(inside)), joint.pattern)
+    members = [labels == group for group in range(count)]
+    products = [Products(joint.design.take(np.flatnonzero(m)), joint.pattern) for m in members]
+
+    def leave_out(batch: slice, coefficients: Floats, whole: Floats, group: int) -> None:
+        inside, rows = members[group], products[group]
+        with turns.task():
             rest = joint.factor(coefficients, joint.gram(sites.precision[batch] * ~inside))
             slope = rows.design.transposed(sites.slope[batch, inside])
             pulled = rest.solve(slope)
             shift[batch, inside] = -rows.design.times(pulled)
             variance[batch, inside] = wider = rows.variances(rest.covariance) + 1e-100
-            figures[2, batch, group] = (whole - rest.log_det + np.vecdot(slope, pulled)) / 2
-            figures[3, batch, group] = (sites.variance[batch, inside] / wider).min(axis=1)
+        figures[2, batch, group] = (whole - rest.log_det + np.vecdot(slope, pulled)) / 2
+        figures[3, batch, group] = (sites.variance[batch, inside] / wider).min(axis=1)
+
+    for batch in posterior.batches(4 * joint.design.count):
+        part = posterior.with_rows[batch]
+        given = joint.parameters.at(part.theta).coefficients, part.factor(joint).log_det
+        in_threads(partial(leave_out, batch, *given), range(count))
     return _Cavities(figures, shift, variance)
 
 
-def _with_and_without(sigma: Floats, gram: Floats, slope: Floats) -> tuple[Floats, Floats]:
-    """For the product s of a group's sites: Var log s, log E[s], log E[1/s] and the share left."""
-    product, identity = sigma @ gram, np.eye(sigma.shape[-1])
+def _form(slope: Floats, vectors: Floats) -> Floats:
+    return (slope.mT @ vectors)[..., 0, 0]
 
-    def form(vectors: Floats) -> Floats:
-        return (slope.mT @ vectors)[..., 0, 0]
 
-    pulled = sigma @ slope
-    variance = form(pulled) + np.einsum("...ij,...ji", product, product) / 2
-    within = form(np.linalg.solve(identity + product, pulled))
-    within -= np.linalg.slogdet(identity + product).logabsdet
-    remainder = (1 + 1e-11) * identity - product
+def _with(sigma: Floats, product: Floats, slope: Floats) -> Floats:
+    """Var log s and log E[s], for the product s of a group's sites. `product` is ΣH."""
+    pulled, raised = sigma @ slope, np.eye(sigma.shape[-1]) + product
+    variance = _form(slope, pulled) + np.einsum("...ij,...ji", product, product) / 2
+    within = _form(slope, np.linalg.solve(raised, pulled)) - np.linalg.slogdet(raised).logabsdet
+    return np.stack([variance, within / 2])
+
+
+def _without(sigma: Floats, product: Floats, slope: Floats) -> tuple[Floats, Floats]:
+    """log E[1/s] and the share of precision that is left, and then the cavity's covariance."""
+    size = sigma.shape[-1]
+    remainder = (1 + 1e-11) * np.eye(size) - product
     inverse = np.linalg.inv(remainder)
     cavity = inverse @ sigma
-    without = form(cavity @ slope) - np.linalg.slogdet(remainder).logabsdet
-    share = 1 / np.maximum(np.abs(np.einsum("...ii", inverse) - len(identity) + 1), 1)
-    return np.stack([variance, within / 2, without / 2, share]), cavity
+    without = _form(slope, cavity @ slope) - np.linalg.slogdet(remainder).logabsdet
+    share = 1 / np.maximum(np.abs(np.einsum("...ii", inverse) - size + 1), 1)
+    return np.stack([without / 2, share]), cavity

@@ -37,9 +37,9 @@ class LatentMarginals:
                 out[:, chosen] = mixture.summary()
 
         with one_blas_thread(), np.errstate(all="ignore"):
-            first, *others = self._runs(targets, offset, pooled=True)
-            fill(first)  # alone, since it works out what the runs share
-            in_threads(fill, others)
+            runs = self._runs(targets, offset, pooled=True)
+            fill(next(runs))  # alone, since it works out what the runs share
+            in_threads(fill, runs)
         return out
 
     def marginal(self, target: Design, offset: float = 0.0) -> Marginal:

@@ -1,16 +1,17 @@
 """The predictive distribution of new observations, by quadrature over their predictors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.inla.nodes import normal_rules, sharpness, skewed
 from nestlap.inla.noise import conditional_moments
 from nestlap.inla.responses import highest
 from nestlap.inla.targets import Targets
 from nestlap.likelihoods import Gaussian, Likelihood
+from nestlap.parallel import in_threads
 from nestlap.quadrature.marginal import QUANTILES
 from nestlap.quadrature.mixture import Mixture, SkewMixture
 from nestlap.quadrature.rule import Rule
@@ -18,6 +19,8 @@ from nestlap.quadrature.thinning import spread_points, weights_for
 
 #: Components times rows, past which fewer components stand for all.
 _MOST_CELLS = 3_000
+#: The quantiles of smaller counts come from adding up probabilities.
+_MOST_COUNTED = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +36,11 @@ class _Predictive:
     def _average(self, values: Floats) -> Floats:
         return self.mass.ravel() @ values.reshape(self.mass.size, -1)
 
+    def _response(self, values: Floats, rows: Ints) -> Floats:
+        return np.stack([values, self.y[1, rows]]) if self.y.ndim == 2 else values
+
     def _arguments(self, values: Floats, rows: Ints) -> tuple[Floats, ...]:
-        y = np.stack([values, self.y[1, rows]]) if self.y.ndim == 2 else values
-        return y, self.eta.take(rows, axis=-1), *self.family
+        return self._response(values, rows), self.eta.take(rows, axis=-1), *self.family
 
     def cdf(self, values: Floats, rows: Ints, centre: Floats) -> Floats:
         """Outside the support, where a family's cdf is undefined, the side of `centre` decides."""
@@ -43,13 +48,44 @@ class _Predictive:
         return np.where(np.isnan(below), values > centre, below)
 
     def density(self, values: Floats, rows: Ints) -> Floats:
-        arguments = self._arguments(values, rows)
-        valid = self.likelihood.in_support(arguments[0])
+        valid = self.likelihood.in_support(self._response(values, rows))
         out = np.zeros(len(values))
         if valid.any():
             log_density = self.likelihood.log_density(*self._arguments(values[valid], rows[valid]))
             out[valid] = self._average(np.exp(log_density))
         return np.nan_to_num(out)
+
+    def figures(self, mean: Floats, sd: Floats) -> Floats:
+        """The quantiles, and then the mode."""
+        out, rest = np.empty((len(QUANTILES) + 1, len(mean))), np.ones(len(mean), bool)
+        negative = self._response(-np.ones(1), np.zeros(1, np.intp))
+        if self.likelihood.discrete and not self.likelihood.in_support(negative)[0]:
+            rest = self._count_up(np.flatnonzero(mean + 2 * sd < _MOST_COUNTED), out)
+        if rest.any():
+            part = replace(self, y=self.y[..., rest], eta=self.eta[..., rest])
+            out[:-1, rest] = quantiles = part.quantiles(mean[rest], sd[rest])
+            out[-1, rest] = part.mode(quantiles[0], quantiles[-1])
+        return out
+
+    def _count_up(self, rows: Ints, out: Floats) -> Bools:
+        """Add up the probabilities of 0, 1, 2, ..., which cost far less than a cdf.
+
+        It fills in `figures` for these rows as far as it gets, and says which rows are left.
+        """
+        rest = np.ones(out.shape[1], bool)
+        below, best = np.zeros((2, len(rows)))
+        for value in range(2 * _MOST_COUNTED):
+            if not len(rows):
+                break
+            mass = self.density(np.full(len(rows), float(value)), rows)
+            for line, share in zip(out, QUANTILES, strict=False):
+                line[rows[below < share]] = value
+            below = below + mass
+            higher = (mass > best) & (below >= QUANTILES[0])
+            out[-1, rows[higher]], best = value, np.where(higher, mass, best)
+            rest[rows] = going = below < QUANTILES[-1]
+            rows, below, best = rows[going], below[going], best[going]
+        return rest
 
     def quantiles(self, mean: Floats, sd: Floats) -> Floats:
         """By bisection from Cantelli's bounds, and last by interpolation of normal scores."""
@@ -141,15 +177,18 @@ class NewObservations:
     def summary(self) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
         out = np.empty((6, self._targets.design.count))
-        for positions, mixture in self._targets.mixtures(pooled=not self._family):
+
+        def fill(piece: tuple[Ints, Mixture]) -> None:
+            positions, mixture = piece
             if self._normal:
                 out[:, positions] = self._noisy(mixture).summary()
-                continue
+                return
             y = self._y[..., positions]
             out[:2, positions] = mean, sd = self._moments(mixture, y)
             for rows, predictive in self._blocks(mixture, y):
-                out[2:5, positions[rows]] = quantiles = predictive.quantiles(mean[rows], sd[rows])
-                out[5, positions[rows]] = predictive.mode(quantiles[0], quantiles[-1])
+                out[2:, positions[rows]] = predictive.figures(mean[rows], sd[rows])
+
+        in_threads(fill, self._targets.mixtures(pooled=not self._family))
         return out
 
     def exceedance(self, threshold: Floats) -> Floats:

@@ -17,6 +17,7 @@ from nestlap.inla.posterior import Posterior
 from nestlap.laplace.clusters import row_correlations
 from nestlap.likelihoods import Gaussian, Likelihood
 from nestlap.linalg import Products
+from nestlap.parallel import in_threads
 
 #: Components times rows that are held at once.
 _CELLS = 300_000
@@ -164,8 +165,9 @@ def _skew_from_others(posterior: Posterior) -> Floats | None:
 
 def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
     """Every observed row's scores, and the share of its precision that other rows give."""
-    parts, shares, skew = [], [], _skew_from_others(posterior)
-    for sites in row_sites(posterior):
+    skew = _skew_from_others(posterior)
+
+    def score(sites: RowSites) -> tuple[Floats, ...]:
         given = conditional_scores(posterior, sites)[0]
         if skew is not None:
             # The other rows multiply the Gaussian by exp(skew·(z³ − 3z)/6), which is averaged over
@@ -173,15 +175,17 @@ def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
             shift = -sites.slope * np.sqrt(sites.variance) / sites.share
             term = skew[:, sites.rows] / 6 * shift * (shift**2 + 3 / sites.share - 3)
             given = given._replace(log_out=given.log_out - 1.5 * np.tanh(term / 1.5))
-        parts.append(over_theta(posterior.weights, given))
-        shares.append(posterior.weights @ sites.share)
-    return Scores(*map(np.concatenate, zip(*parts, strict=True))), np.concatenate(shares)
+        return *over_theta(posterior.weights, given), posterior.weights @ sites.share
+
+    *scores, share = map(np.concatenate, zip(*in_threads(score, row_sites(posterior)), strict=True))
+    return Scores(*scores), share
 
 
 def probability_transforms(posterior: Posterior) -> Floats:
     """P(a new response ≤ the observed one | the other rows), for every observed row."""
-    likelihood, family, out = posterior.joint.likelihood, family_of(posterior), []
-    for sites in row_sites(posterior):
+    likelihood, family = posterior.joint.likelihood, family_of(posterior)
+
+    def transform(sites: RowSites) -> Floats:
         mean, variance = sites.cavity
         if isinstance(likelihood, Gaussian):
             below = likelihood.cdf(sites.y, mean, np.sqrt(variance + family[0] ** 2))
@@ -193,8 +197,9 @@ def probability_transforms(posterior: Posterior) -> Floats:
                 values = np.nan_to_num(likelihood.cdf(sites.y[..., rows], eta, *family))
                 below[:, rows] = (weights * values).sum(axis=0)
         log_out = conditional_scores(posterior, sites)[0].log_out
-        out.append((left_out_weights(posterior.weights, log_out)[0] * below).sum(axis=0))
-    return np.clip(np.concatenate(out), 0, 1)
+        return (left_out_weights(posterior.weights, log_out)[0] * below).sum(axis=0)
+
+    return np.clip(np.concatenate(in_threads(transform, row_sites(posterior))), 0, 1)
 
 
 def log_predictive(

@@ -46,6 +46,12 @@ class _WiderPattern(Pattern):
     def solver(self) -> Any:
         """Solves against the old factor, or a new one with the entries: whichever is less work."""
         base = self._base.solver
+        if isinstance(base, Blocks):
+            new = self._base.locate(self.rows, self.columns) < 0
+            if not (base.in_span(self.rows[new]) | base.in_span(self.columns[new])).any():
+                # They lie in the dense remainder, whose whole inverse is worked out anyway.
+                span = base.span.start, base.span.stop, base.width
+                return Blocks(self.inner, self.rows, self.columns, span)
         solver: Any = _Solver(self._base, self)
         work = float(len(solver.solved) * base.numbers)
         if not isinstance(base, Blocks) and work > _LITTLE_WORK:

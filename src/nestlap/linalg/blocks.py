@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.linalg.dense import inverse_from_root, inverse_root
 
 WIDEST_BLOCK = 12
@@ -39,7 +39,7 @@ class Blocks:
         self.others = np.append(np.arange(start), np.arange(stop, size))
         place = np.empty(size, np.intp)
         place[self.span], place[self.others] = np.arange(stop - start), np.arange(self.rest)
-        row_in, column_in = (rows >= start) & (rows < stop), (columns >= start) & (columns < stop)
+        row_in, column_in = self.in_span(rows), self.in_span(columns)
         row, column = place[rows], place[columns]
 
         self.in_blocks = np.flatnonzero(row_in & column_in)
@@ -58,6 +58,9 @@ class Blocks:
             self.coupling = _Linked(self.groups, self.rest, keys)
         self.link_slots = member * self.coupling.links + link
         self.entries = len(rows)
+
+    def in_span(self, elements: Ints) -> Bools:
+        return (elements >= self.span.start) & (elements < self.span.stop)
 
     @property
     def seconds(self) -> float:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.backends import Analysis, Numeric, analyse, index_arrays
-from nestlap.threads import turns
+from nestlap.threads import turns, unlocked_property
 
 
 class Supernodes(NamedTuple):
@@ -124,9 +124,15 @@ class SparseFactor:
         """The diagonal of A⁻¹."""
         return self.selected_inverse()[self._analysis.diagonal]
 
+    @unlocked_property
+    def _root(self) -> Sparse:
+        """Kept for drawing, which goes block by block."""
+        assert self._numeric is not None
+        return self._numeric.lower()
+
     def colour(self, noise: Floats) -> Floats:
         """Columns of standard normal noise, mapped to draws with covariance A⁻¹."""
         right = np.empty_like(noise)
         if self._numeric is not None:
-            right[self._analysis.order] = self._numeric.lower() @ noise
+            right[self._analysis.order] = self._root @ noise
         return self.solve(right)

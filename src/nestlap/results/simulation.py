@@ -12,6 +12,7 @@ from nestlap.errors import LimitError, ModelError, listing
 from nestlap.inla import LatentMarginals
 from nestlap.inla.draws import Sampler
 from nestlap.inla.prior_draws import prior_blocks
+from nestlap.parallel import in_threads
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows, check_scale
 from nestlap.results.specification import Specification
@@ -70,11 +71,15 @@ def parameter_draws(
     designs, fixed = [joint.elements(term) for term in shown], len(model.fixed_terms)
     width = len(model.hyperparameter_names) + sum(design.count for design in designs)
     out = empty_table(count, width, "for some terms only, with terms=")
+
+    def fill(block: tuple[Ints, Floats, Floats]) -> None:
+        positions, theta, x = block
+        parts = [design.times(x) for design in designs]
+        parts[fixed:fixed] = (values[:, None] for values in model.reported(theta).values())
+        out[positions] = np.concatenate([x[:, :0], *parts], axis=1)
+
     with engine():
-        for positions, theta, x in sampler.blocks(count, rng):
-            parts = [design.times(x) for design in designs]
-            parts[fixed:fixed] = (values[:, None] for values in model.reported(theta).values())
-            out[positions] = np.concatenate([x[:, :0], *parts], axis=1)
+        in_threads(fill, sampler.blocks(count, rng))
     labels = pd.Index(model.summary_names).append([model.labels(term) for term in shown[fixed:]])
     return _frame(out, labels)
 
@@ -117,10 +122,15 @@ def _row_draws(
     out, joint = empty_table(count, len(rows.index), "for fewer rows, with new_data="), rows.joint
     # Noise has its own stream, so one seed gives the same parameters on every scale.
     (noise,) = rng.spawn(1)
-    for positions, theta, _, eta in predictors(rows, blocks):
+
+    def fill(item: tuple[tuple[Ints, Floats, Floats, Floats], np.random.Generator]) -> None:
+        (positions, theta, _, eta), stream = item
         family = joint.parameters.family_values(theta)
         if scale == "observation":
-            out[positions] = joint.likelihood.draw(noise, rows.y, eta, *family)
+            out[positions] = joint.likelihood.draw(stream, rows.y, eta, *family)
         else:
             out[positions] = eta if scale == "link" else joint.likelihood.mean(eta, *family)
+
+    # Each block has a stream of its own, so that the threads' order does not matter.
+    in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors(rows, blocks)))
     return _frame(out, rows.index)
