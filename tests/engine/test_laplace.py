@@ -7,8 +7,9 @@ from scipy import linalg, special, stats
 
 import nestlap as nl
 from nestlap.laplace import laplace_for
-from nestlap.laplace.clusters import correlated_rows, row_correlations, term_layers
+from nestlap.laplace.clusters import correlated_rows, row_correlations
 from nestlap.laplace.corrections import expand, refine
+from nestlap.laplace.layers import term_layers
 
 
 def table(rows=60, seed=0):
@@ -114,6 +115,36 @@ def test_the_expansion_mends_a_small_error(family):
     miss = abs(mode.log_density[0] + term[0] - exact)
     assert miss < min(error[0], 0.05 * abs(mode.log_density[0] - exact))
     assert np.abs(mode.x + mode.shift - means).max() < 0.1 * np.abs(mode.x - means).max()
+
+
+@pytest.mark.parametrize(
+    ("terms", "theta"),
+    [
+        ("ar1(t)", [-0.7, 3]),
+        ("ar1(t)", [1.5, 9]),  # the level of the field trades off with the intercept
+        ("rw2(t) + (1 | g)", [-1, -1]),  # and a smooth field with the groups along it
+        ("ar1(t) + (1 | g)", [-1, 6, -1]),
+        ("ar1(t) + rw1(g)", [-1, 1, -0.5]),
+        ("rw1(t) + (1 | h)", [-0.5, -1]),
+    ],
+)
+def test_the_expansion_against_every_pair_of_rows(terms, theta):
+    rng, i = np.random.default_rng(0), np.arange(900)
+    data = {
+        "y": rng.poisson(np.exp(1 + np.sin(i / 70) / 2)),
+        "t": i // 3,
+        "g": i // 12,
+        "h": i % 31,
+    }
+    joint = nl.Model(f"y ~ {terms}", data, family="poisson").joint
+    names = [parameter.name for parameter in joint.parameters.all]
+    order = sorted(range(len(names)), key=lambda k: (not names[k].startswith("t."), k))
+    mode = laplace_for(joint).at(np.array(theta, float)[None, np.argsort(order)])
+    found, correlation = expand(mode, term_layers(joint)), row_correlations(mode)[0]
+    skew, kurtosis = (mode.third[0] * mode.sd[0] ** power for power in (3, 4))
+    wanted = kurtosis.sum() / 8 + skew @ (correlation / 8 + correlation**3 / 12) @ skew
+    assert abs(found.term[0] - wanted) < min(0.04, 2 * found.error[0])
+    assert found.alarm[0] < 0.1
 
 
 @pytest.mark.parametrize("all_pairs", [False, True])

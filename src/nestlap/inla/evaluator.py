@@ -13,14 +13,9 @@ from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, laplace_for
-from nestlap.laplace.clusters import (
-    Layer,
-    Partition,
-    correlated_rows,
-    row_correlations,
-    term_layers,
-)
+from nestlap.laplace.clusters import Layer, Partition, correlated_rows, row_correlations
 from nestlap.laplace.corrections import Expansion, expand, refine
+from nestlap.laplace.layers import term_layers
 from nestlap.laplace.propagation import propagate
 from nestlap.parallel import Workers
 from nestlap.progress import Progress
@@ -60,7 +55,8 @@ class _Engine:
         return self._recent.get(theta.tobytes()) or self.laplace.at(theta)
 
     def log_density(self, theta: Floats) -> Floats:
-        return self.at(theta).log_density
+        kept = self._recent.get(theta.tobytes())
+        return kept.log_density if kept else self.laplace.log_density(theta)
 
     def with_gradient(self, theta: Floats, follow: bool = False) -> tuple[Floats, Floats]:
         """The result is kept for a while, because a small design is visited again."""

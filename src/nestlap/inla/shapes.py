@@ -17,7 +17,6 @@ from nestlap.joint import JointDensity
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
-from nestlap.linalg.dense import inverse_root
 from nestlap.quadrature.mixture import Mixture, SkewMixture, TableMixture
 
 #: Rows times targets times points, up to which every row is held against every target.
@@ -65,11 +64,8 @@ class Shapes:
         little to do with its own rows.
         """
         if (key := (batch.start, batch.stop)) not in self._conditionals:
-            part, pattern = self._components[batch], self._joint.pattern
-            _, cross, square = pattern.split(part.covariance)
-            explained = inverse_root(square)[0] @ np.concatenate([cross, square], axis=-1)
-            covariance = part.covariance - pattern.outer(explained)
-            covariance[:, pattern.entries :] = 0
+            part = self._components[batch]
+            covariance = self._joint.pattern.given_border(part.covariance)
             self._conditionals[key] = covariance, self._third(covariance, part)
         return self._conditionals[key]
 

@@ -6,18 +6,15 @@ standardised predictors are modelled as loading·z plus independent noise, for o
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Sparse, cube
-from nestlap.joint import JointDensity
+from nestlap.arrays import Floats, Ints
 from nestlap.laplace.approximation import Sites
-from nestlap.linalg import Design, LinearMap, Products
-from nestlap.linalg.maps import entry_rows, row_starts
+from nestlap.linalg import LinearMap
 
-_ALL = slice(None)
+ALL_ROWS = slice(None)
 
 
 class Partition:
@@ -36,13 +33,13 @@ class Partition:
     def _summing(self) -> LinearMap:
         return LinearMap.summing(self.labels, self.count)
 
-    def sum(self, values: Floats, rows: slice = _ALL) -> Floats:
+    def sum(self, values: Floats, rows: slice = ALL_ROWS) -> Floats:
         """Over each cluster's rows, of those that the values are for."""
-        if rows == _ALL:
+        if rows == ALL_ROWS:
             return self._summing.transposed(values)
         return LinearMap.summing(self.labels[rows], self.count).transposed(values)
 
-    def spread(self, values: Floats, rows: slice = _ALL) -> Floats:
+    def spread(self, values: Floats, rows: slice = ALL_ROWS) -> Floats:
         """Each row's copy of its cluster's value."""
         return values.take(self.labels[rows], axis=-1)
 
@@ -54,10 +51,12 @@ class Layer:
     clusters: Partition
     loadings: Callable[[Sites], Floats]
     overlap: Partition | None = None
-    #: For clusters that the prior joins: the two clusters, their elements and that entry.
-    neighbours: tuple[Ints, Ints, Ints] | None = None
+    #: Where the prior joins clusters, what works out `from_neighbours`.
+    neighbours: Callable[[Sites, Floats], Floats] | None = None
+    #: The share of `pair_sum` by which it may be off.
+    roughness: float = 0.1
 
-    def sums(self, values: Floats, rows: slice = _ALL) -> tuple[Floats, Floats]:
+    def sums(self, values: Floats, rows: slice = ALL_ROWS) -> tuple[Floats, Floats]:
         """Each cluster's total, and what gives the products that are not new to this layer."""
         if self.overlap is None:
             return self.clusters.sum(values, rows), np.vecdot(values, values)
@@ -74,105 +73,7 @@ class Layer:
 
     def from_neighbours(self, sites: Sites, totals: Floats) -> Floats:
         """Σ correlation³·total over each cluster's neighbours."""
-        if self.neighbours is None:
-            return np.zeros_like(totals)
-        ends, elements, entries = self.neighbours
-        covariance = sites.factor.covariance
-        scale = np.sqrt(covariance[:, elements[0]] * covariance[:, elements[1]])
-        correlation = covariance[:, entries] / scale
-        cubes = cube(correlation)
-        # The geometric series stands for the clusters further along, as in a Markov chain.
-        weights = np.tile(cubes / (1 - 0.9 * np.abs(cubes)), 2)
-        return self._gather.transposed(weights * totals[:, ends[::-1].ravel()])
-
-    @cached_property
-    def _gather(self) -> LinearMap:
-        assert self.neighbours is not None
-        return LinearMap.summing(self.neighbours[0].ravel(), self.clusters.count)
-
-
-def term_layers(joint: JointDensity) -> list[Layer]:
-    """For each sparse term, the rows that lead with the same element; finest first."""
-    design, pattern, layers = joint.design, joint.pattern, []
-    for term in joint.terms:
-        if joint.layout.is_dense(term.name):
-            continue
-        span = joint.layout.spans[term.name]
-        keys = np.concatenate(joint.each_block(partial(_leading, span)))
-        outside = np.flatnonzero(keys < 0)
-        keys[outside] = pattern.inner + outside  # a row outside the term stands alone
-        clusters = Partition(keys)
-        cluster_of = np.full(pattern.inner, -1)
-        leaders = clusters.keys[clusters.keys < pattern.inner]
-        cluster_of[leaders] = np.arange(len(leaders))
-        elements = np.stack([pattern.rows, pattern.columns])[:, pattern.inner :]
-        joined = np.flatnonzero((cluster_of[elements] >= 0).all(axis=0))
-        elements = elements[:, joined]
-        neighbours = (cluster_of[elements], elements, pattern.inner + joined)
-        loadings = _SharedPart(joint, clusters).loadings
-        layers.append(Layer(clusters, loadings, None, neighbours if len(joined) else None))
-    layers.sort(key=lambda layer: -layer.clusters.count)
-    for index, layer in enumerate(layers):
-        keys = layer.clusters.labels * design.count
-        finer = [other.clusters for other in layers[:index] if other.clusters.count < design.count]
-        cells = [Partition(keys + other.labels) for other in finer]
-        layer.overlap = min(cells, key=lambda partition: partition.count, default=None)
-    return layers
-
-
-def _leading(span: slice, block: JointDensity) -> Ints:
-    """Each row's first element within the span, or −1."""
-    design = block.design
-    own = np.flatnonzero((design.columns >= span.start) & (design.columns < span.stop))
-    rows, leaders = entry_rows(design.indptr)[own], np.full(design.count, -1)
-    first = np.diff(rows, prepend=-1) > 0
-    leaders[rows[first]] = design.columns[own[first]]
-    return leaders
-
-
-class _SharedPart:
-    """z is a cluster's mean row, on the columns that all of its rows have.
-
-    Those covariances all lie in the pattern, so they cost no solve.
-    """
-
-    def __init__(self, joint: JointDensity, clusters: Partition) -> None:
-        self._joint, self._clusters, design = joint, clusters, joint.design
-        self._alone = clusters.count == design.count
-        if self._alone:
-            return
-        shape = clusters.count, design.inner
-        # The imaginary part counts the rows that have the column.
-        sums: Sparse = joint.sum_blocks(
-            lambda b: sparse.csr_array((b.design.values + 1j, self._cells(b)), shape=shape)
-        )
-        owner = entry_rows(sums.indptr)
-        shared = sums.data.imag == clusters.sizes[owner]
-        owner, columns = owner[shared], sums.indices[shared]
-        means, indptr = sums.data.real[shared] / clusters.sizes[owner], row_starts(owner, shape[0])
-        dense = joint.sum_blocks(lambda b: clusters.sum(b.design.dense, b.rows)) / clusters.sizes
-        self._means = Products(Design(indptr, columns, means, dense, design.inner), joint.pattern)
-        self._sparse = sparse.csr_array((means, columns, indptr), shape)
-
-    def _cells(self, block: JointDensity) -> tuple[Ints, Ints]:
-        """The cluster and the column of each sparse entry."""
-        labels = self._clusters.labels[block.rows]
-        return np.repeat(labels, block.design.lengths), block.design.columns
-
-    @cached_property
-    def _all_weights(self) -> Floats:
-        return self._sparse[self._cells(self._joint)]
-
-    def loadings(self, sites: Sites) -> Floats:
-        if self._alone:
-            return np.ones_like(sites.eta)
-        clusters, design, rows = self._clusters, sites.joint.design, sites.joint.rows
-        weights = self._all_weights if rows == _ALL else self._sparse[self._cells(sites.joint)]
-        shared = design.sum_by_row(sites.with_own_columns * weights)
-        for k, means in enumerate(self._means.design.dense):
-            shared += sites.with_border[:, k] * clusters.spread(means, rows)
-        scale = np.sqrt(np.maximum(self._means.variances(sites.factor.covariance), 1e-100))
-        return np.clip(shared / (sites.sd * clusters.spread(scale, rows)), -1, 1)
+        return self.neighbours(sites, totals) if self.neighbours else np.zeros_like(totals)
 
 
 def row_correlations(sites: Sites) -> Floats:

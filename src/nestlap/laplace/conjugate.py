@@ -60,6 +60,9 @@ class Conjugate:
         self._centred = True
         return self._solve(theta) if first and self.follow(exact) else exact
 
+    def log_density(self, theta: Floats) -> Floats:
+        return self.at(theta).log_density
+
     def _solve(self, theta: Floats) -> Exact:
         joint = self.joint
         setting = joint.parameters.at(theta)

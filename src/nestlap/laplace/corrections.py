@@ -77,7 +77,8 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
         pairs, further = layer.pairs_from(totals, counted) / 6, np.vecdot(totals, nearby) / 12
         term += pairs + further
         sizes.append((totals + nearby) ** 2 + np.abs(flatness) / 2)
-        error += 0.1 * np.abs(pairs) + 0.4 * np.abs(further) + np.vecdot(sizes[-1], sizes[-1]) / 16
+        error += layer.roughness * np.abs(pairs) + 0.4 * np.abs(further)
+        error += np.vecdot(sizes[-1], sizes[-1]) / 16
     own = joint.pattern.diagonal(mode.factor.covariance)[:, joint.pattern.inner :]
     # Pairs of rows that only the coefficients join are not in the term.
     error += (third**2 / cube(own)).sum(-1) / 3 + 1e-3

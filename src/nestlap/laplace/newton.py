@@ -27,6 +27,20 @@ class _Point(NamedTuple):
     third: Floats
 
 
+class _Step(NamedTuple):
+    point: _Point
+    factor: Factor
+    floor: Floats
+    step: Floats
+
+
+class _Found(NamedTuple):
+    x: Floats
+    log_density: Floats
+    #: None if the points of the batch parted ways.
+    final: _Step | None
+
+
 class Newton:
     """Damped Newton steps, from the nearest mode that `follow` was given, moved along dx/dθ.
 
@@ -122,40 +136,60 @@ class Newton:
         return point
 
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
-        """Halve each step until it does not lose; also says which never got there."""
-        length = np.ones((len(step), 1))
+        """Shorten each step until it does not lose; also says which never got there."""
         floor = point.value - 1e-11 * np.abs(point.value) - 1e-6
-        for _ in range(20):
-            trial = self._point(setting, point.x + length * step)
-            worse = ~(trial.value >= floor) & np.isfinite(point.value)
-            if not worse.any():
+        trial = self._point(setting, point.x + step)
+        worse = ~(trial.value >= floor) & np.isfinite(point.value)
+        for attempt in range(1, 20):
+            if not len(again := np.flatnonzero(worse)):
                 break
-            length[worse] *= 0.3
+            shorter = self._point(setting.take(again), point.x[again] + 0.3**attempt * step[again])
+            for whole, part in zip(trial, shorter, strict=True):
+                whole[again] = part
+            worse[again] = ~(shorter.value >= floor[again])
         return trial, worse
 
     def at(self, theta: Floats) -> AtMode:
         setting = self.joint.parameters.at(theta)
-        mode = self._search(theta, setting, self._start(theta, setting))
+        found = self._search(setting, self._start(theta, setting), _MOST_STEPS)
+        point, factor, floor, step = found.final or self._step(
+            setting, self._point(setting, found.x)
+        )
+        rows = point.eta, np.maximum(-point.second, floor), point.first, point.third
+        mode = AtMode(
+            self.joint, theta, setting, point.x, factor, found.log_density, *rows, step, floor
+        )
         if self._thrifty:
             mode.log_density += np.vecdot(mode.skew_score, mode.last_step)
         return mode
 
-    def _search(self, theta: Floats, setting: Setting, point: _Point) -> AtMode:
-        joint, tolerance = self.joint, 1e-3 if self._thrifty else 1e-10
-        factor = self._stale_factor() if len(theta) == 1 else None
-        failed, last = ~np.isfinite(point.value), np.full(len(theta), np.inf)
-        done = np.zeros(len(theta), bool)
-        for _ in range(_MOST_STEPS):
-            score = point.score
-            if self._thrifty and factor is not None:
-                step = factor.solve(score)
-                gain = np.vecdot(score, step)
+    def log_density(self, theta: Floats) -> Floats:
+        """That of `at`, which a batch gives for less if nothing else is wanted."""
+        if self._thrifty:
+            return self.at(theta).log_density
+        setting = self.joint.parameters.at(theta)
+        return self._search(setting, self._start(theta, setting), _MOST_STEPS).log_density
+
+    def _step(self, setting: Setting, point: _Point) -> _Step:
+        factor, floor = self._factor(setting, point)
+        return _Step(point, factor, floor, factor.solve(point.score))
+
+    def _search(self, setting: Setting, point: _Point, steps: int) -> _Found:
+        joint, tolerance, count = self.joint, 1e-3 if self._thrifty else 1e-10, len(point.x)
+        factor = self._stale_factor() if count == 1 else None
+        failed, last = ~np.isfinite(point.value), np.full(count, np.inf)
+        done = np.zeros(count, bool)
+        for left in reversed(range(steps)):
+            if self._thrifty and factor is not None and left:
+                step = factor.solve(point.score)
+                gain = np.vecdot(point.score, step)
                 if (gain > tolerance).any() and (gain < last / 10).all():
-                    point, last = self._advance(setting, point, step)[0], gain
-                    continue
-            factor, floor = self._factor(setting, point)
-            step = factor.solve(score)
-            gain = np.vecdot(score, step)
+                    trial = self._point(setting, point.x + step)
+                    if (trial.value > point.value).all():  # or else the factor is too old
+                        point, last = trial, gain
+                        continue
+            _, factor, _, step = final = self._step(setting, point)
+            gain = np.vecdot(point.score, step)
             failed |= np.isnan(gain)
             # Rounding puts a floor under the gain of an ill-conditioned model.
             arrived = (gain < tolerance) | ((gain < 1e-5) & (gain > last / 2))
@@ -163,28 +197,24 @@ class Newton:
                 # Towards a mode at infinity the gains vanish, but the steps do not.
                 arrived &= np.abs(joint.design.times(step)).max(-1) < 0.1 * self._eta_scale
             done |= arrived
-            if not len(rest := np.flatnonzero(~(done | failed))):
+            rest = np.flatnonzero(~(done | failed))
+            # Stragglers go on by themselves, once that saves more than the calls that it adds.
+            if not (left and len(rest)) or count - len(rest) > max(6, count / 3):
                 break
             # On an exponential wall each step lowers η by only 1, and the gain by a factor of e.
             crawling = (gain > 100 * joint.design.count) & (gain > last / 3.2)
             stride = np.where(failed[:, None], 0, step * (1 + 4 * crawling[:, None]))
             point, stuck = self._advance(setting, point, stride)
             failed, last = failed | (stuck & ~done), gain
-            if len(theta) > 12 and 3 * len(rest) < len(theta):  # stragglers go on by themselves
-                apart = self._search(
-                    theta[rest], setting.take(rest), _Point(*(a[rest] for a in point))
-                )
-                point.x[rest] = apart.x
-                point = self._point(setting, point.x)
-                done[rest], failed[rest] = (
-                    np.isfinite(apart.log_density),
-                    np.isnan(apart.log_density),
-                )
-        assert factor is not None
-        log_density = point.value + 0.5 * gain + setting.log_constant + log_volume(joint, factor)
-        log_density += joint.likelihood_constant(setting.family) + np.where(done, 0, np.nan)
-        rows = point.eta, np.maximum(-point.second, floor), point.first, point.third
-        return AtMode(joint, theta, setting, point.x, factor, log_density, *rows, step, floor)
+        log_density = point.value + 0.5 * gain + setting.log_constant
+        log_density += log_volume(joint, final.factor) + joint.likelihood_constant(setting.family)
+        log_density[~done] = np.nan
+        if not (left and len(rest)):
+            return _Found(point.x, log_density, final)
+        apart = setting.take(rest)
+        moved, _ = self._advance(apart, _Point(*(part[rest] for part in point)), step[rest])
+        point.x[rest], log_density[rest], _ = self._search(apart, moved, left)
+        return _Found(point.x, log_density, None)
 
     @unlocked_property
     def _eta_scale(self) -> float:

@@ -8,6 +8,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from nestlap.arrays import Floats, Ints
 from nestlap.laplace.approximation import Sites
+from nestlap.parallel import in_threads
 
 #: Node spacing, in standard deviations, that suits a nearly Gaussian row.
 COARSE_STEP = 0.75
@@ -29,7 +30,7 @@ class Tilted(NamedTuple):
 
 
 def blocks(items: Ints, numbers_each: int) -> list[Ints]:
-    size = max(32, _BLOCK // numbers_each)
+    size = max(min(32, 1 + 4 * _BLOCK // numbers_each), _BLOCK // numbers_each)
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
@@ -96,15 +97,24 @@ def conditional_log_ratio(
     grades = np.searchsorted([0.2, 0.7, 1.5, 3, 6, 12], need)
     scores = np.broadcast_to(scores, (len(scores), *correlation.shape))
     out, slopes = np.empty(scores.shape), np.empty(scores.shape)
-    for grade in np.unique(grades):
-        nodes, weights = _inner_rule(int(grade))
-        for part in blocks(np.flatnonzero(grades == grade), len(nodes) * out[..., 0].size):
-            centre = scores[..., part] * correlation[:, part]
-            noise = nodes[:, None, None, None] * spread[:, part]
-            terms = sites.log_ratio(centre + noise, rows[part])
-            top = np.maximum(terms.max(axis=0), -1e30)
-            terms -= top
-            mass, first = np.tensordot([weights, weights * nodes], np.exp(terms, out=terms), 1)
-            mass += 1e-300
-            out[..., part], slopes[..., part] = top + np.log(mass), first / (mass * spread[:, part])
+
+    def fill(task: tuple[int, Ints]) -> None:
+        (nodes, weights), part = _inner_rule(task[0]), task[1]
+        centre = scores[..., part] * correlation[:, part]
+        noise = nodes[:, None, None, None] * spread[:, part]
+        terms = sites.log_ratio(centre + noise, rows[part])
+        top = np.maximum(terms.max(axis=0), -1e30)
+        terms -= top
+        mass, first = np.tensordot([weights, weights * nodes], np.exp(terms, out=terms), 1)
+        mass += 1e-300
+        out[..., part], slopes[..., part] = top + np.log(mass), first / (mass * spread[:, part])
+
+    tasks = [
+        (grade, part)
+        for grade in np.unique(grades).tolist()
+        for part in blocks(
+            np.flatnonzero(grades == grade), len(_inner_rule(grade)[0]) * out[..., 0].size
+        )
+    ]
+    list((in_threads if len(tasks) > 6 else map)(fill, tasks))
     return out, slopes

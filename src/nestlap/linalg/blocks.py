@@ -18,15 +18,21 @@ WIDEST_BLOCK = 12
 def largest_block_diagonal(
     rows: Ints, columns: Ints, spans: Sequence[tuple[int, int]]
 ) -> tuple[int, int, int]:
-    """The start, stop and block width of the longest span that is block diagonal."""
-    for start, stop in sorted(spans, key=lambda span: span[0] - span[1]):
+    """The start, stop and block width of the longest span that is block diagonal.
+
+    Of any other span, a diagonal part at its start will do: BYM2 opens with one.
+    """
+    best = 0, 0, 1
+    for start, stop in spans:
         inside = (columns >= start) & (rows < stop)
         row, column = rows[inside] - start, columns[inside] - start
         width = int((row - column).max(initial=0)) + 1
         aligned = (stop - start) % width == 0 and (row // width == column // width).all()
-        if width <= WIDEST_BLOCK and aligned:
-            return start, stop, width
-    return 0, 0, 1
+        if width > WIDEST_BLOCK or not aligned:
+            length = int(row[row > column].min())
+            stop, width = start + length * (length > WIDEST_BLOCK), 1
+        best = max(best, (start, stop, width), key=lambda span: span[1] - span[0])
+    return best
 
 
 class Blocks:

@@ -33,6 +33,8 @@ class Factor:
         entries, rows, square = pattern.split(values)
         batch, border, pins = len(values), pattern.border, constraints.pins
         log_det: Floats = np.zeros(batch)
+        #: Of the precision, over the inner elements.
+        self.diagonal = entries[:, : pattern.inner].copy()
         if len(pins):
             strength = np.abs(entries[:, pins]) + (entries[:, pins] == 0)
             entries = entries.copy()
@@ -80,9 +82,10 @@ class Factor:
         return out
 
     def covariance_only(self) -> "Factor":
-        """A stand-in that answers for `covariance` and `log_det`, and lets the rest be freed."""
+        """A stand-in that answers for `covariance`, `diagonal` and `log_det`, and for no more."""
         light = object.__new__(Factor)
         light.covariance, light.log_det = self.covariance, self.log_det
+        light.diagonal = self.diagonal
         return light
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:

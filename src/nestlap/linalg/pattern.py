@@ -10,6 +10,7 @@ from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError
 from nestlap.linalg.backends import uses_cholmod
 from nestlap.linalg.blocks import Blocks, largest_block_diagonal
+from nestlap.linalg.dense import inverse_root
 from nestlap.linalg.looped import Looped, Pruned, sparse_solver
 
 #: A remainder up to this size is always factored densely, and one past the second never.
@@ -78,6 +79,13 @@ class Pattern:
             a, b = by_element.take(self.rows[part], 1), by_element.take(self.columns[part], 1)
             entries[:, part] = np.einsum("bek,bek->be", a, b)
         cross[:], corner[:] = border.mT @ inner, border.mT @ border
+        return out
+
+    def given_border(self, covariance: Floats) -> Floats:
+        """The covariance of the inner elements once the dense ones are known."""
+        _, cross, square = self.split(covariance)
+        out = covariance - self.outer(inverse_root(square)[0] @ np.concatenate([cross, square], -1))
+        out[:, self.entries :] = 0
         return out
 
     @cached_property

@@ -1,0 +1,178 @@
+"""Clusters of rows from a model's terms, for models with too many rows to compare every pair."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from nestlap.arrays import Floats, Ints, Sparse, cube
+from nestlap.joint import JointDensity
+from nestlap.laplace.approximation import Sites
+from nestlap.laplace.clusters import ALL_ROWS, Layer, Partition
+from nestlap.linalg import Design, LinearMap, Products
+from nestlap.linalg.maps import entry_rows, row_starts
+
+
+def term_layers(joint: JointDensity) -> list[Layer]:
+    """For each sparse term, the rows that lead with the same element; finest first."""
+    design, pattern, layers = joint.design, joint.pattern, []
+    unjoined: list[tuple[Layer, slice]] = []
+    for term in joint.terms:
+        if joint.layout.is_dense(term.name):
+            continue
+        span = joint.layout.spans[term.name]
+        keys = np.concatenate(joint.each_block(partial(_leading, span)))
+        outside = np.flatnonzero(keys < 0)
+        keys[outside] = pattern.inner + outside  # a row outside the term stands alone
+        clusters = Partition(keys)
+        cluster_of = np.full(pattern.inner, -1)
+        leaders = clusters.keys[clusters.keys < pattern.inner]
+        cluster_of[leaders] = np.arange(len(leaders))
+        joined = (cluster_of[pattern.rows] >= 0) & (cluster_of[pattern.columns] >= 0)
+        entries = pattern.inner + np.flatnonzero(joined[pattern.inner :])
+        shared = _SharedPart(joint, clusters)
+        layers.append(Layer(clusters, shared.loadings))
+        if len(entries):
+            layers[-1].neighbours = _Neighbours(shared.means, span, entries, cluster_of).pull
+        elif clusters.count < design.count and not term.latent.constraints().shape[0]:
+            unjoined.append((layers[-1], span))
+    for layer, span in unjoined if any(layer.neighbours for layer in layers) else ():
+        if _is_plain(joint, span):
+            layer.loadings = partial(_beside_a_field, layer.loadings, layer.clusters, span)
+            layer.roughness = 0.5
+    layers.sort(key=lambda layer: -layer.clusters.count)
+    for index, layer in enumerate(layers):
+        keys = layer.clusters.labels * design.count
+        finer = [other.clusters for other in layers[:index] if other.clusters.count < design.count]
+        cells = [Partition(keys + other.labels) for other in finer]
+        layer.overlap = min(cells, key=lambda partition: partition.count, default=None)
+    return layers
+
+
+class _Neighbours:
+    """Clusters whose leading elements the prior joins, at these `entries` of the pattern."""
+
+    def __init__(self, means: Products, span: slice, entries: Ints, cluster_of: Ints) -> None:
+        pattern, design = means.pattern, means.design
+        self._means, self._entries = means, entries
+        self._elements = np.stack([pattern.rows[entries], pattern.columns[entries]])
+        ends = cluster_of[self._elements]
+        self._others = ends[::-1].ravel()
+        self._gather = LinearMap.summing(ends.ravel(), design.count).transposed
+        self._own: Products | None = None
+        if not (inside := (design.columns >= span.start) & (design.columns < span.stop)).all():
+            values = design.values * inside
+            own = Design(design.indptr, design.columns, values, design.dense, design.inner)
+            self._own = Products(own, pattern)
+
+    def _shares(self, covariance: Floats) -> Floats | float:
+        """Each cluster's correlation with the part that this term gives it."""
+        if self._own is None:
+            return 1.0
+        own = self._own.design
+        together = own.sum_by_row(self._means.with_own_columns(covariance) * own.values)
+        product = self._means.variances(covariance) * self._own.variances(covariance)
+        return np.clip(together / np.sqrt(product + 1e-200), 0, 1)
+
+    def pull(self, sites: Sites, totals: Floats) -> Floats:
+        # A field's level can trade off with the intercept, which joins its elements but not rows.
+        covariance = sites.joint.pattern.given_border(sites.factor.covariance)
+        first, second = (covariance.take(side, axis=1) for side in self._elements)
+        correlation = covariance.take(self._entries, axis=1) / np.sqrt(first * second)
+        cubes = cube(np.clip(np.nan_to_num(correlation), -1, 1))
+        shares = self._shares(covariance) ** 3
+        # The geometric series stands for the clusters further along, as in a Markov chain.
+        weights = np.tile(cubes / (1 - 0.9 * np.abs(cubes)), 2)
+        return shares * self._gather(weights * (shares * totals).take(self._others, axis=1))
+
+
+def _is_plain(joint: JointDensity, span: slice) -> bool:
+    """Whether these are independent effects, of which each row has one."""
+    rows, columns, design = joint.precision.rows, joint.precision.columns, joint.design
+    joined = (rows >= span.start) & (rows < span.stop) & (rows != columns)
+    values = design.values[(design.columns >= span.start) & (design.columns < span.stop)]
+    one_each = (np.concatenate(joint.each_block(partial(_leading, span))) >= 0).all()
+    return bool(
+        one_each and len(values) == design.count and (values == 1).all() and not joined.any()
+    )
+
+
+def _beside_a_field(
+    shared: Callable[[Sites], Floats], clusters: Partition, span: slice, sites: Sites
+) -> Floats:
+    """Loadings of groups whose effects u trade off with a field, so that they say little of η.
+
+    The line of H Σ = I for u gives Σₖ wₖ·Cov(ηₖ, η) = 1 − τ·Cov(u, η) over the group's rows, for a
+    prior precision τ. That is each row's mean covariance with the others. As far as the prior
+    holds u, the field's own neighbours have counted it.
+    """
+    joint, design = sites.joint, sites.joint.design
+    inside = np.zeros(joint.layout.size)
+    inside[span] = 1
+    elements = clusters.keys[clusters.labels[joint.rows]]
+    prior = joint.precision.times(sites.setting.coefficients, inside).take(elements, axis=1)
+    whole = sites.factor.diagonal.take(elements, axis=1)
+    with_effect = design.sum_by_row(sites.with_own_columns * inside[design.columns])
+    others = 1 - prior * with_effect - sites.precision * sites.variance
+    squares = others / (np.maximum(whole - prior - sites.precision, 1e-9 * whole) * sites.variance)
+    share = np.clip(prior / whole, 0, 1)
+    return np.sqrt(share * shared(sites) ** 2 + (1 - share) * np.clip(squares, 0, 1))
+
+
+def _leading(span: slice, block: JointDensity) -> Ints:
+    """Each row's first element within the span, or −1."""
+    design = block.design
+    own = np.flatnonzero((design.columns >= span.start) & (design.columns < span.stop))
+    rows, leaders = entry_rows(design.indptr)[own], np.full(design.count, -1)
+    first = np.diff(rows, prepend=-1) > 0
+    leaders[rows[first]] = design.columns[own[first]]
+    return leaders
+
+
+class _SharedPart:
+    """z is a cluster's mean row, on the columns that all of its rows have.
+
+    Those covariances all lie in the pattern, so they cost no solve.
+    """
+
+    def __init__(self, joint: JointDensity, clusters: Partition) -> None:
+        self._joint, self._clusters, design = joint, clusters, joint.design
+        self._alone = clusters.count == design.count
+        if self._alone:
+            rows = np.argsort(clusters.labels)
+            in_order = (rows == np.arange(len(rows))).all()
+            self.means = joint.products if in_order else Products(design.take(rows), joint.pattern)
+            return
+        shape = clusters.count, design.inner
+        # The imaginary part counts the rows that have the column.
+        sums: Sparse = joint.sum_blocks(
+            lambda b: sparse.csr_array((b.design.values + 1j, self._cells(b)), shape=shape)
+        )
+        owner = entry_rows(sums.indptr)
+        shared = sums.data.imag == clusters.sizes[owner]
+        owner, columns = owner[shared], sums.indices[shared]
+        means, indptr = sums.data.real[shared] / clusters.sizes[owner], row_starts(owner, shape[0])
+        dense = joint.sum_blocks(lambda b: clusters.sum(b.design.dense, b.rows)) / clusters.sizes
+        self.means = Products(Design(indptr, columns, means, dense, design.inner), joint.pattern)
+        self._sparse = sparse.csr_array((means, columns, indptr), shape)
+
+    def _cells(self, block: JointDensity) -> tuple[Ints, Ints]:
+        """The cluster and the column of each sparse entry."""
+        labels = self._clusters.labels[block.rows]
+        return np.repeat(labels, block.design.lengths), block.design.columns
+
+    @cached_property
+    def _all_weights(self) -> Floats:
+        return self._sparse[self._cells(self._joint)]
+
+    def loadings(self, sites: Sites) -> Floats:
+        if self._alone:
+            return np.ones_like(sites.eta)
+        clusters, design, rows = self._clusters, sites.joint.design, sites.joint.rows
+        weights = self._all_weights if rows == ALL_ROWS else self._sparse[self._cells(sites.joint)]
+        shared = design.sum_by_row(sites.with_own_columns * weights)
+        for k, means in enumerate(self.means.design.dense):
+            shared += sites.with_border[:, k] * clusters.spread(means, rows)
+        scale = np.sqrt(np.maximum(self.means.variances(sites.factor.covariance), 1e-100))
+        return np.clip(shared / (sites.sd * clusters.spread(scale, rows)), -1, 1)
