@@ -8,7 +8,7 @@ import nestlap as nl
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.lattice import lattice_rule
 from nestlap.quadrature.mixture import SkewMixture, TableMixture
-from nestlap.quadrature.peaks import climb, distinct
+from nestlap.quadrature.peaks import Peak, climb, distinct
 from nestlap.quadrature.slices import Slices
 from nestlap.quadrature.sobol import sobol_rule
 from nestlap.quadrature.thinning import Chart, Interpolant, spread_points, weights_for
@@ -87,6 +87,20 @@ def test_sobol_rule_and_its_thinning(shapes):
     weights = weights_for(points, rule, np.zeros(len(shapes)))
     assert np.abs((weights @ points - density.mean) / sd).max() < 0.05
     np.testing.assert_allclose(np.sqrt(weights @ (points - density.mean) ** 2), sd, rtol=0.06)
+
+
+def test_a_slice_that_leaves_a_ridge_raises_no_false_peak():
+    def objective(points):
+        """A normal, but for a narrow far ledge with steep sides."""
+        x = points[:, :1]
+        ledge = -4 - 40 * (x + 7) ** 2
+        height = np.logaddexp(-(x**2) / 5, ledge)
+        slope = -0.4 * x + np.exp(ledge - height) * (0.4 * x - 80 * (x + 7))
+        return height[:, 0], slope
+
+    slices = Slices(objective, Peak(np.zeros(1), 0.0, np.eye(1)))
+    slices.extend()
+    assert slices(np.linspace(-40, 40, 801)[:, None]).max() < 0.1
 
 
 def test_slices_stand_in_for_a_nearly_gaussian_density():

@@ -15,8 +15,10 @@ from nestlap.quadrature.slices import Slices
 from nestlap.quadrature.sobol import sobol_rule
 from nestlap.quadrature.thinning import Chart, Interpolant, spread_points
 
-#: Modelled seconds: below the first a full rule is not worth avoiding; the second is its budget.
-_TRIVIAL, _AFFORDABLE = 0.05, 1.0
+#: Modelled seconds for a full rule: not worth avoiding, its budget, and the most if all else fails.
+_TRIVIAL, _AFFORDABLE, _BEARABLE = 0.05, 1.0, 30.0
+#: A spline has settled once it predicts the log density at new points this closely.
+_SETTLED = 0.12
 #: Slices alone will do while no standardised third or fourth derivative is larger.
 _NEARLY_GAUSSIAN = 0.5
 #: The largest posterior sd of any θ at which slices alone are trusted, and longer slices are.
@@ -96,20 +98,24 @@ class Integrator:
         slices = [self._slices(peak) for peak in peaks]
         if not self._evaluator.costs.cheap:
             peaks = [s.peak if s.departure < 1 else p for s, p in zip(slices, peaks, strict=True)]
-        if len(peaks) == 1 and self._suffice(slices[0], narrow, affordable):
+        if len(peaks) == 1 and self._suffice(slices[0], affordable):
             rule = self._rule(slices[0], peaks, 4096, adapt=False)
             rule = rule.reweighted(np.zeros(1), slices[0].error)
             description = f"a near-Gaussian design of {2 * d + 1} points"
             return Integral(rule, peaks, slices[0].points, description, slices[0].departure)
         if affordable or (d == 1 and self._on_lattice):
             return self._directly(peaks)
-        return self._through_stand_in(peaks, slices)
+        # As many Sobol points as would be bearable do no better than the spline.
+        bearable = self._on_lattice and needed * seconds < _BEARABLE
+        integral, settled = self._through_stand_in(peaks, slices, 3 if bearable else 7)
+        # A spline that is slow to settle is following a ridge, and misplaces the tails.
+        return self._directly(peaks) if bearable and not settled else integral
 
-    def _suffice(self, slices: Slices, narrow: bool, affordable: bool) -> bool:
+    def _suffice(self, slices: Slices, affordable: bool) -> bool:
         """Whether the posterior is near Gaussian, or departs only along independent axes."""
         if not slices.well_scaled:
             return False
-        if narrow and slices.departure < _NEARLY_GAUSSIAN:
+        if slices.peak.sd.max() < _NARROW and slices.departure < _NEARLY_GAUSSIAN:
             return True
         if affordable or not (
             slices.interaction < _INDEPENDENT
@@ -144,8 +150,13 @@ class Integrator:
         kind = "Sobol points" if rule.widths is None else "lattice points"
         return Integral(rule, peaks, None, f"{len(rule.points):,} {kind}")
 
-    def _through_stand_in(self, peaks: list[Peak], slices: list[Slices]) -> Integral:
-        """Integrate the slices, mended by a spline through their misses at well-spread points."""
+    def _through_stand_in(
+        self, peaks: list[Peak], slices: list[Slices], rounds: int
+    ) -> tuple[Integral, bool]:
+        """Integrate the slices, mended by a spline through their misses at well-spread points.
+
+        Also says whether the spline came to predict new points within so many rounds.
+        """
         for part in slices:
             part.extend()
 
@@ -156,7 +167,7 @@ class Integrator:
         count = int(np.clip(_AFFORDABLE / 5 / self._evaluator.costs.laplace, 6 * d, 300))
         points, misses = np.zeros((0, d)), np.zeros(0)
         mended: LogDensity = stand_in
-        for _ in range(4):
+        for _ in range(rounds):
             new = rule.points[spread_points(rule, count)]
             values = self.log_density(new)
             new, values = new[np.isfinite(values)], values[np.isfinite(values)]
@@ -167,10 +178,12 @@ class Integrator:
             misses = np.append(misses, np.clip(values - stand_in(new), -6, 12))
             mended = _mended(stand_in, Interpolant(Chart(rule), points, misses, reach=0.1))
             rule = self._rule(mended, peaks, 8192)
-            if surprise < 0.12:
+            if settled := surprise < _SETTLED:
                 break
         description = f"a spline through {len(points):,} points"
-        return Integral(rule.reweighted(np.zeros(1), surprise / 4), peaks, None, description)
+        return Integral(
+            rule.reweighted(np.zeros(1), surprise / 4), peaks, None, description
+        ), settled
 
 
 def _mended(stand_in: LogDensity, spline: Interpolant) -> LogDensity:

@@ -7,6 +7,8 @@ from nestlap.quadrature.peaks import FARTHEST, Objective, Peak, positive_definit
 
 #: Interactions between the axes are held constant beyond this many standard deviations.
 _TRUSTED = 4.5
+#: A slice may rise this far above the nearest knots, and past the last it falls by this a sd.
+_OVERSHOOT, _LEAST_FALL = 1.5, 0.02
 
 
 class Slices:
@@ -118,4 +120,8 @@ def _hermite(x: Floats, knots: Floats, heights: Floats, slopes: Floats) -> Float
     piece = np.searchsorted(knots, x)
     left = np.maximum(piece - 1, 0)
     t = x - knots[left]
-    return heights[left] + t * (slopes[left] + t * (square[piece] + t * cube[piece]))
+    curve = heights[left] + t * (slopes[left] + t * (square[piece] + t * cube[piece]))
+    # Steep slopes at far knots, as where a slice leaves a ridge, must not raise a false peak.
+    ceiling = np.maximum(heights[left], heights[np.minimum(piece, len(knots) - 1)]) + _OVERSHOOT
+    beyond = np.maximum(np.maximum(knots[0] - x, x - knots[-1]), 0)
+    return np.minimum(curve, ceiling - _LEAST_FALL * beyond)

@@ -68,7 +68,7 @@ class Diagnostics(Shown):
                 f"The corrected log evidence may still be off by {self.remaining_error:.2g}, "
                 f"and the tails of the marginals may be off too. {_CHECK}"
             )
-        if self.integration_error > 0.06:
+        if not self.integration_error <= 0.06:
             doubts.append(
                 "The posterior of the hyperparameters is hard to integrate: the log evidence is "
                 f"uncertain by {self.integration_error:.2g}, and their marginals are rough. More "
