@@ -195,12 +195,11 @@ class _Problem:
         full, rows = self.joint, self.joint.all_rows.count
         terms = self.random or [Term("none", np.zeros((rows, 1)), _Known(1, 1))]
         joint = JointDensity(full.response, terms, full.likelihood, full.given_offset)
-        newton, offset = Newton(joint, thrifty=False), joint.offset
+        newton = Newton(joint, thrifty=False)
 
         def objective(points: Floats) -> tuple[Floats, Floats]:
             z, theta = points[:, : self.count], points[:, self.count :]
-            joint.offset = offset + (centre + z @ axes.T) @ self.columns
-            mode = newton.at(theta)
+            mode = newton.at(theta, (centre + z @ axes.T) @ self.columns)
             newton.follow(mode)
             value, slope = self._without_prior(theta, mode.log_density, mode.gradient())
             step = mode.shift + mode.last_step

@@ -263,3 +263,24 @@ def test_a_small_fit_loads_nothing_heavy():
     heavy = {"numba", "sksparse", "matplotlib", "scipy.stats", "scipy.optimize", "nutpie"}
     assert "Log evidence" in output.stdout
     assert not heavy & set(output.stdout.split())
+
+
+def test_a_correction_that_cancels_the_fall_of_laplace_is_followed():
+    """With one binary row an effect, the Laplace approximation sees far too small an sd."""
+    rng = np.random.default_rng(0)
+    offset = rng.normal(size=1000)
+    y = rng.random(1000) < special.expit(offset + rng.normal(0, 1.5, 1000))
+    data, priors = {"y": y, "o": offset, "g": np.arange(1000)}, {"g.sd": nl.Exponential(1)}
+    fit = nl.fit("y ~ 0 + offset(o) + (1 | g)", data, family="binomial", priors=priors)
+    sds, (z, weights) = np.linspace(0.01, 8, 200), np.polynomial.hermite_e.hermegauss(80)
+    sign, weights = np.where(y, 1, -1)[:, None], weights / weights.sum()
+    log_joint = [
+        np.log(special.expit(sign * offset[:, None] + sd * z) @ weights).sum() for sd in sds
+    ] - sds
+    mass = special.softmax(log_joint)
+    assert "each corrected" in fit.diagnostics.integration
+    wanted = special.logsumexp(log_joint) + np.log(sds[1] - sds[0])
+    assert fit.log_evidence.value == pytest.approx(wanted, abs=0.02)
+    sd = np.sqrt(mass @ (sds - mass @ sds) ** 2)
+    assert fit.marginal("g.sd").mean() == pytest.approx(mass @ sds, abs=0.05 * sd)
+    assert fit.marginal("g.sd").std() == pytest.approx(sd, rel=0.05)

@@ -55,3 +55,12 @@ def test_no_maximum():
         nl.Model("y ~ x", data, family="binomial").fit_ml()
     with pytest.warns(nl.NestlapWarning), pytest.raises(nl.ModelError, match="collinear"):
         nl.Model("y ~ x + I(2 * x)", data).fit_ml()
+
+
+def test_points_that_need_shorter_steps_keep_their_own_coefficients():
+    rng = np.random.default_rng(3)
+    g, x = rng.integers(20, size=80), rng.normal(size=80)
+    data = {"y": x + 2 * rng.normal(size=20)[g] + rng.standard_t(2, 80), "x": x, "g": g}
+    model = nl.Model("y ~ x + (1 | g)", data, family="student_t")
+    posterior = model.fit().summary().loc["x"]
+    assert abs(model.fit_ml().summary().loc["x"].iloc[0] - posterior["mean"]) < posterior["sd"] / 2

@@ -104,7 +104,7 @@ class Components:
         return bool(self.third.size or self.mode.size)
 
     def _sites_under(self, block: JointDensity) -> tuple[Floats, Floats, Floats, Floats]:
-        return sites_at(block, self.mode, block.parameters.family_values(self.theta), self.floor)
+        return sites_at(block, self.mode, block.parameters.at(self.theta), self.floor)
 
     def third_under(self, block: JointDensity) -> Floats:
         return self._sites_under(block)[3] if self.mode.size else self.third[:, block.rows]
@@ -128,6 +128,7 @@ class Components:
 
     def factor(self, joint: JointDensity) -> Factor:
         """Factor the precisions again."""
+        assert not self.mode.size
         coefficients = joint.parameters.at(self.theta).coefficients
         if self.natural.size:
             return joint.factor(coefficients, joint.gram(self.precision))

@@ -1,5 +1,7 @@
 """Choosing how much to correct the Laplace approximation, and at which points."""
 
+from functools import partial
+
 import numpy as np
 
 from nestlap.arrays import Floats
@@ -7,6 +9,7 @@ from nestlap.errors import ConvergenceError
 from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.inla.integration import Integral
 from nestlap.laplace.clusters import Partition
+from nestlap.quadrature.peaks import LogDensity
 from nestlap.quadrature.thinning import spread_points, weights_for
 
 #: The loudest alarm at which the second-order expansion is trusted.
@@ -41,13 +44,22 @@ class Corrector:
             if self.alarm <= QUIET:
                 return found
             self.method = "ep"
-        rule, points = integral.rule, self._support(integral)
+        points = self._support(integral)
         if self._costs.batch(refined=True) > 1:  # so that hard points share their batches
             points = points[np.argsort(self._evaluator.expansion(points).alarm, kind="stable")]
-        # The clusters are fixed at one point, where variances are on the large side.
+        return self._usable(points, "ep", self._clusters(integral))
+
+    def thorough_density(self, integral: Integral) -> LogDensity:
+        """The log density with expectation propagation at every point, which is used from now on."""
+        self.method = "ep"
+        return partial(self._evaluator.refined_density, clusters=self._clusters(integral))
+
+    def _clusters(self, integral: Integral) -> Partition | None:
+        """They are fixed at one point, where variances are on the large side."""
+        rule = integral.rule
         sd = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2)
         pilot = integral.peaks[0].point + np.minimum(sd, 0.5) * (self._growth > 0)
-        return self._usable(points, "ep", self._evaluator.clusters_at(pilot))
+        return self._evaluator.clusters_at(pilot)
 
     def _screen(self, integral: Integral) -> None:
         """Choose the correction from one point, where that saves time."""

@@ -92,6 +92,11 @@ class _Engine:
         term = term / np.hypot(1, alarm**2)
         return Corrected(components, found.log_density, term, error, alarm, zero)
 
+    def refined_density(self, theta: Floats, clusters: Partition | None) -> Floats:
+        mode = self.at(theta)
+        assert isinstance(mode, AtMode)
+        return refine(mode.with_rows(), clusters or self.layers).sites.log_density
+
 
 def _run(engine: _Engine, task: tuple[Any, ...]) -> Any:
     method, *arguments = task
@@ -157,6 +162,11 @@ class Evaluator:
     def expansion(self, theta: Floats) -> Expansion:
         results = self._map(_Engine.expansion, self._chunks(theta))
         return Expansion(*map(np.concatenate, zip(*results, strict=True)))
+
+    def refined_density(self, theta: Floats, clusters: Partition | None) -> Floats:
+        """The log density with the thorough correction."""
+        chunks = self._chunks(theta, refined=True)
+        return np.concatenate(self._map(_Engine.refined_density, chunks, clusters))
 
     def clusters_at(self, theta: Floats) -> Partition | None:
         """In a small model, the clusters of rows that one point shows."""

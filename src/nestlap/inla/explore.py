@@ -61,12 +61,22 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
             found = corrector.at_support(integral._replace(rule=rule, peaks=peaks))
             rule, peaks = integrator.absorb(found, rule, peaks)
             serves = _covers(integral.rule, rule)
-        if serves:
+        runaway = integral.design is None and _rises_at_edge(found)
+        if serves and not runaway:
             break
+        if runaway and (attempt or serves):
+            best = found.components.theta[np.argmax(found.laplace + found.correction)]
+            density = corrector.thorough_density(integral)
+            if whole := integrator.with_every_point_corrected(
+                density, replace(peaks[0], point=best)
+            ):
+                integral, found = whole, corrector.at_support(whole)
+                rule, peaks = whole.rule, whole.peaks
+                break
         if not attempt and (shortcut := translated(integral, found)):
             (rule, peaks, *_), found = shortcut
             break
-        unsettled, tops = moved, np.array([peak.point for peak in peaks])
+        unsettled, tops = max(moved, runaway), np.array([peak.point for peak in peaks])
         if integral.design is not None and moved < 4:  # the near-Gaussian stand-in reaches so far
             peaks = [replace(peaks[0], point=rule.weights @ rule.points)]
             continue
@@ -95,6 +105,17 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
 def _covers(before: Rule, after: Rule) -> bool:
     """Whether a correction has left the rule's negligible points negligible."""
     return bool(after.weights[after.weights > 30 * before.weights].sum() < 5e-3)
+
+
+def _rises_at_edge(found: Corrected) -> bool:
+    """Whether the correction lifts an outermost point to near the top of the density.
+
+    Then it nearly cancels the fall of the Laplace approximation, and cannot be extrapolated.
+    """
+    theta, total = found.components.theta, found.laplace + found.correction
+    outermost = np.append(theta.argmax(axis=0), theta.argmin(axis=0))
+    lifted = found.correction[outermost] > found.correction[found.laplace.argmax()] + 2
+    return bool((lifted & (total[outermost] > total.max() - 2)).any())
 
 
 def _beyond(rule: Rule, found: Corrected) -> float:

@@ -86,7 +86,7 @@ class Integrator:
         if not d:
             rule = Rule(np.zeros((1, 0)), np.array([peaks[0].log_density]), 0.0)
             return Integral(rule, peaks, rule.points, "no hyperparameters")
-        needed = len(peaks) * (18, 150, 1000)[d - 1] if self._on_lattice else 2000
+        needed = self._needed(len(peaks))
         # A spline through few points is least to be trusted in many dimensions.
         affordable = needed * seconds < _AFFORDABLE * (1 if d < 4 else 2 if d < 5 else 4)
         if needed * seconds < _TRIVIAL:
@@ -110,6 +110,27 @@ class Integrator:
         integral, settled = self._through_stand_in(peaks, slices, 3 if bearable else 7)
         # A spline that is slow to settle is following a ridge, and misplaces the tails.
         return self._directly(peaks) if bearable and not settled else integral
+
+    def _needed(self, modes: int) -> int:
+        """About how many points a full rule takes."""
+        return modes * (18, 150, 1000)[self._d - 1] if self._on_lattice else 2000
+
+    def with_every_point_corrected(self, density: LogDensity, peak: Peak) -> Integral | None:
+        """A full rule on a density that needs no interpolated correction; None if too dear."""
+        if self._needed(1) * self._evaluator.costs.refined > _BEARABLE:
+            return None
+        self.correction, rule = None, self._rule(density, [peak], 512)
+        heights = (
+            rule.log_weights
+            if rule.widths is None
+            else rule.log_weights - np.log(rule.widths).sum(-1)
+        )
+        centre = rule.weights @ rule.points
+        top = centre if rule.widths is None else rule.points[heights.argmax()]
+        apart = rule.points - centre
+        curvature = np.linalg.inv((apart.T * rule.weights) @ apart)
+        peak = Peak(top, float(density(top[None])[0]), curvature)
+        return Integral(rule, [peak], None, f"{_described(rule)}, each corrected")
 
     def _suffice(self, slices: Slices, affordable: bool) -> bool:
         """Whether the posterior is near Gaussian, or departs only along independent axes."""
@@ -147,8 +168,7 @@ class Integrator:
         affordable = 0.2 * _AFFORDABLE / self._evaluator.costs.laplace
         count = 2 ** int(np.clip(np.log2(affordable), 0, 13 if self._d < 6 else 14))
         rule = self._rule(self.log_density, peaks, count)
-        kind = "Sobol points" if rule.widths is None else "lattice points"
-        return Integral(rule, peaks, None, f"{len(rule.points):,} {kind}")
+        return Integral(rule, peaks, None, _described(rule))
 
     def _through_stand_in(
         self, peaks: list[Peak], slices: list[Slices], rounds: int
@@ -182,8 +202,12 @@ class Integrator:
                 break
         description = f"a spline through {len(points):,} points"
         return Integral(
-            rule.reweighted(np.zeros(1), surprise / 4), peaks, None, description
+            rule.reweighted(np.zeros(1), surprise / (4 if settled else 2)), peaks, None, description
         ), settled
+
+
+def _described(rule: Rule) -> str:
+    return f"{len(rule.points):,} {'Sobol' if rule.widths is None else 'lattice'} points"
 
 
 def _mended(stand_in: LogDensity, spline: Interpolant) -> LogDensity:

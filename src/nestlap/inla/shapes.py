@@ -6,12 +6,13 @@ are integrated, which gives real tails.
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from nestlap.arrays import Floats, Ints, cube
 from nestlap.inla.components import Components
+from nestlap.inla.dense_skew import DenseSkew
 from nestlap.inla.posterior import Posterior
 from nestlap.joint import JointDensity
 from nestlap.laplace import Sites
@@ -31,6 +32,7 @@ class Shapes:
         self._posterior, self._joint = posterior, posterior.joint
         self._components = posterior.components
         self._conditionals: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+        self._dense: dict[tuple[int, int], DenseSkew] = {}
 
     def skewness(self, targets: Products, sd: Floats, pooled: bool) -> Floats:
         """To first order in the third derivatives. It varies slowly, so one point may serve."""
@@ -47,7 +49,7 @@ class Shapes:
         for batch in batches:
             part = self._components[batch]
             if not len(design.values):
-                cumulants.append(joint.sum_blocks(partial(_of_dense, design, part)))
+                cumulants.append(self._dense_skew(batch).cumulants(design.dense))
             elif all_rows:
                 part, vectors = part.with_rows(joint), np.tile(design.toarray(), (len(part), 1, 1))
                 covariances = joint.design.times(part.factor(joint).solve(vectors))
@@ -56,6 +58,10 @@ class Shapes:
                 cumulants.append(_through_elements(targets, *self._given_border(batch), 3))
         skew = np.concatenate(cumulants) / cube(sd)
         return np.broadcast_to(skew, (1 if pooled else len(posterior.weights), skew.shape[1]))
+
+    def _dense_skew(self, batch: slice) -> DenseSkew:
+        key = batch.start, batch.stop
+        return self._dense.setdefault(key, DenseSkew(self._joint, self._components[batch]))
 
     def _given_border(self, batch: slice) -> tuple[Floats, Floats]:
         """The covariance given the dense elements, and then each sparse element's third cumulant.
@@ -83,7 +89,9 @@ class Shapes:
     ) -> Iterator[tuple[Ints | slice, Mixture]]:
         """After expectation propagation."""
         design, weights, rows = targets.design, self._posterior.weights, self._joint.design.count
-        if rows * design.count * len(weights) <= _ALL_PAIRS or not len(design.values):
+        pairs, dense = rows * design.count * len(weights), not len(design.values)
+        # The coefficients keep their real tails whatever that costs.
+        if pairs <= _ALL_PAIRS * (1 + 2 * dense) or (dense and design.count <= len(design.dense)):
             size = max(1, _ALL_PAIRS // (rows * len(weights)))
             for start in range(0, design.count, size):
                 block = np.arange(start, min(start + size, design.count))
@@ -91,6 +99,9 @@ class Shapes:
                     design.take(block), mean[:, block], sd[:, block]
                 ):
                     yield block[chosen], mixture
+            return
+        if dense:
+            yield slice(None), SkewMixture(weights, mean, sd, self.skewness(targets, sd, False))
             return
         # Each target inherits, by regression, the corrections of the elements that it contains.
         covariance = self._components.covariance
@@ -184,12 +195,6 @@ class Shapes:
                 low = np.where(alive, z, np.inf).min(axis=0) - np.where(alive[0], 4, step)
                 high = np.where(alive, z, -np.inf).max(axis=0) + np.where(alive[-1], 4, step)
         return low, high, np.moveaxis(table, 0, -1)
-
-
-def _of_dense(targets: Design, part: Components, block: JointDensity) -> Floats:
-    """What a block of rows adds to the third cumulants of combinations of dense elements."""
-    covariances = targets.dense.T @ block.products.with_border(part.covariance)
-    return np.vecdot(cube(covariances), part.third_under(block)[:, None])
 
 
 def _through_elements(

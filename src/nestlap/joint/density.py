@@ -63,7 +63,9 @@ class JointDensity:
         self.rows = slice(None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_runs"}  # views
+        state = vars(self).copy()
+        state.pop("_runs", None)  # views, which would be stored as copies
+        return state
 
     @cached_property
     def observed(self) -> Ints:
@@ -119,14 +121,15 @@ class JointDensity:
     def each_block(self, function: Callable[["JointDensity"], _Result]) -> list[_Result]:
         """Apply a function to the same field under one run of the rows at a time.
 
-        That keeps temporaries small, and shares the runs among the cores.
+        That keeps temporaries small, and shares the runs among the cores. In a block, only `rows`,
+        `design`, `products`, `y` and `offset` are cut down to the run.
         """
         if not self.tall:
             return [function(self)]
         blocks = [copy.copy(self) for _ in self._runs]
         for block, (rows, products) in zip(blocks, self._runs, strict=True):
             block.rows, block.design, block.products = rows, products.design, products
-            block.y, block.offset = self.y[..., rows], self.offset[..., rows]
+            block.y, block.offset = self.y[..., rows], self.offset[rows]
         return in_threads(function, blocks)
 
     def sum_blocks(self, function: Callable[["JointDensity"], Floats]) -> Floats:
@@ -155,10 +158,12 @@ class JointDensity:
         """tr(Σ Sₖ) for every structure."""
         return self._prior_maps[1].times(covariance)
 
-    def predictor(self, x: Floats) -> Floats:
-        """η on the observed rows."""
+    def predictor(self, x: Floats, further: Floats | None = None) -> Floats:
+        """η on the observed rows. `further` is a `Setting`'s offset."""
         eta = self.design.times(x)
         eta += self.offset
+        if further is not None:
+            eta += further[:, self.rows]
         return eta
 
     @cached_property

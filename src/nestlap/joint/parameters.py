@@ -27,10 +27,13 @@ class Setting(NamedTuple):
     log_constant: Floats
     #: The likelihood's values, each (batch, 1).
     family: tuple[Floats, ...]
+    #: A further offset of each point's own: (batch, rows).
+    offset: Floats | None = None
 
     def take(self, points: Ints) -> "Setting":
         family = tuple(values[points] for values in self.family)
-        return Setting(self.coefficients[points], self.log_constant[points], family)
+        offset = None if self.offset is None else self.offset[points]
+        return Setting(self.coefficients[points], self.log_constant[points], family, offset)
 
 
 class Parameters:

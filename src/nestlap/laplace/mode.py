@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from nestlap.arrays import Floats, total
-from nestlap.joint import JointDensity
+from nestlap.joint import JointDensity, Setting
 from nestlap.joint.parameters import STEP
 from nestlap.laplace.approximation import Sites
 from nestlap.threads import unlocked_property
@@ -46,7 +46,7 @@ class AtMode(Sites):
         if self.eta.size and block is self.joint:
             _ = self.variance
             return copy.copy(self)  # so that what else is computed from a kept mode is not kept
-        eta, precision, slope, third = sites_at(block, self.x, self.setting.family, self.floor)
+        eta, precision, slope, third = sites_at(block, self.x, self.setting, self.floor)
         return replace(self, joint=block, eta=eta, precision=precision, slope=slope, third=third)
 
     @unlocked_property
@@ -83,7 +83,7 @@ class AtMode(Sites):
         pulls = -joint.precision.times(parameters.slopes(self.theta)[0], self.x[:, None])
 
         def pull(index: int, block: JointDensity) -> Floats:
-            eta = block.predictor(self.x)
+            eta = block.predictor(self.x, self.setting.offset)
             up, down = (
                 joint.likelihood.derivatives(block.y, eta, *family).first
                 for family in parameters.nudged_family(self.theta, index)
@@ -96,10 +96,10 @@ class AtMode(Sites):
 
 
 def sites_at(
-    joint: JointDensity, x: Floats, family: tuple[Floats, ...], floor: Floats
+    joint: JointDensity, x: Floats, setting: Setting, floor: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each row's predictor, with the precision, slope and third derivative of its likelihood."""
-    eta = joint.predictor(x)
-    slope, second, third = joint.likelihood.derivatives(joint.y, eta, *family)
+    eta = joint.predictor(x, setting.offset)
+    slope, second, third = joint.likelihood.derivatives(joint.y, eta, *setting.family)
     precision = -second
     return eta, np.maximum(precision, floor, out=precision), slope, third

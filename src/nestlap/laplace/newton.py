@@ -76,7 +76,7 @@ class Newton:
         joint, likelihood = self.joint, self.joint.likelihood
 
         def under(block: JointDensity) -> _Point:
-            eta = block.predictor(x)
+            eta = block.predictor(x, setting.offset)
             kernel = likelihood.log_kernel(block.y, eta, *setting.family).sum(-1)
             slopes = likelihood.derivatives(block.y, eta, *setting.family)
             rows = [np.zeros((len(x), 0))] * 4 if joint.tall else [eta, *slopes]
@@ -88,7 +88,7 @@ class Newton:
 
     def _weights(self, setting: Setting, point: _Point, floor: Floats, of: JointDensity) -> Floats:
         if self.joint.tall:
-            return sites_at(of, point.x, setting.family, floor)[1]
+            return sites_at(of, point.x, setting, floor)[1]
         return np.maximum(-point.second, floor)
 
     def _floored(self, setting: Setting, point: _Point, floor: Floats) -> Factor:
@@ -110,17 +110,20 @@ class Newton:
         """One step of weighted least squares from each row's own rough predictor."""
         joint, rough = self.joint, self.joint.likelihood.start(self.joint.y)
 
+        zero = np.zeros((count, joint.layout.size))
+
         def equations(block: JointDensity) -> tuple[Floats, Floats]:
             eta = np.tile(rough[block.rows], (count, 1))
             first, second, _ = joint.likelihood.derivatives(block.y, eta, *setting.family)
             weights = np.abs(second)
-            score = block.design.transposed(weights * (eta - block.offset) + first)
+            rest = eta - block.predictor(zero, setting.offset)
+            score = block.design.transposed(weights * rest + first)
             return block.products.gram(weights), score
 
         gram, score = map(total, zip(*joint.each_block(equations), strict=True))
         x = np.nan_to_num(joint.factor(setting.coefficients, gram).solve(score))
         # That step can overshoot badly, so it must do better than the prior mean.
-        return self._advance(setting, self._point(setting, np.zeros_like(x)), x)[0]
+        return self._advance(setting, self._point(setting, zero), x)[0]
 
     def _start(self, theta: Floats, setting: Setting) -> _Point:
         if self._known is None:
@@ -149,8 +152,8 @@ class Newton:
             worse[again] = ~(shorter.value >= floor[again])
         return trial, worse
 
-    def at(self, theta: Floats) -> AtMode:
-        setting = self.joint.parameters.at(theta)
+    def at(self, theta: Floats, offset: Floats | None = None) -> AtMode:
+        setting = self.joint.parameters.at(theta)._replace(offset=offset)
         found = self._search(setting, self._start(theta, setting), _MOST_STEPS)
         point, factor, floor, step = found.final or self._step(
             setting, self._point(setting, found.x)
