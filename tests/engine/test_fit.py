@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import nestlap as nl
-from nestlap.inla import costs, integration, marginals, shapes
+from nestlap.inla import costs, integration, marginals, rounds, shapes
 
 FULL, NULL = "extra ~ group + (1 | ID)", "extra ~ 1 + (1 | ID)"
 
@@ -143,13 +143,10 @@ def test_a_translated_posterior_against_a_second_design(monkeypatch):
     rng = np.random.default_rng(0)
     g = np.repeat(np.arange(20_000), 2)
     y = rng.poisson(np.exp(2 + rng.normal(0, 0.3, 20_000)[g]))
-    model, route = (
-        nl.Model("y ~ (1 | g)", {"y": y, "g": g}, family="poisson"),
-        sys.modules["nestlap.inla.explore"],
-    )
-    monkeypatch.setattr(route, "_FAR", 0.1)
+    model = nl.Model("y ~ (1 | g)", {"y": y, "g": g}, family="poisson")
+    monkeypatch.setattr(rounds, "_FAR", 0.1)
     fit = model.fit()
-    monkeypatch.setattr(route, "translated", lambda *_: None)
+    monkeypatch.setattr(rounds, "translated", lambda *_: None)
     wanted = model.fit()
     assert fit.diagnostics.evaluations < wanted.diagnostics.evaluations
     assert fit.diagnostics.correction_shift > 0.2
@@ -284,3 +281,20 @@ def test_a_correction_that_cancels_the_fall_of_laplace_is_followed():
     sd = np.sqrt(mass @ (sds - mass @ sds) ** 2)
     assert fit.marginal("g.sd").mean() == pytest.approx(mass @ sds, abs=0.05 * sd)
     assert fit.marginal("g.sd").std() == pytest.approx(sd, rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::nestlap.DoubtWarning")
+@pytest.mark.parametrize(("groups", "size", "sd"), [(6000, 2, 2.0), (10_000, 3, 0.6)])
+def test_many_small_binary_groups_against_quadrature(groups, size, sd):
+    """The correction moves θ by many of its sds, and takes away much of its curvature."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(groups), size)
+    y = rng.random(len(g)) < special.expit(-1.5 + sd * rng.normal(size=groups)[g])
+    data, priors = {"y": y, "o": np.full(len(g), -1.5), "g": g}, {"g.sd": nl.Exponential(1)}
+    fit = nl.fit("y ~ 0 + offset(o) + (1 | g)", data, family="binomial", priors=priors)
+    sds, (z, weights) = sd * np.linspace(0.5, 1.5, 400), np.polynomial.hermite_e.hermegauss(60)
+    p, ones = special.expit(-1.5 + sds[:, None] * z), np.arange(size + 1)[:, None, None]
+    patterns = np.log(p**ones * (1 - p) ** (size - ones) @ weights)
+    mass = special.softmax(np.bincount(y.reshape(-1, size).sum(1)) @ patterns - sds)
+    spread = np.sqrt(mass @ (sds - mass @ sds) ** 2)
+    assert fit.marginal("g.sd").mean() == pytest.approx(mass @ sds, abs=0.05 * spread)
+    assert fit.marginal("g.sd").std() == pytest.approx(spread, rel=0.05)

@@ -10,6 +10,7 @@ from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.inla.integration import Integral
 from nestlap.laplace.clusters import Partition
 from nestlap.quadrature.peaks import LogDensity
+from nestlap.quadrature.rule import spread_of
 from nestlap.quadrature.thinning import spread_points, weights_for
 
 #: The loudest alarm at which the second-order expansion is trusted.
@@ -35,13 +36,7 @@ class Corrector:
         if self.method != "ep":
             method = "laplace" if self.constant else self.method
             found = self._usable(self._support(integral), method)
-            if method != "expansion":
-                return found
-            self.alarm = float(found.alarm.max())
-            if not self.alarm <= QUIET:  # only then do the weights matter
-                weights = weights_for(found.components.theta, integral.rule, self._growth)
-                self.alarm = float(weights @ found.alarm)
-            if self.alarm <= QUIET:
+            if method != "expansion" or self._expansion_holds(found, integral):
                 return found
             self.method = "ep"
         points = self._support(integral)
@@ -49,15 +44,22 @@ class Corrector:
             points = points[np.argsort(self._evaluator.expansion(points).alarm, kind="stable")]
         return self._usable(points, "ep", self._clusters(integral))
 
+    def _expansion_holds(self, found: Corrected, integral: Integral) -> bool:
+        """The alarm is also about the term's relative error, and so that of the move in θ."""
+        self.alarm, moved = float(found.alarm.max()), float(np.ptp(found.correction)) / 2
+        if not self.alarm * max(moved, 1) <= QUIET:  # only then do the weights matter
+            weights = weights_for(found.components.theta, integral.rule, self._growth)
+            self.alarm, moved = float(weights @ found.alarm), spread_of(found.correction, weights)
+        return self.alarm * max(moved, 1) <= QUIET
+
     def thorough_density(self, integral: Integral) -> LogDensity:
-        """The log density with expectation propagation at every point, which is used from now on."""
+        """The log density with expectation propagation, which becomes the method."""
         self.method = "ep"
         return partial(self._evaluator.refined_density, clusters=self._clusters(integral))
 
     def _clusters(self, integral: Integral) -> Partition | None:
         """They are fixed at one point, where variances are on the large side."""
-        rule = integral.rule
-        sd = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2)
+        sd = np.sqrt(integral.rule.covariance.diagonal())
         pilot = integral.peaks[0].point + np.minimum(sd, 0.5) * (self._growth > 0)
         return self._evaluator.clusters_at(pilot)
 

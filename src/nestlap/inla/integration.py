@@ -9,6 +9,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.quadrature.lattice import lattice_rule
+from nestlap.quadrature.paraboloid import Paraboloid
 from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.rule import Rule, spread_of
 from nestlap.quadrature.slices import Slices
@@ -25,6 +26,7 @@ _NEARLY_GAUSSIAN = 0.5
 _NARROW, _MODERATE = 0.25, 0.4
 #: Axes count as independent while no standardised derivative that joins them is larger.
 _INDEPENDENT = 0.1
+_LONGEST_STEP = 0.3
 
 
 class Integral(NamedTuple):
@@ -36,13 +38,17 @@ class Integral(NamedTuple):
     #: With a design: its largest standardised third or fourth derivative.
     departure: float = 0.0
 
+    def is_design(self, found: Corrected) -> bool:
+        """Whether these are the points of the design, all of them."""
+        return self.design is not None and np.array_equal(self.design, found.components.theta)
+
 
 class Integrator:
     """Integrates the Laplace approximation of p(y, θ), plus an interpolated correction."""
 
     def __init__(self, evaluator: Evaluator, tail_powers: Floats) -> None:
         self._evaluator, self._tail_powers = evaluator, tail_powers
-        self.correction: Interpolant | None = None
+        self.correction: Interpolant | Paraboloid | None = None
         self._corrected: list[tuple[Floats, Floats]] = []
         parameters = evaluator.joint.parameters
         self._d = parameters.count
@@ -53,8 +59,7 @@ class Integrator:
         )
 
     def log_density(self, theta: Floats) -> Floats:
-        values = self._evaluator.log_density(theta)
-        return values if self.correction is None else values + self.correction(theta)
+        return self._evaluator.log_density(theta) + self.correction_at(theta)
 
     def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         values, gradients = self._evaluator.with_gradient(theta)
@@ -62,19 +67,42 @@ class Integrator:
             return values, gradients
         return values + self.correction(theta), gradients + self.correction.gradient(theta)
 
-    def absorb(self, found: Corrected, rule: Rule, peaks: list[Peak]) -> tuple[Rule, list[Peak]]:
-        """Fit the correction to these points and the last ones, and update a rule and its peaks."""
+    def absorb(self, found: Corrected, integral: Integral) -> Integral:
+        """Fit the correction to these points and the last ones, and update the rule and peaks."""
+        rule, peaks, before = integral.rule, integral.peaks, self.correction
         self._corrected = [*self._corrected[-1:], (found.components.theta, found.correction)]
-        points, values = map(np.concatenate, zip(*self._corrected, strict=True))
-        # A narrow posterior may be moved by many of its sds, along a correction that is straight.
-        reach = 20 if peaks[0].sd.max(initial=0) < 0.15 else 1 if self._d < 2 else 0.5
-        before, self.correction = self.correction, Interpolant(Chart(rule), points, values, reach)
+        if integral.is_design(found) and self._d:
+            self.correction = Paraboloid(found.components.theta, found.correction)
+        else:
+            points, values = map(np.concatenate, zip(*self._corrected, strict=True))
+            # A narrow posterior may be moved by many of its sds, along a straight correction.
+            reach = 20 if peaks[0].sd.max(initial=0) < 0.15 else 1 if self._d < 2 else 0.5
+            self.correction = Interpolant(Chart(rule), points, values, reach)
         everywhere = np.concatenate([[peak.point for peak in peaks], rule.points])
         change = self.correction(everywhere) - (0 if before is None else before(everywhere))
         lifted = [
             replace(p, log_density=p.log_density + v) for p, v in zip(peaks, change, strict=False)
         ]
-        return rule.reweighted(change[len(peaks) :]), lifted
+        return integral._replace(rule=rule.reweighted(change[len(peaks) :]), peaks=lifted)
+
+    def step_towards(self, found: Corrected, integral: Integral, before: Floats) -> Peak:
+        """From a design, a Newton step to the corrected mode. `before` is the old correction there.
+
+        In a large model of small binary groups the correction takes away most of the curvature.
+        """
+        design, rule = found.components.theta, integral.rule
+        change, centre = Paraboloid(design, found.correction - before, np.inf), rule.mean
+        root = np.linalg.cholesky(rule.covariance)
+        kept, axes = np.linalg.eigh(np.eye(self._d) - root.T @ change.hessian @ root)
+        covariance = root @ axes / np.maximum(kept, 0.15) @ (root @ axes).T
+        step = covariance @ change.gradient(centre)
+        point = centre + step * min(1, _LONGEST_STEP / np.abs(step).max())
+        reach = 6 + np.abs(change.place(point)).max()
+        self.correction = Paraboloid(design, found.correction, reach)
+        return replace(integral.peaks[0], point=point, curvature=np.linalg.inv(covariance))
+
+    def correction_at(self, theta: Floats) -> Floats:
+        return np.zeros(len(theta)) if self.correction is None else self.correction(theta)
 
     @property
     def correction_error(self) -> float:
@@ -105,8 +133,8 @@ class Integrator:
             return Integral(rule, peaks, slices[0].points, description, slices[0].departure)
         if affordable or (d == 1 and self._on_lattice):
             return self._directly(peaks)
-        # As many Sobol points as would be bearable do no better than the spline.
-        bearable = self._on_lattice and needed * seconds < _BEARABLE
+        # A Sobol rule of the least size does little better than more rounds of the spline.
+        bearable = needed * seconds < _BEARABLE / (1 if self._on_lattice else 6)
         integral, settled = self._through_stand_in(peaks, slices, 3 if bearable else 7)
         # A spline that is slow to settle is following a ridge, and misplaces the tails.
         return self._directly(peaks) if bearable and not settled else integral
@@ -115,22 +143,24 @@ class Integrator:
         """About how many points a full rule takes."""
         return modes * (18, 150, 1000)[self._d - 1] if self._on_lattice else 2000
 
-    def with_every_point_corrected(self, density: LogDensity, peak: Peak) -> Integral | None:
-        """A full rule on a density that needs no interpolated correction; None if too dear."""
-        if self._needed(1) * self._evaluator.costs.refined > _BEARABLE:
-            return None
-        self.correction, rule = None, self._rule(density, [peak], 512)
+    @property
+    def can_correct_every_point(self) -> bool:
+        return self._needed(1) * self._evaluator.costs.refined <= _BEARABLE
+
+    def with_every_point_corrected(self, density: LogDensity, peaks: list[Peak]) -> Integral:
+        """A full rule on a density that needs no interpolated correction."""
+        self.correction, rule = None, self._rule(density, peaks, 512)
         heights = (
             rule.log_weights
             if rule.widths is None
             else rule.log_weights - np.log(rule.widths).sum(-1)
         )
-        centre = rule.weights @ rule.points
-        top = centre if rule.widths is None else rule.points[heights.argmax()]
-        apart = rule.points - centre
-        curvature = np.linalg.inv((apart.T * rule.weights) @ apart)
-        peak = Peak(top, float(density(top[None])[0]), curvature)
-        return Integral(rule, [peak], None, f"{_described(rule)}, each corrected")
+        top = rule.mean if rule.widths is None else rule.points[heights.argmax()]
+        if len(peaks) == 1:
+            peaks = [Peak(top, 0.0, np.linalg.inv(rule.covariance))]
+        values = density(np.array([peak.point for peak in peaks]))
+        peaks = [replace(p, log_density=v) for p, v in zip(peaks, values, strict=True)]
+        return Integral(rule, peaks, None, f"{_described(rule)}, each corrected")
 
     def _suffice(self, slices: Slices, affordable: bool) -> bool:
         """Whether the posterior is near Gaussian, or departs only along independent axes."""

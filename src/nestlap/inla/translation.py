@@ -22,7 +22,7 @@ _TOLERANCE = 0.02
 def translated(integral: Integral, found: Corrected) -> tuple[Integral, Corrected] | None:
     """Both with the correction taken in; None unless the design shows that this is accurate."""
     design, peak = integral.design, integral.peaks[0]
-    if design is None or len(found.correction) < len(design) or found.components.propagated:
+    if design is None or not integral.is_design(found) or found.components.propagated:
         return None
     apart = design - design[0]
     to_slope = np.linalg.pinv(apart)  # the design is symmetric, so this ignores a constant

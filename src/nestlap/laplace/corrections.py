@@ -18,9 +18,12 @@ from nestlap.laplace.mode import AtMode
 from nestlap.laplace.propagation import propagate, with_sites
 from nestlap.laplace.tilted import Tilted, conditional_log_ratio
 
+#: The step, in sds, of the differences that give higher derivatives.
+_NUDGE = 0.01
+
 
 class Expansion(NamedTuple):
-    """The second-order term of Laplace's method (Shun and McCullagh, 1995)."""
+    """Laplace's second-order term (Shun and McCullagh, 1995), and part of the next."""
 
     term: Floats
     #: What the term may have missed.
@@ -40,22 +43,48 @@ class _Sums(NamedTuple):
     #: For each coefficient: its third cumulant, and how averaging over q changes its variance.
     third: Floats
     widening: Floats
-    #: For each layer, `Layer.sums` of the rows' skewness and then each cluster's kurtosis.
+    #: For each layer, `Layer.sums` of the rows' skewness and then each cluster's kurtosis. The
+    #: first layer adds the next two derivatives.
     layers: list[Floats]
     #: Not a sum: the alarm of the worst row.
     alarm: Floats
 
 
+def _standardised(part: AtMode) -> list[Floats]:
+    """Each row's derivatives of orders 3 to 6, in its own sds, by differences of the third."""
+    y, family, step = part.joint.y, part.setting.family, _NUDGE * part.sd
+    below, above, far = (
+        part.joint.likelihood.derivatives(y, part.eta + k * step, *family).third - part.third
+        for k in (-1, 1, 2)
+    )
+    volume = part.variance * part.sd
+    sixth = far - 3 * above - below
+    differences = part.third, (above - below) / 2 - sixth / 6, above + below, sixth
+    return [difference * (volume / _NUDGE**k) for k, difference in enumerate(differences)]
+
+
+def _next_order(third: Floats, fourth: Floats, fifth: Floats, sixth: Floats) -> Floats:
+    """The next term of the series, over clusters with these standardised derivatives.
+
+    It is tiny for each, but thousands of small binary groups add it up to more than the first.
+    """
+    square = third**2
+    terms = sixth + 7 * third * fifth + 4 * fourth**2 + square * (25 * fourth + 15 * square)
+    # The series diverges in a cluster that is far from Gaussian.
+    return (terms / (48 + 500 * (square + np.abs(fourth) / 2) ** 2)).sum(-1)
+
+
 def _sum_rows(part: AtMode, layers: Sequence[Layer], shift: Floats) -> _Sums:
-    block, volume = part.joint, part.variance * part.sd
-    nudged = block.likelihood.derivatives(block.y, part.eta + 1e-4 * part.sd, *part.setting.family)
-    skew, kurtosis = part.third * volume, (nudged.third - part.third) * (1e4 * volume)
+    block, (skew, kurtosis, fifth, sixth) = part.joint, _standardised(part)
     term, size = kurtosis.sum(-1) / 8 + np.vecdot(skew, skew) / 12, skew**2 + np.abs(kurtosis) / 2
     sums: list[Floats] = []
     for layer in layers:
         loadings = layer.loadings(part)
-        sums += layer.sums(skew * cube(loadings), block.rows)
-        sums.append(layer.clusters.sum(kurtosis * np.square(loadings**2), block.rows))
+        squares, by_cluster = loadings**2, partial(layer.clusters.sum, rows=block.rows)
+        cubes = squares * loadings
+        sums += *layer.sums(skew * cubes, block.rows), by_cluster(kurtosis * squares**2)
+        if layer is layers[0]:
+            sums += by_cluster(fifth * cubes * squares), by_cluster(sixth * cubes**2)
     softening = part.third * block.design.times(shift) + kurtosis / (2 * part.variance)
     third, widening = np.empty((2, len(term), block.pattern.border))
     for k in range(block.pattern.border):
@@ -69,10 +98,14 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     joint, parts = mode.joint, mode.each_block(partial(_sum_rows, layers=layers, shift=mode.shift))
     term, error, third, widening = map(total, zip(*(part[:4] for part in parts), strict=True))
     sums = map(total, zip(*(part.layers for part in parts), strict=True))
-    term += 0.5 * np.vecdot(mode.shift, mode.skew_score)
+    # The two first parts can cancel at one θ, which says nothing of their slopes.
+    shifted, later = 0.5 * np.vecdot(mode.shift, mode.skew_score), np.zeros_like(term)
+    term, size = term + shifted, np.maximum(np.abs(term), shifted)
     sizes = [np.column_stack([part.alarm for part in parts])]
     for layer in layers:
         totals, counted, flatness = islice(sums, 3)
+        if layer is layers[0]:
+            later = _next_order(totals, flatness, *islice(sums, 2))
         nearby = layer.from_neighbours(mode, totals)
         pairs, further = layer.pairs_from(totals, counted) / 6, np.vecdot(totals, nearby) / 12
         term += pairs + further
@@ -87,8 +120,9 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     # With a prior share near 0 the data fix the effects, and θ hardly enters the term.
     traces = joint.traces(mode.factor.covariance)
     prior_share = np.vecdot(mode.setting.coefficients, traces) / joint.dimension
-    drift = 2 * np.abs(term) * (1 if joint.parameters.family else np.minimum(4 * prior_share, 1))
-    return Expansion(term, error, alarm, drift)
+    drift = 2 * (np.maximum(np.abs(term), size) + 2 * np.abs(later))
+    drift *= 1 if joint.parameters.family else np.minimum(4 * prior_share, 1)
+    return Expansion(term + later, error + 0.2 * np.abs(later), alarm, drift)
 
 
 class Refined(NamedTuple):

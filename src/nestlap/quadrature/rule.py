@@ -31,6 +31,15 @@ class Rule:
         """Normalised."""
         return np.exp(self.log_weights - self.log_mass)
 
+    @property
+    def mean(self) -> Floats:
+        return self.weights @ self.points
+
+    @property
+    def covariance(self) -> Floats:
+        apart = self.points - self.mean
+        return (apart.T * self.weights) @ apart
+
     def reweighted(self, log_factors: Floats, error: float = 0.0) -> "Rule":
         return replace(self, log_weights=self.log_weights + log_factors, error=self.error + error)
 
