@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, sparse
 
 import nestlap as nl
+from nestlap.compiled import kernel
 from nestlap.linalg import Constraints, Design, Factor, Pattern, Products, SparseCholesky, backends
 from nestlap.linalg.blocks import Blocks, _Linked
 from nestlap.linalg.dense import inverse_from_root, inverse_root
@@ -182,3 +183,9 @@ def test_constraints_rescue_a_singular_precision(library, size):
     values = on_pattern(pattern, precision)[None]
     factor = Factor(pattern, Constraints(rows, np.array([3, size])), values)
     check_factor(factor, pattern, 0, precision, linalg.null_space(np.pad(rows, ((0, 0), (0, 1)))))
+
+
+def test_a_kernel_compiles_where_no_cache_can_be_written():
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # with no source file, Numba finds no cache folder
+    assert kernel(scope["double"])(21) == 42

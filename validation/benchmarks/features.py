@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -106,7 +107,7 @@ def models():
         "toenail",
         nl.Model("outcome ~ treatment * time + (1 | patient)", toenail, family="binomial"),
     )
-    for name in ("logit-crossed", "bym2-10k", "poisson-1m"):
+    for name in ("logit-crossed", "poisson-1m", "ar1-100k", "bym2-10k", "matern-20k", "spacetime"):
         yield name, model_of(*workload(name))
     if shutil.which("Rscript"):
         text = subprocess.check_output(["Rscript", "-e", "write.csv(lme4::InstEval)"], text=True)
@@ -115,26 +116,31 @@ def models():
 
 
 def after():
-    heading(
-        "Model",
-        "fit",
-        "predict",
-        "1,000 new rows",
-        "1,000 draws",
-        "criteria",
-        "plot",
-        "save",
-        "load",
-        "fit_ml",
-    )
-    for name, model in models():
+    for number, (name, model) in enumerate(models()):
         fitting, fit = timed(model.fit), model.fit()
-        new = model.compiled.arguments["data"].sample(1000, replace=True, random_state=0)
+        data = model.compiled.arguments["data"]
+        groups = [term.name for term in model.joint.terms if term.name in data]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "fit.nestlap"
-            calls = [(fit.predict,), (fit.predict, new), (fit.draws, 1000, 0), (fit.criteria,)]
-            calls += [(fit.plot,), (fit.save, path), (nl.load, path), (model.fit_ml,)]
-            row(name, fitting, *(timed(*call) for call in calls))
+            calls = {
+                "predict": fit.predict,
+                "observations": partial(fit.predict, scale="observation"),
+                "1,000 new rows": partial(
+                    fit.predict, data.sample(1000, replace=True, random_state=0)
+                ),
+                "1,000 draws": partial(fit.draws, 1000, 0),
+                "criteria": fit.criteria,
+                "groups out": partial(
+                    fit.criteria, groups[0] if groups else np.arange(len(data)) % 10
+                ),
+                "plot": fit.plot,
+                "save": partial(fit.save, path),
+                "load": partial(nl.load, path),
+                "fit_ml": model.fit_ml,
+            }
+            if not number:
+                heading("Model", "fit", *calls)
+            row(name, fitting, *map(timed, calls.values()))
 
 
 def other():

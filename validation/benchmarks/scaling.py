@@ -47,11 +47,11 @@ def one(name, scale):
     spec, rng = TARGETS["workloads"][name], np.random.default_rng(3)
     nestlap(spec, SIMULATORS[name](rng, 0.2))
     tables, times = SIMULATORS[name](rng, scale), []
-    while len(times) < 3 and sum(times) < 20:
+    for _ in range(3):
         start = time.perf_counter()
         nestlap(spec, tables)
         times.append(time.perf_counter() - start)
-    print(json.dumps([float(np.median(times)), peak_megabytes()]))
+    print(json.dumps([float(np.median(times)), peak_megabytes(), times[0]]))
 
 
 def seconds(command, **environment):
@@ -61,11 +61,12 @@ def seconds(command, **environment):
 
 
 def main():
-    print("| Workload | As stated | Ten times | Time grows | Memory grows |\n|---|---|---|---|---|")
+    print("| Workload | As stated | Ten times | Time grows | Memory grows | First fit grows |")
+    print("|---" * 6 + "|")
     for name in SIMULATORS:
         commands = ([sys.executable, __file__, name, scale] for scale in ("1", "10"))
         small, large = (json.loads(subprocess.check_output(command)) for command in commands)
-        cells = [f"{taken:.2f} s, {memory:.0f} MB" for taken, memory in (small, large)]
+        cells = [f"{taken:.2f} s, {memory:.0f} MB" for taken, memory, _ in (small, large)]
         cells += [f"{b / a:.1f}×" for a, b in zip(small, large, strict=True)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     first = [seconds([sys.executable, "-c", SLEEP]) for _ in range(5)]

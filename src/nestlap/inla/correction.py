@@ -7,7 +7,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError
 from nestlap.inla.evaluator import Corrected, Evaluator
-from nestlap.inla.integration import Integral
+from nestlap.inla.integral import Integral
 from nestlap.laplace.clusters import Partition
 from nestlap.quadrature.peaks import LogDensity
 from nestlap.quadrature.rule import spread_of

@@ -12,7 +12,6 @@ from nestlap.inla.marginals import LatentMarginals
 from nestlap.inla.nodes import skewed
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites, laplace_for
-from nestlap.linalg import Design
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import Chart
@@ -50,7 +49,7 @@ class Sampler:
         by_rows = posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
         for k in np.unique(chosen).tolist():
-            part, positions = posterior.with_rows[k : k + 1], np.flatnonzero(chosen == k)
+            part, positions = posterior.full_components[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
             chain = Hamiltonian(sites) if sites and part.propagated else None
@@ -80,13 +79,9 @@ class Sampler:
     def _element_shapes(self) -> Floats:
         """The mean, sd and skewness of each sparse element in each component."""
         layout = self._joint.layout
-        each = np.arange(layout.inner)
-        border = np.zeros((layout.size - layout.inner, layout.inner))
-        elements = Design(
-            np.arange(layout.inner + 1), each, np.ones(layout.inner), border, layout.inner
-        )
+        elements = layout.unit_rows(slice(0, layout.inner))
         out = np.empty((3, len(self._posterior.weights), layout.inner))
-        offset = -self._joint.prior_mean[each]
+        offset = -self._joint.prior_mean[: layout.inner]
         for chosen, mixture in self._marginals.mixtures(elements, offset, pooled=False):
             out[:, :, chosen] = mixture.mean, mixture.sd, mixture.skew
         return out

@@ -47,7 +47,7 @@ def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
         method=corrector.method,
         integration=integral.description,
         evaluations=evaluator.evaluations,
-        integration_error=rule.error + integrator.correction_error + unsettled / 3,
+        integration_error=rule.error + integrator.correction.error + unsettled / 3,
         alarm=corrector.alarm,
         correction=float(corrector.constant + weights @ found.correction),
         correction_spread=spread_of(found.correction, weights),

@@ -175,7 +175,7 @@ def _by_covariances(
     shift, variance = np.empty((2, count, joint.design.count + 1))
 
     def covariance_of(points: Ints) -> Floats:
-        part = posterior.with_rows[points]
+        part = posterior.full_components[points]
         return part.factor(wide).covariance if far else part.covariance
 
     def leave_out(points: Ints, covariance: Floats, block: _Block) -> None:
@@ -217,7 +217,7 @@ def _by_factoring(posterior: Posterior, sites: RowSites, labels: Ints) -> _Cavit
         figures[3, batch, group] = (sites.variance[batch, inside] / wider).min(axis=1)
 
     for batch in posterior.batches(4 * joint.design.count):
-        part = posterior.with_rows[batch]
+        part = posterior.full_components[batch]
         given = joint.parameters.at(part.theta).coefficients, part.factor(joint).log_det
         in_threads(partial(leave_out, batch, *given), range(count))
     return _Cavities(figures, shift, variance)

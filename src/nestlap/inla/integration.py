@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.inla.evaluator import Corrected, Evaluator
+from nestlap.inla.carried import Carried
+from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.integral import Integral
 from nestlap.quadrature.lattice import lattice_rule
-from nestlap.quadrature.paraboloid import Paraboloid
 from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.rule import Rule, spread_of
 from nestlap.quadrature.slices import Slices
@@ -26,21 +26,6 @@ _NEARLY_GAUSSIAN = 0.5
 _NARROW, _MODERATE = 0.25, 0.4
 #: Axes count as independent while no standardised derivative that joins them is larger.
 _INDEPENDENT = 0.1
-_LONGEST_STEP = 0.3
-
-
-class Integral(NamedTuple):
-    rule: Rule
-    peaks: list[Peak]
-    #: Points already evaluated that are enough to average the latent field over, if there are.
-    design: Floats | None
-    description: str
-    #: With a design: its largest standardised third or fourth derivative.
-    departure: float = 0.0
-
-    def is_design(self, found: Corrected) -> bool:
-        """Whether these are the points of the design, all of them."""
-        return self.design is not None and np.array_equal(self.design, found.components.theta)
 
 
 class Integrator:
@@ -48,8 +33,7 @@ class Integrator:
 
     def __init__(self, evaluator: Evaluator, tail_powers: Floats) -> None:
         self._evaluator, self._tail_powers = evaluator, tail_powers
-        self.correction: Interpolant | Paraboloid | None = None
-        self._corrected: list[tuple[Floats, Floats]] = []
+        self.correction = Carried()
         parameters = evaluator.joint.parameters
         self._d = parameters.count
         # A lattice gives smooth marginals only along its own axes.
@@ -59,55 +43,11 @@ class Integrator:
         )
 
     def log_density(self, theta: Floats) -> Floats:
-        return self._evaluator.log_density(theta) + self.correction_at(theta)
+        return self._evaluator.log_density(theta) + self.correction(theta)
 
     def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         values, gradients = self._evaluator.with_gradient(theta)
-        if self.correction is None:
-            return values, gradients
         return values + self.correction(theta), gradients + self.correction.gradient(theta)
-
-    def absorb(self, found: Corrected, integral: Integral) -> Integral:
-        """Fit the correction to these points and the last ones, and update the rule and peaks."""
-        rule, peaks, before = integral.rule, integral.peaks, self.correction
-        self._corrected = [*self._corrected[-1:], (found.components.theta, found.correction)]
-        if integral.is_design(found) and self._d:
-            self.correction = Paraboloid(found.components.theta, found.correction)
-        else:
-            points, values = map(np.concatenate, zip(*self._corrected, strict=True))
-            # A narrow posterior may be moved by many of its sds, along a straight correction.
-            reach = 20 if peaks[0].sd.max(initial=0) < 0.15 else 1 if self._d < 2 else 0.5
-            self.correction = Interpolant(Chart(rule), points, values, reach)
-        everywhere = np.concatenate([[peak.point for peak in peaks], rule.points])
-        change = self.correction(everywhere) - (0 if before is None else before(everywhere))
-        lifted = [
-            replace(p, log_density=p.log_density + v) for p, v in zip(peaks, change, strict=False)
-        ]
-        return integral._replace(rule=rule.reweighted(change[len(peaks) :]), peaks=lifted)
-
-    def step_towards(self, found: Corrected, integral: Integral, before: Floats) -> Peak:
-        """From a design, a Newton step to the corrected mode. `before` is the old correction there.
-
-        In a large model of small binary groups the correction takes away most of the curvature.
-        """
-        design, rule = found.components.theta, integral.rule
-        change, centre = Paraboloid(design, found.correction - before, np.inf), rule.mean
-        root = np.linalg.cholesky(rule.covariance)
-        kept, axes = np.linalg.eigh(np.eye(self._d) - root.T @ change.hessian @ root)
-        covariance = root @ axes / np.maximum(kept, 0.15) @ (root @ axes).T
-        step = covariance @ change.gradient(centre)
-        point = centre + step * min(1, _LONGEST_STEP / np.abs(step).max())
-        reach = 6 + np.abs(change.place(point)).max()
-        self.correction = Paraboloid(design, found.correction, reach)
-        return replace(integral.peaks[0], point=point, curvature=np.linalg.inv(covariance))
-
-    def correction_at(self, theta: Floats) -> Floats:
-        return np.zeros(len(theta)) if self.correction is None else self.correction(theta)
-
-    @property
-    def correction_error(self) -> float:
-        """What interpolating adds to the error of the log integral; its misses partly cancel."""
-        return 0.0 if self.correction is None else self.correction.error / 4
 
     def integrate(self, peaks: list[Peak]) -> Integral:
         d, seconds = self._d, self._evaluator.costs.laplace
@@ -149,7 +89,7 @@ class Integrator:
 
     def with_every_point_corrected(self, density: LogDensity, peaks: list[Peak]) -> Integral:
         """A full rule on a density that needs no interpolated correction."""
-        self.correction, rule = None, self._rule(density, peaks, 512)
+        self.correction, rule = Carried(), self._rule(density, peaks, 512)
         heights = (
             rule.log_weights
             if rule.widths is None

@@ -54,7 +54,7 @@ class Posterior:
         return Costs(self.joint)
 
     @cached_property
-    def with_rows(self) -> Components:
+    def full_components(self) -> Components:
         """The components with each row's site, which the summaries of a large fit do without."""
         return self.components.with_rows(self.joint)
 
@@ -79,13 +79,15 @@ class Posterior:
         moved = replace(self, joint=joint)
         means, covariances = [], []
         for batch in moved.batches():
-            part = self.with_rows[batch]
+            part = self.full_components[batch]
             factor = part.factor(joint)
             pseudo_data = part.site_natural(joint) - part.precision * joint.offset
             means.append(factor.solve(joint.design.transposed(pseudo_data)))
             covariances.append(factor.covariance)
         mean, covariance = np.concatenate(means), np.concatenate(covariances)
-        return replace(moved, components=replace(self.with_rows, mean=mean, covariance=covariance))
+        return replace(
+            moved, components=replace(self.full_components, mean=mean, covariance=covariance)
+        )
 
 
 def hyperparameter_marginal(

@@ -8,7 +8,8 @@ import numpy as np
 
 from nestlap.inla.correction import Corrector
 from nestlap.inla.evaluator import Corrected, Evaluator
-from nestlap.inla.integration import Integral, Integrator
+from nestlap.inla.integral import Integral
+from nestlap.inla.integration import Integrator
 from nestlap.inla.search import DEPTH, check_proper
 from nestlap.inla.translation import translated
 from nestlap.quadrature.peaks import Peak, climb, distinct
@@ -39,14 +40,14 @@ def settle(
         found = corrector.at_support(integral)
         if not found.correction.any():
             return Settled(integral, found)
-        before, rule = integrator.correction_at(found.components.theta), integral.rule
-        corrected = integrator.absorb(found, integral)
+        before, rule = integrator.correction(found.components.theta), integral.rule
+        corrected = integrator.correction.absorb(found, integral)
         moved = spread_of(corrected.rule.log_weights - rule.log_weights, rule.weights)
         serves, full = moved < _FAR and _covers(rule, corrected.rule), integral.design is None
         if serves and full and moved > 0.15 and _beyond(corrected.rule, found) > 0.01:
             # The corrected tail lies where the spline only guesses, so it is measured too.
             found = corrector.at_support(corrected)
-            corrected = integrator.absorb(found, corrected)
+            corrected = integrator.correction.absorb(found, corrected)
             serves = _covers(rule, corrected.rule)
         runaway = full and _rises_at_edge(found)
         if serves and not runaway:
@@ -56,7 +57,7 @@ def settle(
         if attempt == 1 and (shortcut := translated(integral, found)):
             return Settled(*shortcut)
         if integral.is_design(found) and attempt < _MOST_DESIGNS:
-            peaks = [integrator.step_towards(found, integral, before)]
+            peaks = [integrator.correction.step_towards(found, integral, before)]
         elif attempt >= _MOST_ROUNDS or not (peaks := _climbed(evaluator, integrator, corrected)):
             break
     if not integrator.can_correct_every_point:

@@ -79,7 +79,7 @@ def family_of(posterior: Posterior) -> tuple[Floats, ...]:
 
 def row_sites(posterior: Posterior) -> Iterator[RowSites]:
     """The observed rows, a run at a time."""
-    joint, components = posterior.joint, posterior.with_rows
+    joint, components = posterior.joint, posterior.full_components
     count = joint.design.count
     for rows in np.array_split(np.arange(count), -(-count * len(components) // _CELLS)):
         design, y = joint.design.take(rows), joint.y[..., rows]
@@ -152,7 +152,11 @@ def over_theta(weights: Floats, given: Conditional) -> Scores:
 
 def _skew_from_others(posterior: Posterior) -> Floats | None:
     """The skewness that the other rows give each row's predictor, if all pairs are affordable."""
-    joint, components, count = posterior.joint, posterior.with_rows, posterior.joint.design.count
+    joint, components, count = (
+        posterior.joint,
+        posterior.full_components,
+        posterior.joint.design.count,
+    )
     if not components.third.size or len(components) * count * (count + joint.layout.size) > _PAIRS:
         return None
     parts = []

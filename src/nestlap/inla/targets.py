@@ -64,7 +64,7 @@ def _by_solves(posterior: Posterior, design: Design, offset: Floats) -> Mixture:
     """From each target's covariance with the whole field, and so with every row."""
     joint, vectors, parts = posterior.joint, design.toarray(), []
     for batch in posterior.batches(design.count * (joint.layout.size + joint.design.count)):
-        part = posterior.with_rows[batch]
+        part = posterior.full_components[batch]
         solved = part.factor(joint).solve(np.repeat(vectors[None], len(part), axis=0))
         variance = np.maximum(np.vecdot(solved, vectors), 1e-100)
         third = np.zeros_like(variance)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from nestlap.inla.evaluator import Corrected
-from nestlap.inla.integration import Integral
+from nestlap.inla.integral import Integral
 
 #: The longest move in θ over which the latent field counts as linear.
 _LONGEST = 0.03

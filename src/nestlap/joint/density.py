@@ -87,9 +87,7 @@ class JointDensity:
         span, layout, size = self.layout.spans[term.name], self.layout, term.latent.size
         if layout.is_dense(term.name):
             return layout.join({term.name: np.eye(size)}, size)
-        dense = np.zeros((layout.size - layout.inner, size))
-        columns = np.arange(span.start, span.stop)
-        return Design(np.arange(size + 1), columns, np.ones(size), dense, layout.inner)
+        return layout.unit_rows(span)
 
     @cached_property
     def pattern(self) -> Pattern:

@@ -41,6 +41,14 @@ class Layout:
     def is_dense(self, name: str) -> bool:
         return self.spans[name].start >= self.inner
 
+    def unit_rows(self, span: slice) -> Design:
+        """One row for each of these sparse elements."""
+        columns = np.arange(span.start, span.stop)
+        dense = np.zeros((self.size - self.inner, len(columns)))
+        return Design(
+            np.arange(len(columns) + 1), columns, np.ones(len(columns)), dense, self.inner
+        )
+
     def join(self, matrices: Mapping[str, Matrix], count: int) -> Design:
         """One design of `count` rows from a matrix for each term; absent terms are zero."""
         parts: list[tuple[Ints, Ints, Floats]] = []

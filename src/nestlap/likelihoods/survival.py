@@ -22,6 +22,8 @@ class Exponential(Likelihood):
     support = "a positive time, with an event of 1 (observed) or 0 (censored)"
 
     def _cumulative_hazard(self, y: Floats, eta: Floats, shape: Floats | float) -> Floats:
+        if isinstance(shape, float) and shape == 1:  # a Cox model has many such rows
+            return y[0] * np.exp(eta)
         return np.exp(eta + shape * np.log(y[0]))
 
     def log_kernel(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:

@@ -107,7 +107,7 @@ def _posterior_fields(posterior: Posterior) -> dict[str, Any]:
     return fields_of(posterior, "joint") | {
         "rule": fields_of(posterior.rule),
         "peaks": [fields_of(peak) for peak in posterior.peaks],
-        "components": fields_of(posterior.with_rows, *_NOT_SAVED),
+        "components": fields_of(posterior.full_components, *_NOT_SAVED),
         "accuracy": fields_of(posterior.accuracy),
     }
 
