@@ -38,9 +38,10 @@ def translated(integral: Integral, found: Corrected) -> tuple[Integral, Correcte
     rule = replace(integral.rule, points=integral.rule.points + shift)
     peak = replace(peak, point=peak.point + shift, log_density=peak.log_density + lift)
     return (
-        integral._replace(rule=rule.reweighted(lift, error * moved**2), peaks=[peak]),
+        integral._replace(rule=rule.reweighted(lift), peaks=[peak]),
         found._replace(
             components=found.components.moved(shift @ to_slope),
             correction=found.correction + slope @ shift,
+            error=found.error + error * moved**2,
         ),
     )
