@@ -57,8 +57,7 @@ class DenseSkew:
         """Rows at even steps through their summed skewness, which keeps every row that has much."""
         joint, part = self._joint, self._part
         third = part.third_under(joint)
-        variances = joint.each_block(lambda block: block.products.variances(part.covariance))
-        sd = np.sqrt(np.concatenate(variances, axis=-1)) + 1e-100
+        sd = np.sqrt(joint.variances(part.covariance)) + 1e-100
         sizes = (np.abs(third) * cube(sd)).mean(axis=0)
         # Along any one direction, like rows lie together, and so each kind gets its share.
         root = inverse_root(joint.pattern.split(part.covariance)[2][0])[0]

@@ -234,7 +234,7 @@ def log_predictive(
 def log_likelihood_at_mean(posterior: Posterior) -> float:
     """At the posterior mean of the predictor, and of θ on its unconstrained scale."""
     joint = posterior.joint
-    theta = posterior.rule.weights @ posterior.rule.points
+    theta = posterior.rule.mean
     eta = joint.predictor((posterior.weights @ posterior.components.mean)[None])
     family = joint.parameters.family_values(theta[None])
     return float(joint.likelihood.log_density(joint.y, eta, *family).sum())

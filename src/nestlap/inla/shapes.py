@@ -47,11 +47,11 @@ class Shapes:
             sd = sd if pooled else sd[batches[0]]
         cumulants = []
         for batch in batches:
-            part = self._components[batch]
             if not len(design.values):
                 cumulants.append(self._dense_skew(batch).cumulants(design.dense))
             elif all_rows:
-                part, vectors = part.with_rows(joint), np.tile(design.toarray(), (len(part), 1, 1))
+                part = self._components[batch].with_rows(joint)
+                vectors = np.tile(design.toarray(), (len(part), 1, 1))
                 covariances = joint.design.times(part.factor(joint).solve(vectors))
                 cumulants.append(np.vecdot(cube(covariances), part.third[:, None]))
             else:

@@ -137,6 +137,11 @@ class JointDensity:
         """Aᵀ diag(weights) A on the pattern, for each row of weights."""
         return self.sum_blocks(lambda block: block.products.gram(weights[:, block.rows]))
 
+    def variances(self, covariance: Floats) -> Floats:
+        """Of each observed row's predictor."""
+        parts = self.each_block(lambda block: block.products.variances(covariance))
+        return np.concatenate(parts, axis=-1) if self.tall else parts[0]
+
     @cached_property
     def unit_gram(self) -> Floats:
         """AᵀA on the pattern, as a batch of one."""

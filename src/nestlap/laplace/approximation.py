@@ -87,9 +87,7 @@ class Sites(Approximation):
     @unlocked_property
     def variance(self) -> Floats:
         """Of each row's predictor."""
-        joint, covariance = self.joint, self.factor.covariance
-        parts = joint.each_block(lambda block: block.products.variances(covariance))
-        return np.maximum(np.concatenate(parts, axis=-1) if joint.tall else parts[0], 1e-100)
+        return np.maximum(self.joint.variances(self.factor.covariance), 1e-100)
 
     @unlocked_property
     def sd(self) -> Floats:

@@ -35,7 +35,9 @@ def term_layers(joint: JointDensity) -> list[Layer]:
         layers.append(Layer(clusters, shared.loadings))
         if len(entries):
             layers[-1].neighbours = _Neighbours(shared.means, span, entries, cluster_of).pull
-        elif clusters.count < design.count and not term.latent.constraints().shape[0]:
+        elif clusters.count < design.count and not (
+            len(outside) or term.latent.constraints().shape[0]
+        ):
             unjoined.append((layers[-1], span))
     for layer, span in unjoined if any(layer.neighbours for layer in layers) else ():
         if _is_plain(joint, span):
@@ -88,14 +90,11 @@ class _Neighbours:
 
 
 def _is_plain(joint: JointDensity, span: slice) -> bool:
-    """Whether these are independent effects, of which each row has one."""
+    """Of a term that every row has: whether its effects are independent, and one to a row."""
     rows, columns, design = joint.precision.rows, joint.precision.columns, joint.design
     joined = (rows >= span.start) & (rows < span.stop) & (rows != columns)
     values = design.values[(design.columns >= span.start) & (design.columns < span.stop)]
-    one_each = (np.concatenate(joint.each_block(partial(_leading, span))) >= 0).all()
-    return bool(
-        one_each and len(values) == design.count and (values == 1).all() and not joined.any()
-    )
+    return bool(len(values) == design.count and (values == 1).all() and not joined.any())
 
 
 def _beside_a_field(

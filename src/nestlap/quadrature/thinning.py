@@ -10,7 +10,7 @@ class Chart:
     """Coordinates in which a rule's points are roughly a standard normal cloud."""
 
     def __init__(self, rule: Rule) -> None:
-        self._mean = rule.weights @ rule.points
+        self._mean = rule.mean
         self._sd = np.sqrt(rule.weights @ (rule.points - self._mean) ** 2) + 1e-12
         # The log of a scale has a long lower tail, where little changes, and a cliff above.
         standard = (rule.points - self._mean) / self._sd
@@ -75,7 +75,7 @@ def weights_for(points: Floats, rule: Rule, growth: Floats) -> Floats:
     z = chart.axes(both)
     groups = [z, z**2]
     if len(points) > 4 * d:
-        variances = np.exp(np.minimum(growth * (both - rule.weights @ rule.points), 30))
+        variances = np.exp(np.minimum(growth * (both - rule.mean), 30))
         groups += [np.minimum(variances, variances[: len(points)].max(axis=0)), z**2 * z]
     if len(points) > d * (d + 7):
         i, j = np.triu_indices(d, 1)
