@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nestlap.build import Compiled, compile_model
+from nestlap.compiler import Compiled, compile_model
 from nestlap.errors import DoubtWarning, ModelError, listing
 from nestlap.inla import explore
 from nestlap.joint import JointDensity, Term

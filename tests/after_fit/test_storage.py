@@ -13,8 +13,8 @@ from after_fit.cases import grouped, quiet_fit
 from scipy import sparse
 
 import nestlap as nl
-from nestlap.build.families import FAMILIES
-from nestlap.build.structured import KINDS
+from nestlap.compiler.families import FAMILIES
+from nestlap.compiler.structured import KINDS
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nestlap.build import compile_model
+from nestlap.compiler import compile_model
 from nestlap.errors import DataError, FormulaError, LimitError, NestlapError
 from nestlap.formula import Scope, contrasts, parse_formula, product_name
 from nestlap.formula.coding import Coding

@@ -8,7 +8,7 @@ import pytest
 from scipy import linalg, sparse, stats
 
 import nestlap as nl
-from nestlap.build.compile import compile_model
+from nestlap.compiler.compile import compile_model
 
 RNG = np.random.default_rng(0)
 ROWS = 140

@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import nestlap as nl
-from nestlap.build.compile import compile_model
+from nestlap.compiler.compile import compile_model
 
 RNG = np.random.default_rng(3)
 X = RNG.normal(size=80)

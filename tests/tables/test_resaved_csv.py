@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from nestlap import datasets
-from nestlap.build import compile_model
+from nestlap.compiler import compile_model
 from nestlap.errors import DataError
 
 DATA = datasets.kidney().assign(patient=lambda d: d.patient.str[1:].astype(int))

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from nestlap.arrays import Floats
-from nestlap.build import Compiled
+from nestlap.compiler import Compiled
 from nestlap.errors import LimitError, ModelError, listing
 from nestlap.inla import LatentMarginals
 from nestlap.inla.targets import Targets

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
-from nestlap.build.cox import Baseline
-from nestlap.build.parts import ElementNames
-from nestlap.build.structured import StructuredBlock
-from nestlap.build.structured.field import Field
-from nestlap.build.structured.labelled import Listed
-from nestlap.build.structured.temporal import Line
+from nestlap.compiler.cox import Baseline
+from nestlap.compiler.parts import ElementNames
+from nestlap.compiler.structured import StructuredBlock
+from nestlap.compiler.structured.field import Field
+from nestlap.compiler.structured.labelled import Listed
+from nestlap.compiler.structured.temporal import Line
 from nestlap.errors import ModelError, listing
 from nestlap.inla.prior_draws import prior_theta
 from nestlap.likelihoods import Exponential

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats, Matrix
-from nestlap.build.compiled import Compiled, total_offset
+from nestlap.compiler.compiled import Compiled, total_offset
 from nestlap.errors import ModelError, listing
 from nestlap.inla import LatentMarginals
 from nestlap.inla.targets import Targets

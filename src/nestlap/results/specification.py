@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
-from nestlap.build import Compiled
-from nestlap.build.response_key import ResponseKey
+from nestlap.compiler import Compiled
+from nestlap.compiler.response_key import ResponseKey
 from nestlap.errors import ModelError, listing
 from nestlap.joint import JointDensity, Term
 from nestlap.tables import suggestion

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
-from nestlap.build.cox import Baseline
+from nestlap.compiler.cox import Baseline
 from nestlap.errors import ModelError
 from nestlap.inla import LatentMarginals
 from nestlap.inla.draws import Sampler

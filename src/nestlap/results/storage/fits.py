@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
-from nestlap.build import Compiled, compile_model
+from nestlap.compiler import Compiled, compile_model
 from nestlap.errors import NestlapWarning, StorageError
 from nestlap.inla import Posterior
 from nestlap.inla.components import Components

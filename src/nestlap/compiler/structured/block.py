@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.build.parts import Block, ElementNames, widened
+from nestlap.compiler.parts import Block, ElementNames, widened
 from nestlap.errors import LimitError
 from nestlap.formula import Expression, Scope
 from nestlap.joint.term import Term

@@ -11,9 +11,9 @@ from scipy import special
 from nestlap import likelihoods as lk
 from nestlap import priors
 from nestlap.arrays import Floats, log_sum_exp
-from nestlap.build import cox
-from nestlap.build.own import register_parameters
-from nestlap.build.parts import Request, Response
+from nestlap.compiler import cox
+from nestlap.compiler.own import register_parameters
+from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, LimitError, ModelError, listing
 from nestlap.likelihoods.counts import Counts
 from nestlap.likelihoods.links import LINKS

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse, stats
 
 from nestlap import datasets
-from nestlap.build import compile_model
+from nestlap.compiler import compile_model
 from nestlap.errors import DataError, LimitError, ModelError, NestlapWarning
 from nestlap.latent.correlated import Correlated
 from nestlap.priors import (

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from nestlap import latent as models
 from nestlap.arrays import Ints, Sparse
-from nestlap.build.own import register_parameters
-from nestlap.build.structured.block import Axis, Weights
-from nestlap.build.structured.call import Call
+from nestlap.compiler.own import register_parameters
+from nestlap.compiler.structured.block import Axis, Weights
+from nestlap.compiler.structured.call import Call
 from nestlap.errors import DataError, FormulaError, listing
 from nestlap.formula import Expression, Scope
 from nestlap.geometry import Graph

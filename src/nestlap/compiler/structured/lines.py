@@ -3,10 +3,10 @@
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.build.structured import temporal
-from nestlap.build.structured.block import MOST_ELEMENTS, Axis
-from nestlap.build.structured.call import Call
-from nestlap.build.structured.grid import Grid
+from nestlap.compiler.structured import temporal
+from nestlap.compiler.structured.block import MOST_ELEMENTS, Axis
+from nestlap.compiler.structured.call import Call
+from nestlap.compiler.structured.grid import Grid
 from nestlap.errors import DataError, FormulaError, LimitError
 from nestlap.priors import CORRELATION, UNIT, Uniform
 

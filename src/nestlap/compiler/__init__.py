@@ -1,6 +1,6 @@
 """From a formula and a table to the arrays that the engines work on."""
 
-from nestlap.build.compile import compile_model
-from nestlap.build.compiled import Compiled, NewRows
+from nestlap.compiler.compile import compile_model
+from nestlap.compiler.compiled import Compiled, NewRows
 
 __all__ = ["Compiled", "NewRows", "compile_model"]

@@ -1,13 +1,13 @@
 """How terms and families plug into `compile_model`.
 
 **A call term** such as `ar1(t)` is a function `(call: Expression, setting: Setting) -> Block`,
-entered under its name in `nestlap.build.structured.BINDERS`. It reads `call.arguments` and
+entered under its name in `nestlap.compiler.structured.BINDERS`. It reads `call.arguments` and
 `call.keywords` through `setting.scope` (`column`, `numbers` and `labels` for data, `constant` for
 options and objects of the context; a nested call such as `over=ar1(t)` is an `Expression` again),
 and asks `setting.book` for its hyperparameters. Every column that the call names has been read
 and checked for missing values.
 
-**A family** is bound by `nestlap.build.families.bind_family(request) -> Response`.
+**A family** is bound by `nestlap.compiler.families.bind_family(request) -> Response`.
 """
 
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Bools, Floats, Ints, Matrix, Sparse
-from nestlap.build.book import PriorBook
+from nestlap.compiler.book import PriorBook
 from nestlap.formula import Expression, Scope
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nestlap import latent as models
-from nestlap.build.structured.block import Axis, Weights
-from nestlap.build.structured.call import Call
-from nestlap.build.structured.grid import Clock
+from nestlap.compiler.structured.block import Axis, Weights
+from nestlap.compiler.structured.call import Call
+from nestlap.compiler.structured.grid import Clock
 from nestlap.errors import DataError
 from nestlap.formula import Scope
 from nestlap.geometry import Mesh

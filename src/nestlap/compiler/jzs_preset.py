@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from nestlap.arrays import Floats, Matrix
-from nestlap.build.fixed import FLAT_INTERCEPT
-from nestlap.build.parts import Block, ElementNames, Setting, widened
+from nestlap.compiler.fixed import FLAT_INTERCEPT
+from nestlap.compiler.parts import Block, ElementNames, Setting, widened
 from nestlap.errors import ModelError
 from nestlap.formula import Formula, Scope, indicators
 from nestlap.formula.jzs_coding import (

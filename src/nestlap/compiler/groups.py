@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from nestlap.arrays import Floats, Matrix
-from nestlap.build.covariance import Covariance
-from nestlap.build.parts import Block, ElementNames, Response, Setting, widened
+from nestlap.compiler.covariance import Covariance
+from nestlap.compiler.parts import Block, ElementNames, Response, Setting, widened
 from nestlap.errors import LimitError, ModelError, NestlapWarning
 from nestlap.formula import Group, Product, Scope, indicators
 from nestlap.formula.coding import Coding

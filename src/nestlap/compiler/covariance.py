@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from nestlap.arrays import Bools, Floats
-from nestlap.build.parts import Setting
+from nestlap.compiler.parts import Setting
 from nestlap.errors import ModelError
 from nestlap.formula import Group
 from nestlap.formula.coding import Coding

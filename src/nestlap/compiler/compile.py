@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from nestlap.build.book import PriorBook, name_clash
-from nestlap.build.compiled import Compiled, Part, place, total_offset
-from nestlap.build.families import bind_family
-from nestlap.build.fixed import fixed_block
-from nestlap.build.groups import group_block
-from nestlap.build.jzs_preset import jzs_blocks
-from nestlap.build.parts import Request, Response, Setting
-from nestlap.build.structured import BINDERS
+from nestlap.compiler.book import PriorBook, name_clash
+from nestlap.compiler.compiled import Compiled, Part, place, total_offset
+from nestlap.compiler.families import bind_family
+from nestlap.compiler.fixed import fixed_block
+from nestlap.compiler.groups import group_block
+from nestlap.compiler.jzs_preset import jzs_blocks
+from nestlap.compiler.parts import Request, Response, Setting
+from nestlap.compiler.structured import BINDERS
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Expression, Formula, Group, Product, Scope, parse_formula
 from nestlap.formula.coding import Coding

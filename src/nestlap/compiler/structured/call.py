@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from nestlap.build.book import PriorBook
-from nestlap.build.parts import Setting
+from nestlap.compiler.book import PriorBook
+from nestlap.compiler.parts import Setting
 from nestlap.errors import FormulaError, ModelError, listing
 from nestlap.formula import Expression
 from nestlap.priors import Flat, Hyperparameter, Normal, Prior

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
-from nestlap.build.fixed import FixedBlock
-from nestlap.build.parts import Block, Response, on_rows
-from nestlap.build.response_key import ResponseKey
+from nestlap.compiler.fixed import FixedBlock
+from nestlap.compiler.parts import Block, Response, on_rows
+from nestlap.compiler.response_key import ResponseKey
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.formula import Expression, Formula, Scope
 from nestlap.joint.term import Term

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from nestlap.arrays import Bools, Floats, Matrix
-from nestlap.build.book import PriorBook
-from nestlap.build.directions import COLLINEAR, escapes, null_directions
-from nestlap.build.parts import Block, Setting
+from nestlap.compiler.book import PriorBook
+from nestlap.compiler.directions import COLLINEAR, escapes, null_directions
+from nestlap.compiler.parts import Block, Setting
 from nestlap.errors import ModelError, NestlapWarning, listing
 from nestlap.formula import Scope
 from nestlap.formula.coding import Coding

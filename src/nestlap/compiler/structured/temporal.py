@@ -8,8 +8,8 @@ import numpy as np
 
 from nestlap import latent as models
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.build.structured.block import MOST_ELEMENTS, Axis, Weights
-from nestlap.build.structured.grid import Grid
+from nestlap.compiler.structured.block import MOST_ELEMENTS, Axis, Weights
+from nestlap.compiler.structured.grid import Grid
 from nestlap.errors import DataError, LimitError
 from nestlap.formula import Scope
 from nestlap.latent.walks import slope_report

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.build.parts import Block, Setting
-from nestlap.build.structured import field, labelled, lines
-from nestlap.build.structured.block import Axis, StructuredBlock
-from nestlap.build.structured.call import Call, read_arguments
+from nestlap.compiler.parts import Block, Setting
+from nestlap.compiler.structured import field, labelled, lines
+from nestlap.compiler.structured.block import Axis, StructuredBlock
+from nestlap.compiler.structured.call import Call, read_arguments
 from nestlap.errors import DataError, FormulaError, listing
 from nestlap.formula import Expression
 from nestlap.priors import Exponential, Hyperparameter

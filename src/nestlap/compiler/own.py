@@ -1,6 +1,6 @@
 """Likelihoods and latent models that users write themselves."""
 
-from nestlap.build.book import PriorBook
+from nestlap.compiler.book import PriorBook
 from nestlap.errors import ModelError
 from nestlap.latent import LatentModel
 from nestlap.likelihoods import Likelihood

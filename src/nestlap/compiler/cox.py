@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Matrix
-from nestlap.build.book import PriorBook
-from nestlap.build.parts import Block, ElementNames, Expansion
-from nestlap.build.structured.call import weak_sd
+from nestlap.compiler.book import PriorBook
+from nestlap.compiler.parts import Block, ElementNames, Expansion
+from nestlap.compiler.structured.call import weak_sd
 from nestlap.errors import DataError
 from nestlap.formula import Scope
 from nestlap.joint.term import Term
