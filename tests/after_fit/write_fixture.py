@@ -27,6 +27,7 @@ CONTEXT = {
 }
 NEW = {"x": [0.5, -1.0], "z": [0.3, 0.6], "arm": ["b", "a"], "e": [2.0, 1.0], "g": [0, 77]}
 NEW |= {"area": ["A1", "A4"], "t": [3, 7], "month": pd.to_datetime(["2020-04-01", "2020-10-01"])}
+NEW |= {"dose": [0.5, 1.25], "zoned": pd.to_datetime(["2020-03-01T00:00+02:00"] * 2)}
 
 POISSON = {"family": "poisson"}
 MODELS = {
@@ -61,6 +62,36 @@ MODELS = {
     "exponential": ("time ~ x + rw1(t, replicate=arm)", {"family": "exponential", "event": "died"}),
     "weibull": ("time ~ x", {"family": "weibull", "event": "died"}),
     "cox": ("time ~ x", {"family": "cox", "event": "died"}),
+    "automatic-mesh": ("count ~ matern(x, z)", POISSON),
+    "weibull-in-days": ("days ~ x + (1 | g)", {"family": "weibull", "event": "died"}),
+    "cox-tied": ("years ~ x", {"family": "cox", "event": "died"}),
+    "student-t-plain": ("y ~ x + (1 | g)", {"family": "student_t"}),
+    "ordinal-unused-level": ("rating ~ x", {"family": "ordinal"}),
+    "jzs-numbered-slope": ("y ~ arm + (1 | area) + (1 | area:dose)", {"priors": "jzs"}),
+    "fixed-offset": ("y ~ x + rw1(zoned)", {}),
+}
+TERMS = {
+    "iid": "iid(g)",
+    "slopes": "(1 + x | g)",
+    "rw1": "rw1(t)",
+    "ar1": "ar1(t)",
+    "ar": "ar(t, 2)",
+    "seasonal": "seasonal(t, 3)",
+    "besag": "besag(area, graph=W)",
+    "bym2": "bym2(area, graph=W)",
+    "leroux": "leroux(area, graph=W)",
+    "matern": "matern(x, z, mesh=M)",
+    "generic": "generic(area, precision=Q)",
+    "over": "iid(area, over=ar1(t))",
+}
+R_INLA = {"priors": "r-inla"}
+MODELS |= {f"r-inla-{k}": (f"count ~ x + {term}", POISSON | R_INLA) for k, term in TERMS.items()}
+MODELS |= {
+    f"r-inla-{name}": (f"{MODELS[name][0].split()[0]} ~ x", MODELS[name][1] | R_INLA)
+    for name in (
+        *("student-t", "gamma", "beta", "beta-binomial", "inflated-negative-binomial"),
+        *("ordinal", "weibull", "cox"),
+    )
 }
 
 
@@ -93,6 +124,11 @@ def table(count=24):
         grade=np.digitize(eta + rng.logistic(size=count), [-0.5, 1]),
         time=np.minimum(lifetime, 1.5),
         died=lifetime < 1.5,
+        days=lambda d: 365 * d.time,
+        years=lambda d: np.ceil(4 * d.time),
+        rating=lambda d: pd.Categorical.from_codes(d.grade + (d.grade > 1), list("abcd"), True),
+        dose=np.take([0.5, 1.25], rows // 6 % 2),
+        zoned=lambda d: pd.to_datetime(d.month.dt.strftime("%Y-%m-%dT00:00+02:00")),
     )
 
 
@@ -110,9 +146,9 @@ def thinned(fit):
 
 
 def main():
-    for old in FOLDER.glob(f"version-{VERSION}[.-]*"):
-        old.unlink()
     for name, (formula, options) in MODELS.items():
+        if path_of(name).exists():
+            continue
         thinned(nl.fit(formula, table(), context=CONTEXT, **options)).save(path := path_of(name))
         path.with_suffix(".json").write_text(json.dumps(figures(nl.load(path))) + "\n")
 
