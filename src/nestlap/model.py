@@ -23,7 +23,7 @@ from nestlap.results.rows import Exclude, Rows
 from nestlap.results.sample import Sample, draw_sample
 from nestlap.results.simulation import prior_rows
 from nestlap.results.specification import Specification
-from nestlap.results.storage import load_fit
+from nestlap.storage import load_fit
 from nestlap.tables import suggestion
 
 #: For options that other packages have.

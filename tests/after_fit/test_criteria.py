@@ -45,7 +45,7 @@ def test_leave_group_out_matches_refits(family, by):
 def test_large_folds_take_another_route_to_the_same_scores(family, monkeypatch):
     folds = np.arange(120) % 5
     expected = grouped(family).criteria(folds)
-    monkeypatch.setattr("nestlap.inla.group_scores._FEW_CELLS", 0)
+    monkeypatch.setattr("nestlap.posterior.group_scores._FEW_CELLS", 0)
     found = grouped(family).criteria(folds)
     pd.testing.assert_frame_equal(found.groups, expected.groups)
     pd.testing.assert_frame_equal(found.pointwise, expected.pointwise)

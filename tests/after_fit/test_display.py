@@ -10,7 +10,7 @@ from after_fit import cases
 from after_fit.cases import grouped, quiet_fit
 
 import nestlap as nl
-from nestlap import progress
+from nestlap.runtime import progress
 
 
 @pytest.fixture(autouse=True)

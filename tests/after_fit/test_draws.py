@@ -6,7 +6,7 @@ from after_fit.cases import grouped, quiet_fit
 from scipy import special, stats
 
 import nestlap as nl
-from nestlap.inla import draws
+from nestlap.posterior import draws
 
 
 def assert_marginals(fit, drawn, term):

@@ -6,9 +6,9 @@ from after_fit.cases import assert_close, grouped, quiet_fit
 from scipy import special, stats
 
 import nestlap as nl
-from nestlap.inla import observations, wider
-from nestlap.inla.noise import conditional_moments
 from nestlap.latent.coefficients import Coefficients
+from nestlap.posterior import observations, wider
+from nestlap.posterior.noise import conditional_moments
 
 NEW = pd.DataFrame({"x": [0.3, -1, 2], "g": ["g1", "new", "g5"], "n": [5, 20, 8]}, list("abc"))
 

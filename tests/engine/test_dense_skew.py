@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nestlap as nl
-from nestlap.inla import dense_skew, explore, shapes
+from nestlap.inla import explore
+from nestlap.posterior import dense_skew, shapes
 
 
 @pytest.mark.parametrize(("levels", "tolerance"), [(4, 1e-10), (26, 0.05)])

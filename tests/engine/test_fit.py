@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse, special, stats
 
 import nestlap as nl
-from nestlap.inla import costs, integration, marginals, rounds, shapes
+from nestlap.inla import costs, integration, rounds
+from nestlap.posterior import marginals, shapes
 
 FULL, NULL = "extra ~ group + (1 | ID)", "extra ~ 1 + (1 | ID)"
 

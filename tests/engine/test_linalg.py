@@ -8,11 +8,11 @@ import pytest
 from scipy import linalg, sparse
 
 import nestlap as nl
-from nestlap.compiled import kernel
 from nestlap.linalg import Constraints, Design, Factor, Pattern, Products, SparseCholesky, backends
 from nestlap.linalg.blocks import Blocks, _Linked
 from nestlap.linalg.dense import inverse_from_root, inverse_root
 from nestlap.linalg.looped import Looped, Pruned
+from nestlap.runtime.kernels import kernel
 
 LIBRARIES = ["superlu"] + ["cholmod"] * bool(importlib.util.find_spec("sksparse"))
 

@@ -6,8 +6,8 @@ from jzs.witness import by_grid, by_sampling, crossed, kernels, with_effects
 
 from nestlap import datasets, jzs
 from nestlap.errors import DoubtWarning
-from nestlap.jzs_quadrature import gram, levels, unbalanced
-from nestlap.jzs_quadrature.balanced import Strata
+from nestlap.jzs.quadrature import gram, levels, unbalanced
+from nestlap.jzs.quadrature.balanced import Strata
 
 FACTORIAL = ["a", "b", "a:b"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nestlap as nl
-from nestlap.progress import Progress
+from nestlap.runtime.progress import Progress
 
 SLEEP = nl.datasets.sleep()
 

@@ -1,7 +1,6 @@
 """The INLA route: Laplace approximations of the latent field, integrated over θ."""
 
 from nestlap.inla.explore import explore
-from nestlap.inla.marginals import LatentMarginals
 from nestlap.inla.posterior import Posterior
 
-__all__ = ["LatentMarginals", "Posterior", "explore"]
+__all__ = ["Posterior", "explore"]

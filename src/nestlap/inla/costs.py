@@ -6,7 +6,7 @@ from nestlap.joint import JointDensity
 from nestlap.likelihoods import Gaussian
 from nestlap.linalg.backends import uses_cholmod
 from nestlap.linalg.blocks import Blocks
-from nestlap.parallel import MOST_THREADS
+from nestlap.runtime.executors import MOST_THREADS
 
 #: Up to this many rows, corrections look at the correlation of every pair.
 _ALL_PAIRS = 450

@@ -17,9 +17,9 @@ from nestlap.laplace.clusters import Layer, Partition, correlated_rows, row_corr
 from nestlap.laplace.corrections import Expansion, expand, refine
 from nestlap.laplace.layers import term_layers
 from nestlap.laplace.propagation import propagate
-from nestlap.parallel import Workers
-from nestlap.progress import Progress
-from nestlap.threads import turns
+from nestlap.runtime.executors import Workers
+from nestlap.runtime.progress import Progress
+from nestlap.runtime.threads import turns
 
 _recent_lock = threading.Lock()
 

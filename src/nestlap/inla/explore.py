@@ -14,10 +14,10 @@ from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.rounds import settle
 from nestlap.inla.search import find_peaks, tail_indices
 from nestlap.joint import JointDensity
-from nestlap.progress import Progress
 from nestlap.quadrature.rule import spread_of
 from nestlap.quadrature.thinning import weights_for
-from nestlap.threads import one_blas_thread
+from nestlap.runtime.progress import Progress
+from nestlap.runtime.threads import one_blas_thread
 
 STRATEGIES = ("auto", "gaussian", "laplace", "ep")
 

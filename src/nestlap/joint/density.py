@@ -17,7 +17,7 @@ from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
 from nestlap.linalg.design import block_rows
-from nestlap.parallel import in_threads
+from nestlap.runtime.executors import in_threads
 
 _Result = TypeVar("_Result")
 

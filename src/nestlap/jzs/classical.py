@@ -8,9 +8,9 @@ from scipy import special
 
 from nestlap.errors import ModelError
 from nestlap.formula.jzs_coding import Effects, RandomEffects
+from nestlap.jzs.quadrature import Design
 from nestlap.jzs.study import Study, Term
 from nestlap.jzs.subjects import subject_terms
-from nestlap.jzs_quadrature import Design
 
 COLUMNS = ["df", "sum_sq", "mean_sq", "F", "p", "generalised_eta_sq", "error_term"]
 

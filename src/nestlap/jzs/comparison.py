@@ -11,8 +11,8 @@ from nestlap.formula.jzs_coding import Effects, RandomEffects, fixed_effects, ra
 from nestlap.jzs import options
 from nestlap.jzs.effects import sensitivity_figure
 from nestlap.jzs.factor import Evidence
+from nestlap.jzs.quadrature import Estimate
 from nestlap.jzs.study import PriorScales, Study, Term, read_formula, variables_of
-from nestlap.jzs_quadrature import Estimate
 
 _KINDS = {"fixed": options.FIXED, "covariates": options.COVARIATES, "random": options.RANDOM}
 

@@ -12,7 +12,7 @@ from nestlap.errors import ModelError
 from nestlap.jzs.display import factor_text
 from nestlap.jzs.factor import Evidence
 from nestlap.jzs.options import Scales, choice, numbers
-from nestlap.jzs_quadrature import EffectSize, Estimate, Region
+from nestlap.jzs.quadrature import EffectSize, Estimate, Region
 from nestlap.plots import jzs as plots
 from nestlap.quadrature import Marginal
 

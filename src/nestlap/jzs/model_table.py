@@ -11,7 +11,7 @@ from nestlap.arrays import Floats, log_sum_exp
 from nestlap.errors import ModelError
 from nestlap.jzs.display import factor_text
 from nestlap.jzs.model_sets import ModelSet
-from nestlap.jzs_quadrature import Estimate
+from nestlap.jzs.quadrature import Estimate
 from nestlap.results.report import Report, Shown
 
 _MOST_SHOWN, _MOST_SPELT_OUT = 20, 4

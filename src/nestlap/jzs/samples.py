@@ -12,7 +12,7 @@ from nestlap.arrays import Floats
 from nestlap.errors import DataError, ModelError
 from nestlap.jzs import options
 from nestlap.jzs.effects import EffectTest, Parameter, evaluate
-from nestlap.jzs_quadrature import Correlation, Estimate, StandardisedMean, t_test
+from nestlap.jzs.quadrature import Correlation, Estimate, StandardisedMean, t_test
 from nestlap.tables import read_table
 
 DELTA = Parameter("δ", "effect size", math.inf, options.T_TEST)

@@ -14,11 +14,11 @@ from nestlap.formula import Expression, Formula, Scope, parse_formula
 from nestlap.formula.jzs_coding import CovariateBlock, Effects, RandomEffects
 from nestlap.formula.variables import check_size
 from nestlap.jzs import options
-from nestlap.jzs_quadrature import Block, Design, Estimate
-from nestlap.parallel import Workers
-from nestlap.progress import Progress
+from nestlap.jzs.quadrature import Block, Design, Estimate
+from nestlap.runtime.executors import Workers
+from nestlap.runtime.progress import Progress
+from nestlap.runtime.threads import one_blas_thread
 from nestlap.tables import column_names, read_table, suggestion
-from nestlap.threads import one_blas_thread
 
 Term = Effects | RandomEffects
 #: The number of a design, and the blocks of one of its models.

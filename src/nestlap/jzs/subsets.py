@@ -12,10 +12,10 @@ from nestlap.formula.variables import FactorVariable
 from nestlap.jzs import options
 from nestlap.jzs.model_sets import ModelSet
 from nestlap.jzs.model_table import ModelTable
+from nestlap.jzs.quadrature import Estimate, Regressions
 from nestlap.jzs.study import Study, find_term, read_formula, variables_of
-from nestlap.jzs_quadrature import Estimate, Regressions
-from nestlap.parallel import Workers
-from nestlap.threads import one_blas_thread
+from nestlap.runtime.executors import Workers
+from nestlap.runtime.threads import one_blas_thread
 
 _TASK_MODELS = 2048
 

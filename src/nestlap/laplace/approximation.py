@@ -11,7 +11,7 @@ from nestlap.arrays import Floats, Ints
 from nestlap.joint import JointDensity, Setting
 from nestlap.joint.parameters import STEP
 from nestlap.linalg import Factor
-from nestlap.threads import unlocked_property
+from nestlap.runtime.threads import unlocked_property
 
 
 @dataclass(eq=False)

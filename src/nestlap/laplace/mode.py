@@ -12,7 +12,7 @@ from nestlap.arrays import Floats, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.joint.parameters import STEP
 from nestlap.laplace.approximation import Sites
-from nestlap.threads import unlocked_property
+from nestlap.runtime.threads import unlocked_property
 
 _Result = TypeVar("_Result")
 

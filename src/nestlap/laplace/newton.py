@@ -10,7 +10,7 @@ from nestlap.joint import JointDensity, Setting
 from nestlap.laplace.approximation import Approximation, log_volume
 from nestlap.laplace.mode import AtMode, sites_at
 from nestlap.linalg import Factor
-from nestlap.threads import unlocked_property
+from nestlap.runtime.threads import unlocked_property
 
 _MOST_STEPS = 100
 

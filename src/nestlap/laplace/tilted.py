@@ -8,7 +8,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from nestlap.arrays import Floats, Ints
 from nestlap.laplace.approximation import Sites
-from nestlap.parallel import in_threads
+from nestlap.runtime.executors import in_threads
 
 #: Node spacing, in standard deviations, that suits a nearly Gaussian row.
 COARSE_STEP = 0.75

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.errors import LimitError, ModelError, import_extra
-from nestlap.threads import limit_new_pools, serial_cholmod, turns
+from nestlap.runtime.threads import limit_new_pools, serial_cholmod, turns
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000

@@ -6,7 +6,7 @@ Z is in compressed rows. Column j of X starts at dense[j * stride].
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
-from nestlap.compiled import kernel
+from nestlap.runtime.kernels import kernel
 
 #: Rows that are worked on together, in cache.
 BLOCK = 512

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.backends import Analysis, Numeric, analyse, index_arrays
-from nestlap.threads import turns, unlocked_property
+from nestlap.runtime.threads import turns, unlocked_property
 
 
 class Supernodes(NamedTuple):

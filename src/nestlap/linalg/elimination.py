@@ -6,7 +6,7 @@ Patterns are upper triangles in compressed columns, already in elimination order
 import numpy as np
 
 from nestlap.arrays import Ints
-from nestlap.compiled import kernel
+from nestlap.runtime.kernels import kernel
 
 #: Wider supernodes are split, so that their triangles stay in cache.
 WIDEST = 96

@@ -5,7 +5,7 @@ import numpy as np
 from nestlap.arrays import Floats, Ints
 from nestlap.linalg.dense import inverse_root
 from nestlap.linalg.pattern import Pattern
-from nestlap.threads import unlocked_property
+from nestlap.runtime.threads import unlocked_property
 
 
 class Constraints:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
-from nestlap.compiled import kernel
+from nestlap.runtime.kernels import kernel
 
 
 @kernel

@@ -7,7 +7,7 @@ Its panel starts at panel_start[k] and stores one whole column after another.
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
-from nestlap.compiled import kernel
+from nestlap.runtime.kernels import kernel
 
 #: Narrower supernodes go column by column; the rest go through BLAS.
 NARROW = 6

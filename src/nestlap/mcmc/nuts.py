@@ -15,7 +15,7 @@ from nestlap.errors import ConvergenceError, LimitError, ModelError, import_extr
 from nestlap.joint import JointDensity
 from nestlap.mcmc.density import LogPosterior
 from nestlap.mcmc.lockstep import Lockstep
-from nestlap.progress import Progress
+from nestlap.runtime.progress import Progress
 
 #: Chains times draws times parameters: about 1.6 GB for each copy.
 MOST_NUMBERS = 200_000_000

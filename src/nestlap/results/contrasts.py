@@ -13,10 +13,10 @@ from pandas.api.types import is_list_like
 from nestlap.arrays import Floats
 from nestlap.compiler import Compiled
 from nestlap.errors import LimitError, ModelError, listing
-from nestlap.inla import LatentMarginals
-from nestlap.inla.targets import Targets
 from nestlap.joint.layout import compressed_rows
 from nestlap.linalg import Design
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.targets import Targets
 from nestlap.quadrature import Marginal
 from nestlap.results.prediction import engine, summarise
 from nestlap.results.rows import Rows, check_scale, compiled_for

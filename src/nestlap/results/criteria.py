@@ -12,9 +12,14 @@ from pandas.api.types import is_list_like
 from nestlap.arrays import Bools, Floats, Ints
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.inla import Posterior
-from nestlap.inla.group_scores import group_scores
-from nestlap.inla.scores import Scores, log_likelihood_at_mean, probability_transforms, row_scores
 from nestlap.likelihoods import Likelihood
+from nestlap.posterior.group_scores import group_scores
+from nestlap.posterior.scores import (
+    Scores,
+    log_likelihood_at_mean,
+    probability_transforms,
+    row_scores,
+)
 from nestlap.results.prediction import engine
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification

@@ -16,9 +16,9 @@ from nestlap.compiler.structured.field import Field
 from nestlap.compiler.structured.labelled import Listed
 from nestlap.compiler.structured.temporal import Line
 from nestlap.errors import ModelError, listing
-from nestlap.inla.prior_draws import prior_theta
 from nestlap.likelihoods import Exponential
 from nestlap.plots import checks, maps, parameters
+from nestlap.posterior.prior_draws import prior_theta
 from nestlap.priors import Hyperparameter, Prior
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
 from nestlap.results.prediction import engine

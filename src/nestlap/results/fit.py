@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError, listing
-from nestlap.inla import LatentMarginals, Posterior
-from nestlap.inla.draws import Sampler
+from nestlap.inla import Posterior
 from nestlap.joint import Term
 from nestlap.mcmc import Settings
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.draws import Sampler
 from nestlap.quadrature import Marginal
 from nestlap.results.contrasts import contrast, marginal_means
 from nestlap.results.criteria import Criteria
@@ -29,9 +30,9 @@ from nestlap.results.rows import Exclude, Rows
 from nestlap.results.sample import draw_sample
 from nestlap.results.simulation import parameter_draws, posterior_rows, prior_rows
 from nestlap.results.specification import Specification
-from nestlap.results.storage import save_fit
 from nestlap.results.survival import survival
 from nestlap.results.validation import Validation
+from nestlap.storage import save_fit
 
 
 @dataclass(frozen=True)

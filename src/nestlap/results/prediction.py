@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from nestlap.errors import DataError, ModelError, listing
-from nestlap.inla import LatentMarginals
-from nestlap.inla.observations import NewObservations
-from nestlap.inla.responses import ExpectedResponse, link_exceedance, link_summary
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.observations import NewObservations
+from nestlap.posterior.responses import ExpectedResponse, link_exceedance, link_summary
 from nestlap.results.result import summary_frame
 from nestlap.results.rows import Rows, check_scale
-from nestlap.threads import one_blas_thread
+from nestlap.runtime.threads import one_blas_thread
 
 
 @contextmanager

@@ -11,11 +11,11 @@ import pandas as pd
 from nestlap.arrays import Floats, Matrix
 from nestlap.compiler.compiled import Compiled, total_offset
 from nestlap.errors import ModelError, listing
-from nestlap.inla import LatentMarginals
-from nestlap.inla.targets import Targets
-from nestlap.inla.wider import with_terms
 from nestlap.joint import JointDensity
 from nestlap.linalg import Design
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.targets import Targets
+from nestlap.posterior.wider import with_terms
 from nestlap.results.specification import Specification
 from nestlap.tables import suggestion
 

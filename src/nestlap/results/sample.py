@@ -24,7 +24,7 @@ from nestlap.results.result import Evidence, Result
 from nestlap.results.sample_diagnostics import SampleDiagnostics
 from nestlap.results.simulation import Blocks, parameter_draws
 from nestlap.results.specification import Specification
-from nestlap.threads import one_blas_thread
+from nestlap.runtime.threads import one_blas_thread
 
 #: Elements of each term whose convergence is checked, evenly spaced.
 WATCHED = 20

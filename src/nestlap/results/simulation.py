@@ -9,13 +9,13 @@ import pandas as pd
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError, ModelError, listing
-from nestlap.inla import LatentMarginals
-from nestlap.inla.draws import Sampler
-from nestlap.inla.prior_draws import prior_blocks
-from nestlap.parallel import in_threads
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.draws import Sampler
+from nestlap.posterior.prior_draws import prior_blocks
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows, check_scale
 from nestlap.results.specification import Specification
+from nestlap.runtime.executors import in_threads
 
 #: Numbers in one table of draws.
 MOST_NUMBERS = 250_000_000

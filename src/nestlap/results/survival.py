@@ -8,9 +8,9 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.compiler.cox import Baseline
 from nestlap.errors import ModelError
-from nestlap.inla import LatentMarginals
-from nestlap.inla.draws import Sampler
 from nestlap.likelihoods import Exponential
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.draws import Sampler
 from nestlap.quadrature import SUMMARY_COLUMNS
 from nestlap.quadrature.marginal import QUANTILES
 from nestlap.results.prediction import engine

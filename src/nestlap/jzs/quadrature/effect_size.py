@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats, log_sum_exp
-from nestlap.jzs_quadrature.rules import Estimate, integrate_panels, panel_edges
+from nestlap.jzs.quadrature.rules import Estimate, integrate_panels, panel_edges
 from nestlap.quadrature import Marginal
 
 #: A set of effect sizes: disjoint intervals in rising order.

@@ -6,16 +6,16 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Bools, Floats, Ints
-from nestlap.inla.nodes import normal_rules, sharpness, skewed
-from nestlap.inla.noise import conditional_moments
-from nestlap.inla.responses import highest
-from nestlap.inla.targets import Targets
 from nestlap.likelihoods import Gaussian, Likelihood
-from nestlap.parallel import in_threads
+from nestlap.posterior.nodes import normal_rules, sharpness, skewed
+from nestlap.posterior.noise import conditional_moments
+from nestlap.posterior.responses import highest
+from nestlap.posterior.targets import Targets
 from nestlap.quadrature.marginal import QUANTILES
 from nestlap.quadrature.mixture import Mixture, SkewMixture
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import spread_points, weights_for
+from nestlap.runtime.executors import in_threads
 
 #: Components times rows, past which fewer components stand for all.
 _MOST_CELLS = 3_000

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from nestlap.arrays import Bools, Floats, Ints, log_sum_exp
-from nestlap.jzs_quadrature.conditional import Integrand
-from nestlap.jzs_quadrature.rules import log_prior_weight, walk
+from nestlap.jzs.quadrature.conditional import Integrand
+from nestlap.jzs.quadrature.rules import log_prior_weight, walk
 
 #: The probability at which an axis is cut off.
 NEGLIGIBLE = 1e-8

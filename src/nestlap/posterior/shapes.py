@@ -12,12 +12,12 @@ import numpy as np
 
 from nestlap.arrays import Floats, Ints, cube
 from nestlap.inla.components import Components
-from nestlap.inla.dense_skew import DenseSkew
 from nestlap.inla.posterior import Posterior
 from nestlap.joint import JointDensity
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
+from nestlap.posterior.dense_skew import DenseSkew
 from nestlap.quadrature.mixture import Mixture, SkewMixture, TableMixture
 
 #: Rows times targets times points, up to which every row is held against every target.

@@ -9,13 +9,13 @@ import numpy as np
 
 from nestlap.arrays import Floats, Ints
 from nestlap.inla.posterior import Posterior
-from nestlap.inla.shapes import Shapes
 from nestlap.linalg import Design, Products
 from nestlap.linalg.design import block_rows
-from nestlap.parallel import in_threads
+from nestlap.posterior.shapes import Shapes
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.mixture import Mixture, SkewMixture
-from nestlap.threads import one_blas_thread
+from nestlap.runtime.executors import in_threads
+from nestlap.runtime.threads import one_blas_thread
 
 #: Components times targets in one mixture.
 _MOST_CELLS = 4_000_000

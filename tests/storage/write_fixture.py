@@ -1,6 +1,6 @@
 """Write the saved fits that every later release must open, and the numbers that they must give.
 
-    python tests/after_fit/write_fixture.py
+    python tests/storage/write_fixture.py
 
 Loading compiles a model again, so these files also pin the default priors of every family and
 term. Run this when the format's version rises. Files of released versions are never written again.
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import nestlap as nl
-from nestlap.results.storage.archive import VERSION
+from nestlap.storage.archive import VERSION
 
 FOLDER = Path(__file__).with_name("fixtures")
 AREAS = [f"A{k}" for k in range(6)]

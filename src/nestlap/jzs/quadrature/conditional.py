@@ -12,9 +12,9 @@ import numpy as np
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError
-from nestlap.jzs_quadrature.gram import Gram, dense
-from nestlap.jzs_quadrature.levels import distinct_rows, group_levels, root_log_det
-from nestlap.jzs_quadrature.rules import log_prior_weight, trapezoid_step
+from nestlap.jzs.quadrature.gram import Gram, dense
+from nestlap.jzs.quadrature.levels import distinct_rows, group_levels, root_log_det
+from nestlap.jzs.quadrature.rules import log_prior_weight, trapezoid_step
 
 DIGITS = 7
 #: The largest dense matrix that is factorised at each point.

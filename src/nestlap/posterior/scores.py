@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nestlap.arrays import Floats, Ints, log_sum_exp
-from nestlap.inla.nodes import normal_rules, sharpness
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace.clusters import row_correlations
 from nestlap.likelihoods import Gaussian, Likelihood
 from nestlap.linalg import Products
-from nestlap.parallel import in_threads
+from nestlap.posterior.nodes import normal_rules, sharpness
+from nestlap.runtime.executors import in_threads
 
 #: Components times rows that are held at once.
 _CELLS = 300_000

@@ -19,7 +19,7 @@ from nestlap.latent import LatentModel
 from nestlap.likelihoods import Gaussian
 from nestlap.linalg.dense import inverse_root
 from nestlap.quadrature.peaks import Objective, Peak, climb, with_curvature
-from nestlap.threads import one_blas_thread
+from nestlap.runtime.threads import one_blas_thread
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
-from nestlap.inla.targets import Targets
 from nestlap.likelihoods import Likelihood
+from nestlap.posterior.targets import Targets
 from nestlap.quadrature.mixture import Mixture, SkewMixture
 
 

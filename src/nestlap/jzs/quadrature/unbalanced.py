@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from nestlap.arrays import Ints, log_sum_exp
-from nestlap.jzs_quadrature.conditional import DIGITS, Integrand
-from nestlap.jzs_quadrature.proposal import fit_proposal
-from nestlap.jzs_quadrature.rules import Estimate, rounding_error
-from nestlap.jzs_quadrature.sample import BATCH_POINTS, REPLICATES, Sample, spread
-from nestlap.jzs_quadrature.surrogate import NEGLIGIBLE, Surrogate, climb, widen
+from nestlap.jzs.quadrature.conditional import DIGITS, Integrand
+from nestlap.jzs.quadrature.proposal import fit_proposal
+from nestlap.jzs.quadrature.rules import Estimate, rounding_error
+from nestlap.jzs.quadrature.sample import BATCH_POINTS, REPLICATES, Sample, spread
+from nestlap.jzs.quadrature.surrogate import NEGLIGIBLE, Surrogate, climb, widen
 
 _MOST_POINTS = 2**16
 #: In rough floating-point operations: a sum in full, and the point at which refining stops.

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
-from nestlap.jzs_quadrature.gram import dense
-from nestlap.jzs_quadrature.rules import qr_root
+from nestlap.jzs.quadrature.gram import dense
+from nestlap.jzs.quadrature.rules import qr_root
 
 _MOST_TABULATED = 2_000_000
 

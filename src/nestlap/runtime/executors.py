@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from nestlap.errors import ModelError
-from nestlap.threads import one_blas_thread, usable_cores
+from nestlap.runtime.threads import one_blas_thread, usable_cores
 
 #: In each worker process, the payloads that it has been sent, oldest first.
 _held: OrderedDict[str, Any] = OrderedDict()

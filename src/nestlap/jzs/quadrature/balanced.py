@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nestlap.arrays import Floats, log_sum_exp
-from nestlap.jzs_quadrature.gram import Gram
-from nestlap.jzs_quadrature.rules import (
+from nestlap.jzs.quadrature.gram import Gram
+from nestlap.jzs.quadrature.rules import (
     Estimate,
     g_nodes,
     rounding_error,

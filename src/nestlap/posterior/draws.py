@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats, Ints
-from nestlap.inla.hamiltonian import Hamiltonian
-from nestlap.inla.marginals import LatentMarginals
-from nestlap.inla.nodes import skewed
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites, laplace_for
+from nestlap.posterior.hamiltonian import Hamiltonian
+from nestlap.posterior.marginals import LatentMarginals
+from nestlap.posterior.nodes import skewed
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import Chart

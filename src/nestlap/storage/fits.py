@@ -26,8 +26,8 @@ from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule
 from nestlap.results.prediction import engine
 from nestlap.results.specification import Specification
-from nestlap.results.storage import archive
-from nestlap.results.storage.codec import decode, encode, fields_of
+from nestlap.storage import archive
+from nestlap.storage.codec import decode, encode, fields_of
 from nestlap.tables import Column
 
 #: By how much a rebuilt log density may differ from the saved one, beyond rounding.

@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from nestlap.arrays import Floats, Ints, log_sum_exp
-from nestlap.jzs_quadrature.conditional import Integrand
-from nestlap.jzs_quadrature.surrogate import Surrogate
+from nestlap.jzs.quadrature.conditional import Integrand
+from nestlap.jzs.quadrature.surrogate import Surrogate
 
 REPLICATES = 8
 #: Points of each replicate: in the first round, and at most in one batch.

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from nestlap.arrays import Ints
-from nestlap.jzs_quadrature.conditional import Integrand
-from nestlap.jzs_quadrature.sample import BATCH_POINTS, FIRST_POINTS, Mixture, Sample
-from nestlap.jzs_quadrature.surrogate import NO_FLOOR, Surrogate, climb
+from nestlap.jzs.quadrature.conditional import Integrand
+from nestlap.jzs.quadrature.sample import BATCH_POINTS, FIRST_POINTS, Mixture, Sample
+from nestlap.jzs.quadrature.surrogate import NO_FLOOR, Surrogate, climb
 
 _ROUNDS, _ARMS_A_ROUND = 6, 4
 #: The weight, against the mean, of a point that the proposal reaches too seldom.

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
-from nestlap.inla.marginals import LatentMarginals
 from nestlap.inla.posterior import Posterior
-from nestlap.inla.wider import widened
 from nestlap.linalg import Design
+from nestlap.posterior.marginals import LatentMarginals
+from nestlap.posterior.wider import widened
 from nestlap.quadrature.mixture import Mixture, SkewMixture
 
 #: A combination of more sparse elements than this is solved for, as its pairs are too many.

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.jzs_quadrature.balanced import Strata
-from nestlap.jzs_quadrature.conditional import Integrand, RandomPart
-from nestlap.jzs_quadrature.gram import Block, Gram
-from nestlap.jzs_quadrature.rules import Estimate, exact_fit
-from nestlap.jzs_quadrature.unbalanced import lattice_sum
+from nestlap.jzs.quadrature.balanced import Strata
+from nestlap.jzs.quadrature.conditional import Integrand, RandomPart
+from nestlap.jzs.quadrature.gram import Block, Gram
+from nestlap.jzs.quadrature.rules import Estimate, exact_fit
+from nestlap.jzs.quadrature.unbalanced import lattice_sum
 
 
 class Design:

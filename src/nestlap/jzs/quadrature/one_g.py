@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats, log_sum_exp
-from nestlap.jzs_quadrature.rules import (
+from nestlap.jzs.quadrature.rules import (
     LEAST_RESIDUAL,
     ROUNDING,
     Estimate,

@@ -15,7 +15,9 @@ import numpy as np
 from nestlap.arrays import Floats, Ints, log_sum_exp
 from nestlap.errors import LimitError
 from nestlap.inla.posterior import Posterior
-from nestlap.inla.scores import (
+from nestlap.linalg import Design, LinearMap, Pattern, Products
+from nestlap.linalg.maps import ranges
+from nestlap.posterior.scores import (
     Conditional,
     RowSites,
     Scores,
@@ -26,11 +28,9 @@ from nestlap.inla.scores import (
     over_theta,
     row_sites,
 )
-from nestlap.inla.wider import widened
-from nestlap.linalg import Design, LinearMap, Pattern, Products
-from nestlap.linalg.maps import ranges
-from nestlap.parallel import in_threads
-from nestlap.threads import turns
+from nestlap.posterior.wider import widened
+from nestlap.runtime.executors import in_threads
+from nestlap.runtime.threads import turns
 
 #: The sum over groups of the squared number of elements that each touches.
 MOST_CELLS = 40_000_000

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
-from after_fit import cases, write_fixture
+from after_fit import cases
 from after_fit.cases import grouped, quiet_fit
 from scipy import sparse
+from storage import write_fixture
 
 import nestlap as nl
 from nestlap.compiler.families import FAMILIES

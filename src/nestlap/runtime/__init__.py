@@ -1,0 +1,1 @@
+"""Threads, executors, progress bars and compiled kernels."""
