@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from nestlap.compiler.book import PriorBook, name_clash
 from nestlap.compiler.compiled import Compiled, Part, place, total_offset
+from nestlap.compiler.defaults import PRESETS, Defaults
 from nestlap.compiler.families import bind_family
 from nestlap.compiler.fixed import fixed_block
 from nestlap.compiler.groups import group_block
 from nestlap.compiler.jzs_preset import jzs_blocks
-from nestlap.compiler.parts import Request, Response, Setting
+from nestlap.compiler.parts import Request, Response, TermInputs
+from nestlap.compiler.prior_table import PriorTable, name_clash
 from nestlap.compiler.structured import BINDERS
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Expression, Formula, Group, Product, Scope, parse_formula
@@ -33,10 +34,11 @@ def compile_model(
     priors: Any = None,
     context: Mapping[str, Any] | None = None,
     missing: str = "error",
+    presets: Mapping[str, Defaults] = PRESETS,
 ) -> Compiled:
     """Check a model and turn it into arrays. Nothing in the result refers to `data`."""
     _check_options(trials, event, context)
-    context, book = dict(context or {}), PriorBook(priors)
+    context, table = dict(context or {}), PriorTable(priors, presets)
     parsed = parse_formula(formula, column_names(data) if isinstance(formula, str) else (), context)
     for call in parsed.calls:
         if call.function not in BINDERS:
@@ -44,19 +46,19 @@ def compile_model(
     scope = _read(parsed, data, context, [name for name in (trials, event) if name], missing)
 
     offset = total_offset(parsed, scope)
-    request = Request(family, link, parsed.response, trials, event, scope, offset, book)
+    request = Request(family, link, parsed.response, trials, event, scope, offset, table)
     response = bind_family(request)
-    setting = Setting(scope, book, response.centre, response.spread, response.drift)
-    parts = _parts(parsed, response, setting)
+    inputs = TermInputs(scope, table, response.centre, response.spread)
+    parts = _parts(parsed, response, inputs)
     y, rows = response.y, None
     if expansion := response.expansion:
         y, rows, offset = expansion.y, expansion.rows, offset[expansion.rows] + expansion.offset
         parts += [Part(block, (), expanded=True) for block in expansion.blocks]
     terms = tuple(place(part, part.block.term, rows) for part in parts)
     _check_names(terms, parsed)
-    book.check_all_used()
+    table.check()
 
-    notes = (*response.notes, *scope.table.notes, *setting.notes)
+    notes = (*response.notes, *scope.table.notes, *inputs.notes)
     options = {"family": family, "link": link, "trials": trials, "event": event}
     options |= {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
     options |= {"context": context, "missing": missing}
@@ -64,8 +66,8 @@ def compile_model(
         y=y,
         offset=offset,
         terms=terms,
-        priors=book.used,
-        improper=book.improper,
+        priors=table.used,
+        improper=table.improper,
         notes=notes,
         parsed=parsed,
         scope=scope,
@@ -98,14 +100,14 @@ def _read(
     return Scope(table, context)
 
 
-def _parts(formula: Formula, response: Response, setting: Setting) -> list[Part]:
+def _parts(formula: Formula, response: Response, inputs: TermInputs) -> list[Part]:
     fixed_reads = _variables(formula.fixed)
-    if setting.book.preset == "jzs":
-        blocks = jzs_blocks(formula, response.likelihood, setting)
+    if inputs.priors.preset == "jzs":
+        blocks = jzs_blocks(formula, response.likelihood, inputs)
         reads = {group.name: group.factors for group in formula.groups}
         return [Part(b, fixed_reads if b.term.fixed else reads[b.term.name]) for b in blocks]
 
-    coding = Coding(formula.fixed, setting.scope) if formula.fixed else None
+    coding = Coding(formula.fixed, inputs.scope) if formula.fixed else None
     if coding is None or coding.constant is None:
         if isinstance(response.likelihood, Ordinal):
             raise FormulaError(
@@ -113,17 +115,17 @@ def _parts(formula: Formula, response: Response, setting: Setting) -> list[Part]
                 "Remove the `0 +` or `- 1`."
             )
         # With no intercept, the other terms have to carry the level of the response as well.
-        setting = replace(setting, spread=math.hypot(setting.centre, setting.spread))
-    parts = [Part(fixed_block(coding, setting, response.walls), fixed_reads)] if coding else []
+        inputs = replace(inputs, spread=math.hypot(inputs.centre, inputs.spread))
+    parts = [Part(fixed_block(coding, inputs, response), fixed_reads)] if coding else []
 
     groupings: dict[frozenset[Expression], list[Group]] = {}
     for group in dict.fromkeys(formula.groups):
         groupings.setdefault(frozenset(group.factors), []).append(group)
     for bars in groupings.values():
-        block = group_block(bars, setting, response)
+        block = group_block(bars, inputs, response)
         effects = [effect for bar in bars for effect in bar.effects]
         parts.append(Part(block, _variables((bars[0].factors, *effects))))
-    return parts + [Part(BINDERS[str(c.function)](c, setting), (c,)) for c in formula.calls]
+    return parts + [Part(BINDERS[str(c.function)](c, inputs), (c,)) for c in formula.calls]
 
 
 def _variables(products: tuple[Product, ...]) -> tuple[Expression, ...]:

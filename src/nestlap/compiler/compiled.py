@@ -124,9 +124,9 @@ class Compiled:
 
     def check_maximum(self) -> None:
         """Refuse separated data, on which a search can mistake a flat tail for a maximum."""
-        block, walls = self.parts[0].block if self.parts else None, self.response.walls
-        if isinstance(block, FixedBlock) and walls is not None:
-            block.check_maximum(walls & self.scope.table.observed)
+        block, vanishes = self.parts[0].block if self.parts else None, self.response.vanishes
+        if isinstance(block, FixedBlock) and vanishes is not None:
+            block.check_maximum(vanishes & self.scope.table.observed)
 
     def encode(self, new_data: Any, *, exclude: Iterable[str] | str | bool = ()) -> NewRows:
         """New rows in the model's terms.

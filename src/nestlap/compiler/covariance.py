@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from nestlap.arrays import Bools, Floats
-from nestlap.compiler.parts import Setting
+from nestlap.compiler.parts import TermInputs
 from nestlap.errors import ModelError
 from nestlap.formula import Group
 from nestlap.formula.coding import Coding
@@ -23,8 +23,8 @@ class Covariance:
     A prior that the user states is on the reported parameter, so it turns the centring off.
     """
 
-    def __init__(self, name: str, setting: Setting, lone_intercept: bool) -> None:
-        self.name, self.setting, self.book = name, setting, setting.book
+    def __init__(self, name: str, inputs: TermInputs, lone_intercept: bool) -> None:
+        self.name, self.inputs, self.priors = name, inputs, inputs.priors
         # Beside a plain (1 | g), the name g.sd is taken, and cannot stand for all the sds.
         self._all_sds = () if lone_intercept else (f"{name}.sd",)
         self._sds: list[Hyperparameter] = []
@@ -47,28 +47,28 @@ class Covariance:
         centred = (
             bar.correlated
             and len(bar.effects) > 1
-            and self.book.preset == "default"
-            and not self.book.given(*mapped, *self._all_sds, f"{self.name}.cor", *cors.values())
+            and self.priors.defaults.standardised
+            and not self.priors.given(*mapped, *self._all_sds, f"{self.name}.cor", *cors.values())
         )
         units: Floats
         if centred:
             units, signs = 1 / np.where(direct, np.abs(diagonal), 1), np.sign(diagonal) * direct
         else:
-            units, signs = coding.reported_units(self.setting.scope), np.ones(coding.size)
+            units, signs = coding.reported_units(self.inputs.scope), np.ones(coding.size)
         self._add_sds(sds, units, signs != 0)
         for (i, j), name in cors.items():
             prior = self._partial_prior(name, i, coding.size)
             if i == 0 and signs[i] * signs[j] > 0:
-                partial = self.book.hyperparameter(name, prior, domain=CORRELATION, start=0.0)
+                partial = self.priors.enter(Hyperparameter(name, prior, CORRELATION, 0.0))
                 if coding.size > 2:
-                    del self.book.used[name]
+                    del self.priors.used[name]
             else:
                 partial = Hyperparameter(f"{name} (partial)", prior, CORRELATION, 0.0, False)
-                self.book.claim(name)
+                self.priors.claim(name)
             self._summaries[name] = first + i, first + j
             self._partials[first + i, first + j] = partial
-        if cors and not any(name in self.book.used for name in cors.values()):
-            self.book.used[f"{self.name}.cor"] = (
+        if cors and not any(name in self.priors.used for name in cors.values()):
+            self.priors.used[f"{self.name}.cor"] = (
                 repr(self._matrix_prior()) + f" {CENTRED}" * centred
             )
         return None if centred else units
@@ -80,27 +80,28 @@ class Covariance:
 
     def _add_sds(self, names: list[str], units: Floats, direct: Bools) -> None:
         for name, unit, is_reported in zip(names, units.tolist(), direct, strict=True):
-            spread = self.setting.spread / unit
+            spread = self.inputs.spread / unit
             if is_reported:
-                sd = self.book.sd(name, spread, also=self._all_sds)
+                sd = self.priors.sd(name, spread, also=self._all_sds)
             else:
-                prior = self.book.default_sd(spread)
+                prior = self.priors.default(name, "sd", spread)
                 sd = Hyperparameter(f"{name} (centred)", prior, start=spread / 2, reported=False)
-                self.book.claim(name)
-                self.book.used[name] = f"{prior!r} {CENTRED}"
+                self.priors.claim(name)
+                self.priors.used[name] = f"{prior!r} {CENTRED}"
             self._summaries[name] = (len(self._sds),) * 2
             self._sds.append(sd)
             self._units.append(unit)
 
     def _matrix_prior(self) -> Prior:
-        return self.book.given(f"{self.name}.cor") or LKJ(2 if self.book.preset == "default" else 1)
+        name = f"{self.name}.cor"
+        return self.priors.given(name) or self.priors.default(name, "correlations")
 
     def _partial_prior(self, name: str, given: int, size: int) -> Prior:
         """The prior of a partial correlation with `given` effects held fixed."""
-        prior = self._matrix_prior()
         if size == 2:
-            return prior
-        if not isinstance(prior, LKJ) or self.book.given(name):
+            return self.priors.given(name, f"{self.name}.cor") or self._matrix_prior()
+        prior = self._matrix_prior()
+        if not isinstance(prior, LKJ) or self.priors.given(name):
             raise ModelError(
                 f"The correlations of {size} effects constrain each other, so they take one prior "
                 f"together: {{'{self.name}.cor': nl.LKJ(eta)}}."

@@ -7,16 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Matrix
-from nestlap.compiler.book import PriorBook
 from nestlap.compiler.parts import Block, ElementNames, Expansion
+from nestlap.compiler.prior_table import PriorTable
 from nestlap.compiler.structured.call import weak_sd
-from nestlap.errors import DataError
 from nestlap.formula import Scope
 from nestlap.joint.term import Term
 from nestlap.latent import Structured, random_walk
 from nestlap.latent.walks import slope_report
-
-INTERVALS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +27,13 @@ class Baseline(Block):
         return self.term, sparse.csr_array((len(scope.table), self.term.latent.size))
 
 
-def expand(y: Floats, book: PriorBook) -> Expansion:
+def expand(y: Floats, priors: PriorTable) -> Expansion:
     """One row for each interval that each row spends at risk; one in all if its time is missing.
 
     The baseline is a second-order walk in log time, so it shrinks toward a Weibull hazard.
     """
     time, event = y
-    edges = _edges(time[np.isfinite(time) & (event == 1)], np.nanmax(time))
+    edges = priors.defaults.cox_edges(time[np.isfinite(time) & (event == 1)], np.nanmax(time))
     known = np.isfinite(time)
     counts = np.where(known, np.searchsorted(edges, time), 1)
     rows = np.repeat(np.arange(len(time)), counts)
@@ -45,25 +42,11 @@ def expand(y: Floats, book: PriorBook) -> Expansion:
     happened = event[rows] * (interval == counts[rows] - 1)
 
     knots = np.log((edges[:-1] + edges[1:]) / 2)
-    sd, slope_sd = book.sd("baseline.sd", 0.5), weak_sd(book, "baseline.slope", 1.0, knots.std())
+    sd = priors.sd("baseline.sd", 0.5, role="baseline.sd")
+    slope_sd = weak_sd(priors, "baseline.slope", 1.0, knots.std())
     latent = Structured(random_walk(knots, 2, slope_sd=slope_sd), sd)
     report = slope_report(knots, np.arange(len(knots)))[:, : latent.size]
     picks = sparse.csr_array((1.0 * known[rows], interval, np.arange(len(rows) + 1)))
     names = ElementNames("baseline", [f"{low:.6g} to {high:.6g}" for low, high in pairwise(edges)])
     baseline = Baseline(Term("baseline", picks @ report, latent, names, report), edges)
     return Expansion(rows, np.stack([at_risk, happened]), np.zeros(len(rows)), (baseline,))
-
-
-def _edges(events: Floats, last: float) -> Floats:
-    """Intervals with about equally many events, from 0 to the last time."""
-    distinct = np.unique(events)
-    if len(distinct) < 3:
-        raise DataError(
-            f"A Cox model needs events at three or more different times, but there are "
-            f"{len(distinct)}. Use family='exponential'."
-        )
-    shares = np.arange(1, INTERVALS) / INTERVALS
-    inner = np.unique(np.quantile(events, shares, method="lower"))
-    if len(inner := inner[inner < distinct[-1]]) < 2:
-        inner = np.unique(np.quantile(distinct, shares, method="lower"))
-    return np.concatenate([[0], inner, [last]])

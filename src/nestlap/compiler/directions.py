@@ -22,13 +22,13 @@ def null_directions(gram: Floats) -> Floats:
     return np.where(np.abs(directions) > 1e-6, directions, 0) / lengths[:, None]
 
 
-def escapes(design: Floats, walls: Bools) -> Floats:
-    """Some directions, as columns, that take no row towards a wall; none if there is no such one.
+def escapes(design: Floats, vanishes: Bools) -> Floats:
+    """Some directions, as columns, along which no row's likelihood vanishes, if there are any.
 
-    `walls` says whether each row's likelihood goes to zero as its predictor falls, and as it rises.
+    `vanishes` says whether each row's does so as its predictor falls, and as it rises.
     """
     for stride in dict.fromkeys([1 + len(design) // _FEW_ROWS, 1]):
-        rows, (below, above) = design[::stride], walls[:, ::stride]
+        rows, (below, above) = design[::stride], vanishes[:, ::stride]
         if not (found := _in_cone(np.concatenate([rows[below], -rows[above]]))).size:
             break
     return found

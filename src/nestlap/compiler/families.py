@@ -1,6 +1,5 @@
 """Families by name: how each reads its response, and its default priors."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from nestlap import likelihoods as lk
-from nestlap import priors
 from nestlap.arrays import Floats, log_sum_exp
 from nestlap.compiler import cox
 from nestlap.compiler.own import register_parameters
@@ -18,7 +16,7 @@ from nestlap.errors import DataError, LimitError, ModelError, listing
 from nestlap.likelihoods.counts import Counts
 from nestlap.likelihoods.links import LINKS
 from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
-from nestlap.priors import Hyperparameter
+from nestlap.priors import UNIT, Exponential, Hyperparameter
 from nestlap.tables import Labels, suggestion
 
 MOST_LEVELS = 25
@@ -34,7 +32,7 @@ OTHER_NAMES = {
     "cumulative": "ordinal",
 }
 #: Stands in for a hyperparameter while the response is checked, before its prior can be scaled.
-UNSET = Hyperparameter("unset", priors.Exponential(1))
+UNSET = Hyperparameter("unset", Exponential(1))
 
 
 def bind_family(request: Request) -> Response:
@@ -68,7 +66,7 @@ def _own(request: Request) -> Response:
     y = request.scope.numbers(request.response)
     y = _with_column(request, y, columns[0]) if columns else y
     _check_support(request, y, likelihood)
-    register_parameters(likelihood, request.book)
+    register_parameters(likelihood, request.priors)
     start = likelihood.start(_observed(request, y)) - _observed(request, request.offset)
     return Response(y, likelihood, "own", float(start.mean()), float(start.std()) or 1.0)
 
@@ -76,7 +74,7 @@ def _own(request: Request) -> Response:
 def _normal(family: type[lk.Gaussian], request: Request, link: str) -> Response:
     y = _numbers(request, family(UNSET))
     centre, spread = _moments(request, y, family(UNSET))
-    return Response(y, family(request.book.sigma(spread)), link, centre, spread)
+    return Response(y, family(request.priors.sigma(spread)), link, centre, spread)
 
 
 def _student_t(request: Request, link: str) -> Response:
@@ -85,15 +83,15 @@ def _student_t(request: Request, link: str) -> Response:
     # The sd of heavy tails says little about the bulk, so it is used only up to a limit.
     centre = float(np.median(values))
     spread = min(sd, 3 * float(np.median(np.abs(values - centre))) or sd)
-    sigma = request.book.sigma(spread)
-    df = request.book.hyperparameter("df", priors.Gamma(2, 0.1), start=8.0)
+    sigma = request.priors.sigma(spread, "student_t.sigma")
+    df = request.priors.hyperparameter("df", "student_t.df", start=8.0)
     return Response(y, lk.StudentT(sigma, df), link, centre, spread)
 
 
 def _gamma(request: Request, link: str) -> Response:
     y = _numbers(request, lk.Gamma(UNSET))
     centre, spread = _moments(request, y, lk.Gamma(UNSET))
-    shape = _dispersion(request, "shape", spread**-2 + 1 / spread)
+    shape = _dispersion(request, "gamma", "shape", spread**-2 + 1 / spread)
     return Response(y, lk.Gamma(shape), link, centre, 1.0)
 
 
@@ -102,14 +100,13 @@ def _beta(request: Request, link: str) -> Response:
     centre, shares = _moments(request, y, lk.Beta(UNSET, link))[0], _observed(request, y)
     spread = max(shares.var() / (shares.mean() * (1 - shares.mean())), 1e-12)
     return Response(
-        y, lk.Beta(_dispersion(request, "precision", 1 / spread), link), link, centre, 1
+        y, lk.Beta(_dispersion(request, "beta", "precision", 1 / spread), link), link, centre, 1
     )
 
 
-def _dispersion(request: Request, name: str, marginal: float) -> Hyperparameter:
+def _dispersion(request: Request, family: str, name: str, pooled: float) -> Hyperparameter:
     """A shape or precision that the data identify well, given its value without predictors."""
-    default = priors.LogNormal(math.log(marginal), 3)
-    return request.book.hyperparameter(name, default, start=marginal)
+    return request.priors.hyperparameter(name, f"{family}.{name}", pooled, start=pooled)
 
 
 def _binomial(request: Request, link: str) -> Response:
@@ -132,8 +129,8 @@ def _binomial(request: Request, link: str) -> Response:
     _check_support(request, y, lk.Binomial(link))
     share = (y[0].sum(where=observed) + 0.5) / (y[1].sum(where=observed) + 1)
     centre = float(LINKS[link].predictor(share) - request.offset.mean(where=observed))
-    walls = np.stack([y[0] > 0, y[0] < y[1]])
-    return Response(y, lk.Binomial(link), link, centre, 1.0, tuple(notes), walls=walls)
+    vanishes = np.stack([y[0] > 0, y[0] < y[1]])
+    return Response(y, lk.Binomial(link), link, centre, 1.0, tuple(notes), vanishes=vanishes)
 
 
 def _beta_binomial(request: Request, link: str) -> Response:
@@ -143,27 +140,25 @@ def _beta_binomial(request: Request, link: str) -> Response:
             "The beta_binomial family needs rows with two or more trials, named by trials=. "
             "For single trials use family='binomial'."
         )
-    precision = request.book.hyperparameter("precision", priors.LogNormal(2.5, 2), start=10.0)
+    precision = request.priors.hyperparameter("precision", "beta_binomial.precision", start=10.0)
     return replace(response, likelihood=lk.BetaBinomial(precision, link))
 
 
 def _counts(request: Request, link: str, dispersed: bool = False, zeros: bool = False) -> Response:
-    y, book = _numbers(request, lk.Poisson()), request.book
+    y, priors = _numbers(request, lk.Poisson()), request.priors
     counts, offset = _observed(request, y), _observed(request, request.offset)
     likelihood: Counts = lk.Poisson()
     if dispersed:
-        shape = book.hyperparameter("shape", priors.LogNormal(1.5, 2), start=2.0)
+        shape = priors.hyperparameter("shape", "negative_binomial.shape", start=2.0)
         likelihood = lk.NegativeBinomial(shape)
     if zeros:
         start = 0.02 + float(np.mean(counts == 0)) / 2
-        zero_prob = book.hyperparameter(
-            "zero_prob", priors.Beta(1, 1), domain=priors.UNIT, start=start
-        )
+        zero_prob = priors.hyperparameter("zero_prob", "zero_prob", domain=UNIT, start=start)
         likelihood = lk.ZeroInflated(likelihood, zero_prob)
     centre = np.log(counts.sum() + 0.5) - log_sum_exp(offset)
     # An inflated zero keeps the probability `zero_prob` however large the mean is.
-    walls = np.stack([y > 0, (y > 0) | (not zeros)])
-    return Response(y, likelihood, link, float(centre), 1.0, walls=walls)
+    vanishes = np.stack([y > 0, (y > 0) | (not zeros)])
+    return Response(y, likelihood, link, float(centre), 1.0, vanishes=vanishes)
 
 
 def _ordinal(request: Request, link: str) -> Response:
@@ -173,9 +168,10 @@ def _ordinal(request: Request, link: str) -> Response:
     y = np.full(len(observed), np.nan)
     y[observed] = scores[labels.codes]
     cutpoints = special.logit(np.cumsum(np.bincount(labels.codes))[:-1] / len(labels.codes))
-    default = priors.LogNormal(math.log(4 / (labels.count - 1)), 1.25)
     gaps = tuple(
-        request.book.hyperparameter(f"gap[{name}]", default, start=float(gap), also=("gap",))
+        request.priors.hyperparameter(
+            f"gap[{name}]", "ordinal.gap", labels.count, start=float(gap), also=("gap",)
+        )
         for name, gap in zip(labels.names[1:-1], np.diff(cutpoints), strict=True)
     )
     notes = (
@@ -184,8 +180,8 @@ def _ordinal(request: Request, link: str) -> Response:
     )
     centre = float(-cutpoints.mean() - request.offset.mean(where=observed))
     likelihood = lk.Ordinal(tuple(labels.names), gaps, tuple(scores))
-    walls = np.stack([y > scores[0], y < scores[-1]])
-    return Response(y, likelihood, link, centre, 1, notes, walls=walls)
+    vanishes = np.stack([y > scores[0], y < scores[-1]])
+    return Response(y, likelihood, link, centre, 1, notes, vanishes=vanishes)
 
 
 def _ordered_levels(request: Request) -> Labels:
@@ -215,25 +211,23 @@ def _exponential(request: Request, link: str) -> Response:
     _check_support(request, y, lk.Exponential())
     events = _observed(request, y)[1]
     note = f"{events.sum():,.0f} events and {(1 - events).sum():,.0f} censored times."
-    centre, walls = _log_hazard(request, y, 1.0), np.stack([y[1] > 0, y[0] > 0])
-    return Response(y, lk.Exponential(), link, centre, 1.0, (note,), walls=walls)
+    centre, vanishes = _log_hazard(request, y, 1.0), np.stack([y[1] > 0, y[0] > 0])
+    return Response(y, lk.Exponential(), link, centre, 1.0, (note,), vanishes=vanishes)
 
 
 def _weibull(request: Request, link: str) -> Response:
     response = _exponential(request, link)
-    default, times = priors.LogNormal(0, 1), _observed(request, response.y)
-    start = pooled_shape(times, default)
-    shape = request.book.hyperparameter("shape", default, start=start)
+    priors, times = request.priors, _observed(request, response.y)
+    start = pooled_shape(times)
+    shape = priors.hyperparameter("shape", "weibull.shape", start=start)
     centre = _log_hazard(request, response.y, start)
-    # The intercept is near −shape·log(time). A prior too narrow for that would make the shape
-    # depend on the unit of time.
-    drift = 10 * start * abs(float(np.log(times[0]).mean()))
-    return replace(response, likelihood=lk.Weibull(shape), centre=centre, drift=drift)
+    intercept = priors.default("Intercept", "weibull.intercept", centre, start, times[0])
+    return replace(response, likelihood=lk.Weibull(shape), centre=centre, intercept=intercept)
 
 
 def _cox(request: Request, link: str) -> Response:
     response = _exponential(request, link)
-    expansion = cox.expand(response.y, request.book)
+    expansion = cox.expand(response.y, request.priors)
     note = "Predictions are of the hazard where the log baseline is zero."
     likelihood, notes = lk.PiecewiseExponential(), (*response.notes, note)
     return replace(response, likelihood=likelihood, expansion=expansion, notes=notes)

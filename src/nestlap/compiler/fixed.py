@@ -8,9 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from nestlap.arrays import Bools, Floats, Matrix
-from nestlap.compiler.book import PriorBook
 from nestlap.compiler.directions import COLLINEAR, escapes, null_directions
-from nestlap.compiler.parts import Block, Setting
+from nestlap.compiler.parts import Block, Response, TermInputs
 from nestlap.errors import ModelError, NestlapWarning, listing
 from nestlap.formula import Scope
 from nestlap.formula.coding import Coding
@@ -19,9 +18,6 @@ from nestlap.joint.term import Term
 from nestlap.latent.coefficients import Coefficients, check_coefficient_prior
 from nestlap.priors import Flat, Normal, Prior
 
-#: Default prior sds in the standard basis, in units of the spread.
-INTERCEPT_WIDTH, COEFFICIENT_WIDTH = 5.0, 2.5
-R_INLA_COEFFICIENT = Normal(0, math.sqrt(1000))
 FLAT_INTERCEPT = "Flat() on a constant"
 _UNBOUNDED = (
     "can grow without limit, because some responses are predicted perfectly (separation, or a "
@@ -41,9 +37,9 @@ class FixedBlock(Block):
     def encode(self, scope: Scope) -> tuple[Term, Matrix]:
         return self.term, self.coding.standard(scope)
 
-    def check_maximum(self, walls: Bools) -> None:
+    def check_maximum(self, vanishes: Bools) -> None:
         """Refuse coefficients that have no maximum-likelihood estimate."""
-        if (found := escapes(np.asarray(self.term.design), walls)).size:
+        if (found := escapes(np.asarray(self.term.design), vanishes)).size:
             raise ModelError(
                 f"The likelihood has no maximum: {_involved(found, self.coding)} {_UNBOUNDED}. "
                 "Use fit(), where the priors settle it."
@@ -61,56 +57,68 @@ class FixedBlock(Block):
         return {n: p for n, p in (priors | self.stated).items() if isinstance(p, Normal)}
 
 
-def fixed_block(coding: Coding, setting: Setting, walls: Bools | None) -> FixedBlock:
-    """The term of all fixed effects. `walls` is that of the `Response`."""
-    scope, design = setting.scope, coding.standard(setting.scope)
-    stated = _stated_priors(coding.names, setting.book)
-    latent = _prior(coding, stated, setting)
+def fixed_block(coding: Coding, inputs: TermInputs, response: Response) -> FixedBlock:
+    """The term of all fixed effects."""
+    scope, design = inputs.scope, coding.standard(inputs.scope)
+    stated = _stated_priors(coding.names, inputs)
+    latent = _prior(coding, stated, inputs, response)
     _check_rank(observed_rows(design, scope), coding, latent)
     if latent.flat_directions:
-        _record_flat(coding, stated, setting)
-        if walls is not None:
-            _check_proper(design, walls & scope.table.observed, coding, latent)
+        _record_flat(coding, stated, inputs)
+        if response.vanishes is not None:
+            _check_proper(design, response.vanishes & scope.table.observed, coding, latent)
     term = Term("fixed", design, latent, coding.names, coding.to_reported, fixed=True)
     return FixedBlock(term, coding, latent, stated)
 
 
-def _stated_priors(names: list[str], book: PriorBook) -> dict[str, Prior]:
+def _stated_priors(names: list[str], inputs: TermInputs) -> dict[str, Prior]:
+    priors = inputs.priors
     # "fixed" is valid with no coefficient to cover, so a null model can share its priors.
-    stated, common = {}, book.given("fixed")
+    stated, common = {}, priors.given("fixed")
     for name in names:
-        book.claim(name)
-        own = book.given(name)
+        priors.claim(name)
+        own = priors.given(name)
         prior = own if name == "Intercept" else own or common
-        if prior is None and book.preset == "r-inla":
-            prior = Flat() if name == "Intercept" else R_INLA_COEFFICIENT
+        if prior is None and not priors.defaults.standardised:
+            prior = _default_intercept(inputs) if name == "Intercept" else _default_slope(inputs)
         if prior is not None:
             key = name if own or name == "Intercept" else "fixed"
             check_coefficient_prior(repr(key), prior)
-            stated[name], book.used[key] = prior, repr(prior)
+            stated[name], priors.used[key] = prior, repr(prior)
     return stated
 
 
-def _prior(coding: Coding, stated: dict[str, Prior], setting: Setting) -> Coefficients:
+def _default_intercept(inputs: TermInputs) -> Prior:
+    return inputs.priors.default("Intercept", "intercept", inputs.centre, inputs.spread)
+
+
+def _default_slope(inputs: TermInputs) -> Prior:
+    return inputs.priors.default("fixed", "coefficient", inputs.spread)
+
+
+def _prior(
+    coding: Coding, stated: dict[str, Prior], inputs: TermInputs, response: Response
+) -> Coefficients:
     """Stated priors on reported coefficients, and the default on what they leave.
 
     The default is independent normals in the standard basis. A term's unstated coefficients keep
     that distribution on the term's own columns, so a stated intercept does not bind the slopes,
     and a stated slope leaves the intercept's prior at the centre of the data.
     """
-    slope = Normal(0, COEFFICIENT_WIDTH * setting.spread)
+    if len(stated) == coding.size:
+        return Coefficients([stated[name] for name in coding.names], coding.to_reported)
+    slope, level = _default_slope(inputs), response.intercept or _default_intercept(inputs)
+    assert isinstance(slope, Normal) and isinstance(level, Normal)
     priors: list[Prior] = [slope] * coding.size
     means, sds = np.zeros(coding.size), np.full(coding.size, slope.sd)
     if (constant := coding.constant) is not None:
-        width = math.hypot(INTERCEPT_WIDTH * setting.spread, setting.drift)
-        means[constant], sds[constant] = setting.centre, width
-        priors[constant] = Normal(setting.centre, width)
-        if "Intercept" not in stated and len(stated) < coding.size:
+        means[constant], sds[constant], priors[constant] = level.mean, level.sd, level
+        if "Intercept" not in stated:
             where = " at the average covariates and levels" * (coding.size > 1)
             name = "Intercept" if "Intercept" in coding.names else "mean of the predictor"
-            setting.book.used[name] = f"{priors[constant]!r}{where}"
+            inputs.priors.used[name] = f"{priors[constant]!r}{where}"
     if any(name != "Intercept" and name not in stated for name in coding.names):
-        setting.book.used["fixed"] = f"{slope!r} on standardised covariates and contrasts"
+        inputs.priors.used["fixed"] = f"{slope!r} on standardised covariates and contrasts"
     if not stated:
         return Coefficients(priors)
 
@@ -129,16 +137,16 @@ def _prior(coding: Coding, stated: dict[str, Prior], setting: Setting) -> Coeffi
     return Coefficients(priors, combinations)
 
 
-def _record_flat(coding: Coding, stated: dict[str, Prior], setting: Setting) -> None:
+def _record_flat(coding: Coding, stated: dict[str, Prior], inputs: TermInputs) -> None:
     """Describe each flat prior by its column, whose units set the constant of the evidence."""
     flat = [j for j, name in enumerate(coding.names) if isinstance(stated.get(name), Flat)]
     if [coding.names[j] for j in flat] == ["Intercept"]:
-        setting.book.improper["Intercept"] = FLAT_INTERCEPT
+        inputs.priors.improper["Intercept"] = FLAT_INTERCEPT
         return
-    columns = observed_rows(coding.reported(setting.scope), setting.scope)
+    columns = observed_rows(coding.reported(inputs.scope), inputs.scope)
     for j in flat:
         size, sd = np.abs(columns[:, j]).mean(), columns[:, j].std()
-        setting.book.improper[coding.names[j]] = (
+        inputs.priors.improper[coding.names[j]] = (
             FLAT_INTERCEPT
             if coding.names[j] == "Intercept"
             else f"Flat() on a column with mean size {size:.8g} and sd {sd:.8g}"
@@ -171,9 +179,9 @@ def _flat_basis(latent: Coefficients) -> Floats:
     return linalg.orth(latent.null_space() / np.abs(latent.null_space()).max(axis=0))
 
 
-def _check_proper(design: Floats, walls: Bools, coding: Coding, latent: Coefficients) -> None:
+def _check_proper(design: Floats, vanishes: Bools, coding: Coding, latent: Coefficients) -> None:
     flat = _flat_basis(latent)
-    if (found := escapes(design @ flat, walls)).size:
+    if (found := escapes(design @ flat, vanishes)).size:
         raise ModelError(
             f"The posterior is improper: with flat priors, {_involved(flat @ found, coding)} "
             f"{_UNBOUNDED}. Use a proper prior, such as Normal(0, 2.5) or the default."

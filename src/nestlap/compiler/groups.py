@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 
 from nestlap.arrays import Floats, Matrix
 from nestlap.compiler.covariance import Covariance
-from nestlap.compiler.parts import Block, ElementNames, Response, Setting, widened
+from nestlap.compiler.parts import Block, ElementNames, Response, TermInputs, widened
 from nestlap.errors import LimitError, ModelError, NestlapWarning
 from nestlap.formula import Group, Product, Scope, indicators
 from nestlap.formula.coding import Coding
@@ -57,17 +57,17 @@ class GroupBlock(Block):
         return term, indicators(codes, levels, _values(self.slopes, scope))
 
 
-def group_block(bars: Sequence[Group], setting: Setting, response: Response) -> GroupBlock:
+def group_block(bars: Sequence[Group], inputs: TermInputs, response: Response) -> GroupBlock:
     """One term for the bars that share a grouping. Different bars are independent."""
-    name, factors, scope = bars[0].name, bars[0].factors, setting.scope
+    name, factors, scope = bars[0].name, bars[0].factors, inputs.scope
     groups = group_labels(factors, scope)
-    setting.notes.append(f"{name}: {groups.count:,} groups.")
+    inputs.notes.append(f"{name}: {groups.count:,} groups.")
     latent: IID | Correlated
     slopes: tuple[_Slopes, ...]
     if len(bars) == 1 and bars[0].effects == ((),):
-        latent, slopes = IID(groups.count, setting.book.sd(f"{name}.sd", setting.spread)), ()
+        latent, slopes = IID(groups.count, inputs.priors.sd(f"{name}.sd", inputs.spread)), ()
     else:
-        latent, slopes = _with_slopes(bars, groups.count, setting, np.atleast_2d(response.y)[0])
+        latent, slopes = _with_slopes(bars, groups.count, inputs, np.atleast_2d(response.y)[0])
     _check_identified(name, groups, latent, response, scope)
     design = indicators(groups.codes, groups.count, _values(slopes, scope))
     return GroupBlock(_term(name, design, latent, groups, slopes), factors, groups, latent, slopes)
@@ -92,10 +92,10 @@ def _check_identified(
 
 
 def _with_slopes(
-    bars: Sequence[Group], levels: int, setting: Setting, response: Floats
+    bars: Sequence[Group], levels: int, inputs: TermInputs, response: Floats
 ) -> tuple[Correlated, tuple[_Slopes, ...]]:
     name = bars[0].name
-    codings = [Coding(bar.effects, setting.scope, response) for bar in bars]
+    codings = [Coding(bar.effects, inputs.scope, response) for bar in bars]
     effects = [effect for coding in codings for effect in coding.names]
     if len(effects) > MAX_EFFECTS:
         raise LimitError(
@@ -108,7 +108,7 @@ def _with_slopes(
                 f"{first!r} varies by {name!r} twice. Remove it from one group term; "
                 f"(0 + x | {name}) has no intercept."
             )
-    covariance = Covariance(name, setting, lone_intercept=any(b.effects == ((),) for b in bars))
+    covariance = Covariance(name, inputs, lone_intercept=any(b.effects == ((),) for b in bars))
     slopes = tuple(
         _Slopes(coding, covariance.add(bar, coding))
         for bar, coding in zip(bars, codings, strict=True)

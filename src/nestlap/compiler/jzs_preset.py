@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 
 from nestlap.arrays import Floats, Matrix
 from nestlap.compiler.fixed import FLAT_INTERCEPT
-from nestlap.compiler.parts import Block, ElementNames, Setting, widened
+from nestlap.compiler.parts import Block, ElementNames, TermInputs, widened
 from nestlap.errors import ModelError
 from nestlap.formula import Formula, Scope, indicators
 from nestlap.formula.jzs_coding import (
@@ -26,7 +26,9 @@ from nestlap.joint.term import Term
 from nestlap.latent.coefficients import Coefficients, check_coefficient_prior
 from nestlap.latent.scaled import NoiseScaled
 from nestlap.likelihoods import Gaussian, Likelihood
-from nestlap.priors import Flat, Hyperparameter, InverseGamma
+from nestlap.priors import Hyperparameter
+
+_STARTS = {"fixed": FIXED_SCALE, "random": RANDOM_SCALE, "covariates": COVARIATE_SCALE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,49 +55,51 @@ class _RandomBlock(Block):
         return term, indicators(codes, len(known + unseen), within.design(scope))
 
 
-def jzs_blocks(formula: Formula, likelihood: Likelihood, setting: Setting) -> list[Block]:
+def jzs_blocks(formula: Formula, likelihood: Likelihood, inputs: TermInputs) -> list[Block]:
     """The mean, each factor term, the block of covariates, and each random term."""
     if type(likelihood) is not Gaussian or () not in formula.fixed or formula.calls:
         raise ModelError(
             "priors='jzs' is defined for a gaussian response with an intercept, factors, "
             "covariates and group terms. Use the default priors for this model."
         )
-    scope, sigma = setting.scope, likelihood.sigma
+    scope, sigma = inputs.scope, likelihood.sigma
     terms = [fixed_effects(term, scope) for term in formula.fixed if term]
     check_size(formula.text, len(scope.table), sum(term.width for term in terms))
-    blocks = [_mean(setting)]
+    blocks = [_mean(inputs)]
     for term in terms:
         if not term.has_covariate:
-            latent = _latent(term.name, term.width, FIXED_SCALE, sigma, setting)
-            blocks.append(_fixed(term.name, term, latent, _names(term), term.to_levels(), setting))
+            latent = _latent(term.name, term.width, "fixed", sigma, inputs)
+            blocks.append(_fixed(term.name, term, latent, _names(term), term.to_levels(), inputs))
     if slopes := [term for term in terms if term.has_covariate]:
         block = CovariateBlock.learn(slopes, scope)
-        latent = _latent("covariates", len(block.mean), COVARIATE_SCALE, sigma, setting)
+        latent = _latent("covariates", len(block.mean), "covariates", sigma, inputs)
         names = [name for term in slopes for name in _names(term)]
         report = linalg.block_diag(*(term.to_levels() for term in slopes)) @ block.whitening
-        blocks.append(_fixed("covariates", block, latent, names, report, setting))
+        blocks.append(_fixed("covariates", block, latent, names, report, inputs))
     for group in formula.groups:
         coding = random_effects(group, formula, scope)
         design = coding.design(scope)
-        latent = _latent(coding.name, design.shape[1], RANDOM_SCALE, sigma, setting)
+        latent = _latent(coding.name, design.shape[1], "random", sigma, inputs)
         blocks.append(_RandomBlock(_random_term(coding, design, latent, []), coding, latent))
-        setting.notes.append(f"{coding.name}: {coding.groups.count:,} groups.")
+        inputs.notes.append(f"{coding.name}: {coding.groups.count:,} groups.")
     return blocks
 
 
-def _mean(setting: Setting) -> Block:
-    prior = setting.book.given("Intercept") or Flat()
+def _mean(inputs: TermInputs) -> Block:
+    prior = inputs.priors.given("Intercept") or inputs.priors.default(
+        "Intercept", "intercept", inputs.centre, inputs.spread
+    )
     check_coefficient_prior("'Intercept'", prior)
-    setting.book.used["Intercept"] = repr(prior)
+    inputs.priors.used["Intercept"] = repr(prior)
     if not prior.proper:
-        setting.book.improper["Intercept"] = FLAT_INTERCEPT
-    return _fixed("Intercept", Effects(()), Coefficients([prior]), ["Intercept"], None, setting)
+        inputs.priors.improper["Intercept"] = FLAT_INTERCEPT
+    return _fixed("Intercept", Effects(()), Coefficients([prior]), ["Intercept"], None, inputs)
 
 
 def _latent(
-    name: str, size: int, scale: float, sigma: Hyperparameter, setting: Setting
+    name: str, size: int, kind: str, sigma: Hyperparameter, inputs: TermInputs
 ) -> NoiseScaled:
-    g = setting.book.hyperparameter(f"{name}.g", InverseGamma(0.5, scale**2 / 2), start=scale**2)
+    g = inputs.priors.hyperparameter(f"{name}.g", f"{kind}.g", start=_STARTS[kind] ** 2)
     if not g.prior.proper:
         raise ModelError(f"The prior of {g.name!r} must be proper, such as nl.InverseGamma.")
     return NoiseScaled(size, g, sigma)
@@ -107,11 +111,11 @@ def _fixed(
     latent: Coefficients | NoiseScaled,
     labels: list[str],
     report: Floats | None,
-    setting: Setting,
+    inputs: TermInputs,
 ) -> Block:
     for label in labels:
-        setting.book.claim(label)
-    design = np.asfortranarray(coding.design(setting.scope))
+        inputs.priors.claim(label)
+    design = np.asfortranarray(coding.design(inputs.scope))
     return _FixedBlock(Term(name, design, latent, labels, report, fixed=True), coding)
 
 

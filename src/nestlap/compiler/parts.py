@@ -1,10 +1,10 @@
 """How terms and families plug into `compile_model`.
 
-**A call term** such as `ar1(t)` is a function `(call: Expression, setting: Setting) -> Block`,
+**A call term** such as `ar1(t)` is a function `(call: Expression, inputs: TermInputs) -> Block`,
 entered under its name in `nestlap.compiler.structured.BINDERS`. It reads `call.arguments` and
-`call.keywords` through `setting.scope` (`column`, `numbers` and `labels` for data, `constant` for
+`call.keywords` through `inputs.scope` (`column`, `numbers` and `labels` for data, `constant` for
 options and objects of the context; a nested call such as `over=ar1(t)` is an `Expression` again),
-and asks `setting.book` for its hyperparameters. Every column that the call names has been read
+and asks `inputs.priors` for its hyperparameters. Every column that the call names has been read
 and checked for missing values.
 
 **A family** is bound by `nestlap.compiler.families.bind_family(request) -> Response`.
@@ -22,10 +22,11 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Bools, Floats, Ints, Matrix, Sparse
-from nestlap.compiler.book import PriorBook
+from nestlap.compiler.prior_table import PriorTable
 from nestlap.formula import Expression, Scope
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
+from nestlap.priors import Prior
 from nestlap.tables import Labels
 
 
@@ -45,7 +46,7 @@ class Block(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class TermInputs:
     """What a term is built from.
 
     `spread` is the size of a large effect on the scale of the link, and `centre` a typical
@@ -54,10 +55,9 @@ class Setting:
     """
 
     scope: Scope
-    book: PriorBook
+    priors: PriorTable
     centre: float
     spread: float
-    drift: float = 0.0
     notes: list[str] = field(default_factory=list)
 
 
@@ -72,7 +72,7 @@ class Request:
     event: str | None
     scope: Scope
     offset: Floats
-    book: PriorBook
+    priors: PriorTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class Expansion:
 class Response:
     """A bound family. `y` has one column for each row of the table, with NaN where it is missing.
 
-    `centre`, `spread` and `drift` go to the `Setting`.
+    `centre` and `spread` go to the `TermInputs`.
     """
 
     y: Floats
@@ -104,11 +104,11 @@ class Response:
     spread: float
     notes: tuple[str, ...] = ()
     expansion: Expansion | None = None
-    #: How far the family's own hyperparameters may move the intercept from `centre`.
-    drift: float = 0.0
+    #: The default prior of the intercept, if the family has its own.
+    intercept: Prior | None = None
     #: Whether each row's likelihood goes to zero as its predictor falls, and as it rises:
     #: (2, rows). None if all do both.
-    walls: Bools | None = None
+    vanishes: Bools | None = None
 
 
 class ElementNames(Sequence[str]):

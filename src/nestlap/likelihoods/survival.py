@@ -9,7 +9,7 @@ from scipy import special
 from nestlap.arrays import Bools, Floats
 from nestlap.errors import ModelError
 from nestlap.likelihoods.base import Derivatives, Likelihood
-from nestlap.priors import Hyperparameter, Prior
+from nestlap.priors import Hyperparameter, LogNormal
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,11 @@ def pooled_log_hazard(y: Floats, shape: float) -> float:
     return float(np.log(max(y[1].sum(), 0.5)) - special.logsumexp(shape * np.log(y[0])))
 
 
-def pooled_shape(y: Floats, prior: Prior) -> float:
+def pooled_shape(y: Floats) -> float:
     """A rough best Weibull shape without predictors, which the unit of time does not change."""
     log_time, events = np.log(y[0]), y[1].sum()
     shapes = np.geomspace(0.1, 30, 40)
     profile = events * np.array([pooled_log_hazard(y, shape) for shape in shapes])
-    profile += events * np.log(shapes) + shapes * (y[1] @ log_time) + prior.log_density(shapes)
+    profile += events * np.log(shapes) + shapes * (y[1] @ log_time)
+    profile += LogNormal(0, 1).log_density(shapes)  # few events would take it to an end
     return float(shapes[np.argmax(profile)])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.compiler.parts import Block, Setting
+from nestlap.compiler.parts import Block, TermInputs
 from nestlap.compiler.structured import field, labelled, lines
 from nestlap.compiler.structured.block import Axis, StructuredBlock
 from nestlap.compiler.structured.call import Call, read_arguments
@@ -48,19 +48,20 @@ OVER = ("ar1", "ar", "rw1", "iid")
 HELD = Hyperparameter("held at 1", Exponential(1))
 
 
-def bind_call(expression: Expression, setting: Setting) -> Block:
+def bind_call(expression: Expression, inputs: TermInputs) -> Block:
     """Any term of `KINDS`, with the options that all of them take."""
-    kind, scope = KINDS[str(expression.function)], setting.scope
+    kind, scope = KINDS[str(expression.function)], inputs.scope
     arguments = read_arguments(expression, kind.positional, kind.keywords + COMMON)
     label = "field" if expression.function == "matern" else expression.arguments[0].text
-    call = Call(expression.text, arguments, setting, label, setting.spread, lambda: HELD)
-    label, spread = call.option("name", str, "a string", label), setting.spread
+    call = Call(expression.text, arguments, inputs, label, inputs.spread, lambda: HELD)
+    label, spread = call.option("name", str, "a string", label), inputs.spread
     if (multiplier := arguments.get("weights")) is not None:
         if not (size := float(np.sqrt(np.mean(scope.numbers(multiplier) ** 2)))):
             raise DataError(f"The weights of {expression.text!r} are all zero. Remove the term.")
         spread /= size
     call = replace(call, label=label, spread=spread)
-    axes = [kind.bind(replace(call, make_sd=partial(setting.book.sd, f"{label}.sd", spread)))]
+    make_sd = partial(inputs.priors.sd, f"{label}.sd", spread, f"{expression.function}.sd")
+    axes = [kind.bind(replace(call, make_sd=make_sd))]
     if "over" in arguments:
         axes.append(_over(arguments["over"], call))
     if "replicate" in arguments:
@@ -78,4 +79,4 @@ def _over(nested: Expression, call: Call) -> Axis:
     return kind.bind(replace(call, text=nested.text, arguments=arguments))
 
 
-BINDERS: dict[str, Callable[[Expression, Setting], Block]] = dict.fromkeys(KINDS, bind_call)
+BINDERS: dict[str, Callable[[Expression, TermInputs], Block]] = dict.fromkeys(KINDS, bind_call)

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from nestlap.compiler.book import PriorBook
-from nestlap.compiler.parts import Setting
+from nestlap.compiler.parts import TermInputs
+from nestlap.compiler.prior_table import PriorTable
 from nestlap.errors import FormulaError, ModelError, listing
 from nestlap.formula import Expression
-from nestlap.priors import Flat, Hyperparameter, Normal, Prior
+from nestlap.priors import Flat, Hyperparameter, Normal
 from nestlap.tables import suggestion
 
-#: The default prior sd of a direction that a structure leaves flat, in units of the spread.
-WEAK = 5.0
 #: For the names that R-INLA and mgcv give these options.
 HINTS = {
     "by": " Use replicate= for a factor, or weights= for a covariate.",
@@ -56,7 +54,7 @@ class Call:
 
     text: str
     arguments: dict[str, Expression]
-    setting: Setting
+    inputs: TermInputs
     label: str
     spread: float
     make_sd: Callable[[], Hyperparameter]
@@ -66,7 +64,7 @@ class Call:
         """The constant under `name`, which must be of `kind`."""
         if name not in self.arguments:
             return default
-        value = self.setting.scope.constant(self.arguments[name])
+        value = self.inputs.scope.constant(self.arguments[name])
         if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
             shown = repr(value) if isinstance(value, Real | str) else f"a {type(value).__name__}"
             raise FormulaError(f"In {self.text!r}, {name} must be {what}, not {shown}.")
@@ -98,29 +96,28 @@ class Call:
         self.roles.add(role)
         return f"{self.label}.over.{role}" if taken else f"{self.label}.{role}"
 
-    def parameter(self, role: str, default: Prior, **options: Any) -> Hyperparameter:
-        """A hyperparameter of the term."""
-        return self.setting.book.hyperparameter(self.name(role), default, **options)
+    def parameter(self, role: str, default: str, *facts: object, **options: Any) -> Hyperparameter:
+        """A hyperparameter of the term, whose role in the table of defaults is `default`."""
+        return self.inputs.priors.hyperparameter(self.name(role), default, *facts, **options)
 
     def weak_sd(self, role: str, unit: float = 1.0) -> float | None:
         """See `weak_sd`."""
-        return weak_sd(self.setting.book, self.name(role), self.spread, unit)
+        return weak_sd(self.inputs.priors, self.name(role), self.spread, unit)
 
     def note(self, text: str) -> None:
         """Add a line to the summary."""
-        self.setting.notes.append(f"{self.label}: {text}.")
+        self.inputs.notes.append(f"{self.label}: {text}.")
 
 
-def weak_sd(book: PriorBook, name: str, spread: float, unit: float = 1.0) -> float | None:
+def weak_sd(priors: PriorTable, name: str, spread: float, unit: float = 1.0) -> float | None:
     """The prior sd of directions that a structure leaves flat, or None to keep them flat.
 
     The user states the prior for a quantity that is smaller by the factor `unit`.
     """
-    default = Flat() if book.preset == "r-inla" else Normal(0, WEAK * spread / unit)
-    prior = book.given(name) or default
-    book.used[name] = repr(prior)
+    prior = priors.given(name) or priors.default(name, "trend", spread / unit)
+    priors.used[name] = repr(prior)
     if type(prior) is Flat:
-        book.improper[name] = f"Flat() on directions of scale {unit:.8g}"
+        priors.improper[name] = f"Flat() on directions of scale {unit:.8g}"
         return None
     if not isinstance(prior, Normal) or prior.mean:
         raise ModelError(f"The prior for {name!r} must be Normal(0, sd) or Flat(), not {prior!r}.")

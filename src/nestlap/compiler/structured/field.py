@@ -14,9 +14,6 @@ from nestlap.geometry import Mesh
 from nestlap.priors import PCRange
 from nestlap.tables import Labels
 
-#: By dimension: the default prior gives 5% to ranges below this share of the points' extent.
-SHORT_RANGE = {1: 0.01, 2: 0.05}
-
 
 @dataclass(frozen=True, eq=False)
 class Field(Axis):
@@ -42,15 +39,15 @@ class Field(Axis):
 
 def bind_matern(call: Call) -> Axis:
     """`matern(x, y, mesh=M)` and `matern(x, mesh=M)`. Dates count days from the first."""
-    scope, given = call.setting.scope, call.arguments
+    scope, given = call.inputs.scope, call.arguments
     clocks = tuple(Clock.of(given[name], scope, months=False) for name in "xy" if name in given)
     points = np.column_stack([clock.read(scope) for clock in clocks])
     if not (extent := float(np.linalg.norm(np.ptp(points, axis=0)))):
         raise DataError(f"All rows of {call.text!r} are at one point, so nothing varies.")
-    mesh = call.option("mesh", Mesh, "an nl.Mesh") or Mesh.around(points)
+    mesh = call.option("mesh", Mesh, "an nl.Mesh") or call.inputs.priors.defaults.mesh(points)
     call.note(f"a mesh of {len(mesh):,} vertices")
-    sd, default = call.make_sd(), PCRange(SHORT_RANGE[len(clocks)] * extent, 0.05)
-    length = call.parameter("range", default, start=extent / 5)
+    sd = call.make_sd()
+    length = call.parameter("range", "matern.range", extent, len(clocks), start=extent / 5)
     if isinstance(length.prior, PCRange):
         length = replace(length, prior=replace(length.prior, dimension=mesh.dimension))
     return Field(clocks, mesh, models.Matern(mesh.mass, mesh.stiffness, mesh.dimension, sd, length))

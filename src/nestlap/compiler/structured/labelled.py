@@ -17,7 +17,7 @@ from nestlap.formula import Expression, Scope
 from nestlap.geometry import Graph
 from nestlap.geometry.graph import labelled_matrix
 from nestlap.latent.areal import variance_spectrum
-from nestlap.priors import UNIT, Hyperparameter, PCPhi, Uniform
+from nestlap.priors import UNIT, Hyperparameter, PCPhi
 from nestlap.tables import suggestion
 from nestlap.tables.labels import label_names
 
@@ -89,7 +89,7 @@ class Listed(Axis):
 
 def bind_iid(call: Call) -> Axis:
     """`iid(g)`, which is `(1 | g)` with the options of a structured term."""
-    return Groups.of(call.arguments["g"], call.setting.scope, call.make_sd())
+    return Groups.of(call.arguments["g"], call.inputs.scope, call.make_sd())
 
 
 def bind_besag(call: Call) -> Axis:
@@ -102,7 +102,7 @@ def bind_bym2(call: Call) -> Axis:
     """`bym2(area, graph=W)`."""
     graph, sd = _graph(call), call.make_sd()
     field = models.besag(graph.adjacency)
-    phi = call.parameter("phi", PCPhi(0.5, 2 / 3), domain=UNIT, start=0.5)
+    phi = call.parameter("phi", "bym2.phi", domain=UNIT, start=0.5)
     if isinstance(phi.prior, PCPhi):
         phi = replace(phi, prior=replace(phi.prior, spectrum=variance_spectrum(field)))
     return _areas(call, graph, models.BYM2(field, sd, phi))
@@ -111,7 +111,7 @@ def bind_bym2(call: Call) -> Axis:
 def bind_leroux(call: Call) -> Axis:
     """`leroux(area, graph=W)`."""
     graph, sd = _graph(call), call.make_sd()
-    phi = call.parameter("phi", Uniform(0, 1), domain=UNIT, start=0.7)
+    phi = call.parameter("phi", "leroux.phi", domain=UNIT, start=0.7)
     return _areas(call, graph, models.Leroux(graph.adjacency, sd, phi))
 
 
@@ -126,7 +126,7 @@ def _graph(call: Call) -> Graph:
 def _areas(call: Call, graph: Graph, model: models.LatentModel) -> Axis:
     area = call.arguments["area"]
     islands = int(np.count_nonzero(graph.adjacency.sum(axis=1) == 0))
-    empty = len(graph) - call.setting.scope.labels(area).count
+    empty = len(graph) - call.inputs.scope.labels(area).count
     counts = {"areas": len(graph), "without neighbours": islands, "without data": empty}
     call.note(", ".join(f"{count:,} {what}" for what, count in counts.items() if count > 0))
     return Listed(area, _distinct_names(call, graph.nodes), model, graph)
@@ -139,9 +139,9 @@ def bind_generic(call: Call) -> Axis:
     labels = call.option("labels", Iterable, "a list of labels")
     if "model" in call.arguments:
         model = call.option("model", models.LatentModel, "an instance of a LatentModel subclass")
-        register_parameters(model, call.setting.book)
+        register_parameters(model, call.inputs.priors)
         if model.flat_directions:
-            call.setting.book.improper[call.label] = f"{model.flat_directions} flat directions"
+            call.inputs.priors.improper[call.label] = f"{model.flat_directions} flat directions"
         return Listed(call.arguments["i"], _row_names(call, labels, model.size), model)
     kinds = np.ndarray | pd.DataFrame | sparse.sparray | sparse.spmatrix
     matrix = call.option("precision", kinds, "an array, a sparse matrix or a DataFrame")
@@ -152,7 +152,7 @@ def bind_generic(call: Call) -> Axis:
     structure = models.generic(matrix, names)
     # The matrix is used unscaled, so its units go into the prior of the sd.
     spread = call.spread * (len(names) / structure.total_variance) ** 0.5
-    sd = call.setting.book.sd(f"{call.label}.sd", spread)
+    sd = call.inputs.priors.sd(f"{call.label}.sd", spread)
     return Listed(call.arguments["i"], names, models.Structured(structure, sd))
 
 

@@ -8,7 +8,7 @@ from nestlap.compiler.structured.block import MOST_ELEMENTS, Axis
 from nestlap.compiler.structured.call import Call
 from nestlap.compiler.structured.grid import Grid
 from nestlap.errors import DataError, FormulaError, LimitError
-from nestlap.priors import CORRELATION, UNIT, Uniform
+from nestlap.priors import CORRELATION, UNIT
 
 MOST_LAGS, LONGEST_PERIOD = 12, 400
 #: By order: uneven values are binned when their span exceeds their shortest gap by this factor.
@@ -17,7 +17,7 @@ MOST_UNEVEN = {1: 1e6, 2: 1e3}
 
 def bind_walk(order: int, call: Call) -> Axis:
     """`rw1(t)` and `rw2(t)`."""
-    grid = Grid.of(call.arguments["t"], call.setting.scope)
+    grid = Grid.of(call.arguments["t"], call.inputs.scope)
     bins, period = call.count("bins", order + 1, MOST_ELEMENTS), call.length("period")
     if call.option("cyclic", bool, "True or False", default=period is not None):
         return _cyclic(order, call, grid, bins, period)
@@ -57,11 +57,12 @@ def _cyclic(order: int, call: Call, grid: Grid, bins: int | None, period: float 
 
 def bind_ar1(call: Call) -> Axis:
     """`ar1(t)`."""
-    grid = Grid.of(call.arguments["t"], call.setting.scope, call.length("step"))
+    grid = Grid.of(call.arguments["t"], call.inputs.scope, call.length("step"))
     knots, domain = _filled(grid), CORRELATION if grid.regular else UNIT
     _check_enough(call, knots, 2)
     call.note(f"{len(knots):,} times; rho is for a step of {grid.step:g}{grid.clock.unit}")
-    sd, rho = call.make_sd(), call.parameter("rho", Uniform(*domain), domain=domain, start=0.6)
+    default = "ar1.rho" if grid.regular else "uneven ar1.rho"
+    sd, rho = call.make_sd(), call.parameter("rho", default, domain=domain, start=0.6)
     return temporal.FirstOrder(grid, knots, sd, rho)
 
 
@@ -72,7 +73,7 @@ def bind_ar(call: Call) -> Axis:
     (grid, knots), sd = _every_step(call, len(lags) + 1), call.make_sd()
     shared = {"domain": CORRELATION, "also": (call.name("pacf"),)}
     partials = tuple(
-        call.parameter(f"pacf[{lag}]", Uniform(-1, 1), start=0.5 * (lag == 1), **shared)
+        call.parameter(f"pacf[{lag}]", "ar.pacf", lag, start=0.5 * (lag == 1), **shared)
         for lag in lags
     )
     names = tuple(call.name(f"coef[{lag}]") for lag in lags)
@@ -88,7 +89,7 @@ def bind_seasonal(call: Call) -> Axis:
 
 
 def _every_step(call: Call, least: int) -> tuple[Grid, Floats]:
-    grid = Grid.of(call.arguments["t"], call.setting.scope, call.length("step"))
+    grid = Grid.of(call.arguments["t"], call.inputs.scope, call.length("step"))
     if not grid.regular:
         raise DataError(
             f"The values in {call.text!r} are not whole steps apart. Round them to a grid, give "

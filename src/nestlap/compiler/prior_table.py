@@ -4,43 +4,42 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from nestlap.compiler.defaults import Defaults
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.priors import (
     POSITIVE,
     Exponential,
-    GammaPrecision,
     Hyperparameter,
     LogFlat,
     Prior,
 )
 from nestlap.tables import suggestion
 
-PRESETS = ("default", "r-inla", "jzs")
 
-
-class PriorBook:
+class PriorTable:
     """Every part of a model asks here for its priors, so a name that none asks for is an error.
 
     `priors` is None, the name of a preset, or a dict of priors by name, which may hold a preset
     under "preset". `used` describes each prior for the summary, and `improper` the improper ones.
     """
 
-    def __init__(self, priors: Any) -> None:
+    def __init__(self, priors: Any, presets: Mapping[str, Defaults]) -> None:
         if priors is None or isinstance(priors, str):
             priors = {"preset": "default" if priors is None else priors}
         if not isinstance(priors, Mapping):
             raise ModelError(
-                f"`priors` must be one of {listing(PRESETS)} or a dict such as "
+                f"`priors` must be one of {listing(list(presets))} or a dict such as "
                 f"{{'fixed': nl.Normal(0, 1)}}, not {priors!r}."
             )
         self._given = dict(priors)
         has_preset = isinstance(self._given.get("preset"), str)
         self.preset: str = self._given.pop("preset") if has_preset else "default"
-        if self.preset not in PRESETS:
+        if self.preset not in presets:
             raise ModelError(
-                f"There is no preset {self.preset!r}.{suggestion(self.preset, PRESETS)} "
-                f"The presets are {listing(PRESETS)}."
+                f"There is no preset {self.preset!r}.{suggestion(self.preset, presets)} "
+                f"The presets are {listing(list(presets))}."
             )
+        self.defaults = presets[self.preset]
         for name, prior in self._given.items():
             if not isinstance(prior, Prior):
                 raise ModelError(
@@ -51,6 +50,7 @@ class PriorBook:
         self.improper: dict[str, str] = {}
         self._asked: dict[str, None] = {}
         self._claimed: set[str] = set()
+        self._lacking: dict[str, list[str]] = {}
 
     def given(self, *names: str) -> Prior | None:
         """The user's prior under the first of these names that has one. All become valid names."""
@@ -63,52 +63,58 @@ class PriorBook:
             raise name_clash(name)
         self._claimed.add(name)
 
+    def default(self, name: str, role: str, *facts: object) -> Prior:
+        """The preset's prior for the parameter `name`, which has this role."""
+        found = self.defaults.prior(role, *facts)
+        if isinstance(found, Prior):
+            return found
+        # A placeholder lets the compiler go on, so that `check` can name every such parameter.
+        self._lacking.setdefault(found, []).append(name)
+        return Exponential(1)
+
     def hyperparameter(
         self,
         name: str,
-        default: Prior,
-        *,
+        role: str,
+        *facts: object,
         domain: tuple[float, float] = POSITIVE,
         start: float = 1.0,
         also: tuple[str, ...] = (),
     ) -> Hyperparameter:
         """A reported parameter, with the user's prior under `name` or `also`, or the default."""
-        self.claim(name)
-        prior = self.given(name, *also) or default
-        parameter = Hyperparameter(name, prior, domain, start)
-        self.used[name] = repr(prior)
-        if not prior.proper:
-            self.improper[name] = repr(prior)
+        prior = self.given(name, *also) or self.default(name, role, *facts)
+        return self.enter(Hyperparameter(name, prior, domain, start))
+
+    def enter(self, parameter: Hyperparameter) -> Hyperparameter:
+        """Reserve a parameter's name, and describe its prior."""
+        self.claim(parameter.name)
+        self.used[parameter.name] = repr(parameter.prior)
+        if not parameter.prior.proper:
+            self.improper[parameter.name] = repr(parameter.prior)
         return parameter
 
     def sd(
-        self, name: str, spread: float, *, start: float | None = None, also: tuple[str, ...] = ()
+        self, name: str, spread: float, role: str = "sd", *, also: tuple[str, ...] = ()
     ) -> Hyperparameter:
-        """The standard deviation of a term: by default exponential with mean `spread`."""
+        """The standard deviation of a term whose large effects are of the size `spread`."""
         if isinstance(self.given(name, *also), LogFlat):
             raise ModelError(
                 f"LogFlat() on {name!r} makes the posterior improper, with infinite mass at zero. "
                 "Give it a proper prior, such as nl.HalfNormal or nl.Exponential."
             )
-        start = spread / 2 if start is None else start
-        return self.hyperparameter(name, self.default_sd(spread), start=start, also=also)
+        return self.hyperparameter(name, role, spread, start=spread / 2, also=also)
 
-    def sigma(self, spread: float) -> Hyperparameter:
+    def sigma(self, spread: float, role: str = "sigma") -> Hyperparameter:
         """The scale `sigma` of the noise, for a response whose own spread is `spread`."""
         if not 1e-100 < spread < 1e100:
             raise DataError(
                 "The response is too large or too small to compute with. Rescale it so that its "
                 "spread lies between 1e-100 and 1e100."
             )
-        default = LogFlat() if self.preset == "jzs" else self.default_sd(spread)
-        return self.hyperparameter("sigma", default, start=spread * math.sqrt(0.5))
+        return self.hyperparameter("sigma", role, spread, start=spread * math.sqrt(0.5))
 
-    def default_sd(self, spread: float) -> Prior:
-        """The preset's prior on a standard deviation."""
-        return GammaPrecision(1, 5e-5) if self.preset == "r-inla" else Exponential(1 / spread)
-
-    def check_all_used(self) -> None:
-        """Refuse priors on names that the model does not have."""
+    def check(self) -> None:
+        """Refuse priors on names that the model does not have, and parameters with no prior."""
         known = list(self._asked)
         for name in self._given:
             if name not in self._asked:
@@ -116,6 +122,13 @@ class PriorBook:
                     f"This model has no parameter {name!r} to put a prior on."
                     f"{suggestion(str(name), known)} Priors can be given for {listing(known, 20)}."
                 )
+        if self._lacking:
+            gaps = (f"{listing(names, 20)}: {reason}" for reason, names in self._lacking.items())
+            first = next(iter(self._lacking.values()))[0]
+            raise ModelError(
+                f"The preset {self.preset!r} has no prior for {'; nor for '.join(gaps)}. State "
+                f"each one, as in priors={{'preset': {self.preset!r}, {first!r}: ...}}."
+            )
 
 
 def name_clash(name: str) -> ModelError:

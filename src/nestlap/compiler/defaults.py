@@ -1,0 +1,111 @@
+"""All that a model takes when the user does not say: one table for each preset.
+
+Nothing else in the compiler holds a default prior. A saved fit does not depend on these tables.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nestlap import priors as p
+from nestlap.arrays import Floats
+from nestlap.compiler import intervals
+from nestlap.formula.jzs_coding import COVARIATE_SCALE, FIXED_SCALE, RANDOM_SCALE
+from nestlap.geometry import Mesh
+from nestlap.priors import Prior
+
+#: A prior, or a function that gives one from facts of the data. Text says why there is none.
+Default = Prior | str | Callable[..., Prior | str]
+
+
+@dataclass(frozen=True, eq=False)
+class Defaults:
+    """`priors` is keyed by role. A role such as "bym2.sd" that is absent takes that of "sd"."""
+
+    priors: Mapping[str, Default]
+    #: Whether the priors of coefficients and group slopes are on centred and scaled columns,
+    #: and not on the reported ones.
+    standardised: bool
+    #: The mesh of a `matern` term that names none, from its points.
+    mesh: Callable[[Floats], Mesh]
+    #: The edges of a Cox baseline's pieces, from the event times and the last time.
+    cox_edges: Callable[[Floats, float], Floats]
+    #: Whether an ordered response keeps the declared levels that no row has.
+    keeps_unused_levels: bool
+
+    def prior(self, role: str, *facts: object) -> Prior | str:
+        """The default for a role, or why there is none."""
+        default = self.priors[role if role in self.priors else role.rpartition(".")[2]]
+        return default(*facts) if callable(default) else default
+
+
+def _weibull_intercept(centre: float, shape: float, times: Floats) -> Prior:
+    # The intercept is near −shape·log(time). A prior too narrow for that would make the shape
+    # depend on the unit of time.
+    return p.Normal(centre, math.hypot(5, 10 * shape * float(np.log(times).mean())))
+
+
+#: `spread` is the size of a large effect, and `pooled` a parameter's value without predictors.
+DEFAULT = Defaults(
+    priors={
+        "intercept": lambda centre, spread: p.Normal(centre, 5 * spread),
+        "coefficient": lambda spread: p.Normal(0, 2.5 * spread),
+        "sigma": lambda spread: p.Exponential(1 / spread),
+        "sd": lambda spread: p.Exponential(1 / spread),
+        "correlations": p.LKJ(2),
+        # The slope of a second-order walk, and the first period of a seasonal term.
+        "trend": lambda spread: p.Normal(0, 5 * spread),
+        "ar1.rho": p.Uniform(-1, 1),
+        "uneven ar1.rho": p.Uniform(0, 1),
+        "ar.pacf": p.Uniform(-1, 1),
+        "bym2.phi": p.PCPhi(0.5, 2 / 3),
+        "leroux.phi": p.Uniform(0, 1),
+        "matern.range": lambda extent, axes: p.PCRange({1: 0.01, 2: 0.05}[axes] * extent, 0.05),
+        "baseline.sd": p.Exponential(2),
+        "student_t.df": p.Gamma(2, 0.1),
+        "gamma.shape": lambda pooled: p.LogNormal(math.log(pooled), 3),
+        "beta.precision": lambda pooled: p.LogNormal(math.log(pooled), 3),
+        "beta_binomial.precision": p.LogNormal(2.5, 2),
+        "negative_binomial.shape": p.LogNormal(1.5, 2),
+        "zero_prob": p.Beta(1, 1),
+        "ordinal.gap": lambda levels: p.LogNormal(math.log(4 / (levels - 1)), 1.25),
+        "weibull.shape": p.LogNormal(0, 1),
+        "weibull.intercept": _weibull_intercept,
+    },
+    standardised=True,
+    mesh=Mesh.around,
+    cox_edges=intervals.edges,
+    keeps_unused_levels=False,
+)
+
+_PRECISION = p.GammaPrecision(1, 5e-5)
+R_INLA = replace(
+    DEFAULT,
+    priors={
+        **DEFAULT.priors,
+        "intercept": p.Flat(),
+        "coefficient": p.Normal(0, math.sqrt(1000)),
+        "sigma": _PRECISION,
+        "sd": _PRECISION,
+        "correlations": p.LKJ(1),
+        "trend": p.Flat(),
+        "baseline.sd": _PRECISION,
+    },
+    standardised=False,
+)
+
+JZS = replace(
+    DEFAULT,
+    priors={
+        **DEFAULT.priors,
+        "intercept": p.Flat(),
+        "sigma": p.LogFlat(),
+        "fixed.g": p.InverseGamma(0.5, FIXED_SCALE**2 / 2),
+        "random.g": p.InverseGamma(0.5, RANDOM_SCALE**2 / 2),
+        "covariates.g": p.InverseGamma(0.5, COVARIATE_SCALE**2 / 2),
+    },
+)
+
+PRESETS = {"default": DEFAULT, "r-inla": R_INLA, "jzs": JZS}
