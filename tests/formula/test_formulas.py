@@ -137,7 +137,7 @@ def test_the_context_cannot_stand_in_for_a_column():
         ("y ~ log(z, x)", FormulaError, "takes 1 argument"),
         ("y ~ I(2)", FormulaError, "not a column"),
         ("y ~ poly(n, 3)", FormulaError, "distinct values"),
-        ("y ~ C(a, contr.sum)", FormulaError, "reference"),
+        ("y ~ C(a, contr.summ)", FormulaError, "reference"),
         ("y ~ open('file')", FormulaError, "cannot be used"),
         ("y ~ I(x[0])", FormulaError, "not allowed"),
         ("y ~ I((x + 1).real)", FormulaError, "not allowed"),

@@ -1,6 +1,6 @@
 """Two bases for the columns of a sum of terms, and the exact map between them.
 
-The *reported* basis X is Formulaic's: raw covariates, and factors against a reference level. The
+The *reported* basis X is Formulaic's: raw covariates, and factors in the contrasts asked for. The
 *standard* basis Z has the same span, from orthonormal sum-to-zero contrasts and standardised
 covariates, so it is well conditioned and blind to units, origins and the names of levels.
 """
@@ -184,6 +184,8 @@ def _centred_product(origins: dict[Covariate, Floats], scope: Scope) -> Floats:
 
 
 def _level_coding(factor: FactorVariable, reduced: bool) -> Floats:
+    if reduced and factor.contrasts is not None:
+        return factor.contrasts
     coding = np.eye(factor.width)
     return np.delete(coding, factor.reference, axis=1) if reduced else coding
 
@@ -195,15 +197,18 @@ def _values(coded: Coded, scope: Scope) -> Floats:
     return _level_coding(variable, reduced)[variable.codes(scope)]
 
 
+def _level_names(factor: FactorVariable, reduced: bool) -> Sequence[str]:
+    if not reduced:
+        return factor.levels
+    others = [f"T.{level}" for i, level in enumerate(factor.levels) if i != factor.reference]
+    return factor.contrast_names or others
+
+
 def _names(product_: tuple[Coded, ...]) -> list[str]:
     parts = [
         v.names
         if isinstance(v, Covariate)
-        else [
-            f"{v.expression.text}[{'T.' * reduced}{level}]"
-            for i, level in enumerate(v.levels)
-            if not (reduced and i == v.reference)
-        ]
+        else [f"{v.expression.text}[{name}]" for name in _level_names(v, reduced)]
         for v, reduced in product_
     ]
     return [":".join(reversed(cell)) or "Intercept" for cell in product(*reversed(parts))]

@@ -1,7 +1,9 @@
 """One piece of a formula, such as `x`, `log(dose + 1)` or `ar1(t)`, as a checked syntax tree."""
 
 import ast
+import keyword
 import re
+import unicodedata
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
@@ -13,8 +15,33 @@ ALLOWED = (
     *(ast.BitAnd, ast.BitOr, ast.UnaryOp, ast.UAdd, ast.USub, ast.Invert),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
 )
-#: Strings, which are left alone, and names in backticks.
-QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]*)`""")
+#: Strings, which are left alone, names in backticks, and bare names.
+WORDS = re.compile(
+    r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?P<quoted>[^`]*)`"""
+    r"|(?<![\w.])(?!lambda\s*:)(?P<bare>(?![\d.])(?:[\w.]|[^\x00-\x7f\s])+)"
+)
+#: The keywords that are values or operators, and so are not read as names.
+RESERVED = frozenset({"True", "False", "None", "and", "or", "not", "in", "is", "if", "else"})
+#: The kind of contrast that each spelling means in `C(f, ...)`.
+CONTRASTS = {
+    **{f"contr.{kind}": kind for kind in ("treatment", "SAS", "sum", "helmert", "poly", "diff")},
+    **{kind.title(): kind for kind in ("treatment", "sum", "helmert", "poly", "diff")},
+    **{kind: kind for kind in ("SAS", "sum", "helmert", "poly")},
+    "contr.sdif": "diff",
+}
+
+
+def is_fragile(name: str) -> bool:
+    """Whether Python would refuse a name, as `class` or `x.1`, or respell it, as `µg` or `m²`."""
+    return unicodedata.normalize("NFKC", name) != name or any(
+        keyword.iskeyword(part) or not part.isidentifier() for part in name.split(".")
+    )
+
+
+def fragile_word(match: re.Match[str]) -> str | None:
+    """The bare name that `WORDS` has found, if it is fragile."""
+    name = match["bare"]
+    return name if name and name not in RESERVED and is_fragile(name) else None
 
 
 @dataclass(frozen=True)
@@ -38,13 +65,13 @@ class Expression:
         aliases: dict[str, str] = {}
 
         def alias(match: re.Match[str]) -> str:
-            if match[1] is None:
+            if (typed := fragile_word(match) or match["quoted"]) is None:
                 return match[0]
-            aliases[name := f"_quoted_{len(aliases)}_"] = match[1]
+            aliases[name := f"_quoted_{len(aliases)}_"] = typed
             return name
 
         try:
-            tree = ast.parse(QUOTED.sub(alias, text).strip(), mode="eval").body
+            tree = ast.parse(WORDS.sub(alias, text).strip(), mode="eval").body
         except SyntaxError as error:
             raise FormulaError(f"Cannot read {text!r} in the formula: {error.msg}.") from None
         tree = _PlainNames(aliases).visit(tree)
@@ -110,19 +137,28 @@ class _PlainNames(ast.NodeTransformer):
         owner = self.visit(node.value)
         if not isinstance(owner, ast.Name):
             return node
-        if owner.id == "contr":
-            return ast.Name(f"contr.{node.attr}") if node.attr == "treatment" else node
         if owner.id == "np" and node.attr == "pi":
             return ast.Constant(3.141592653589793)
         return ast.Name(node.attr if owner.id == "np" else f"{owner.id}.{node.attr}")
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if getattr(node.func, "id", None) in ("C", "factor"):
+            node.args[1:] = map(_called, node.args[1:])
+            for word in node.keywords:
+                word.value = (
+                    _called(word.value) if word.arg in ("contrasts", "contr") else word.value
+                )
+        return node
+
+
+def _called(node: ast.expr) -> ast.expr:
+    """`contr.sum` as `contr.sum()`, so that it is not taken for a column."""
+    name = getattr(node, "id", "")
+    return ast.Call(node, [], []) if name in CONTRASTS or name.startswith("contr.") else node
+
 
 def _check(node: ast.AST, text: str) -> None:
-    if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "contr":
-        raise FormulaError(
-            f"Cannot use {text!r}: factors are reported against a reference level, which is "
-            "chosen as in C(x, reference='b'). The default prior treats all levels alike."
-        )
     if isinstance(node, ast.BitXor):
         raise FormulaError(f"In {text!r}, write ** for a power, not ^.")
     if (

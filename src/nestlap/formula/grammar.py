@@ -1,8 +1,6 @@
 """Formulaic's grammar, with the bars of mixed models."""
 
-import keyword
 import re
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +9,11 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import ASTNode, Operator
 
 from nestlap.errors import FormulaError, LimitError
-from nestlap.formula.expression import QUOTED, Expression
+from nestlap.formula.expression import WORDS, Expression, fragile_word, is_fragile
 from nestlap.tables.accidents import unknown_column
 
 MAX_PRODUCTS = 20_000
-HIDDEN = re.compile(r"`?_hidden_((?:[0-9a-f]{2})+)_`?")
+HIDDEN = re.compile(r"`?_hidden_(bare|quoted)_((?:[0-9a-f]{2})+)_`?")
 Products = tuple[tuple[Expression, ...], ...]
 #: Effects, groupings, whether correlated, whether nested.
 Bar = tuple[Products, Products, bool, bool]
@@ -71,7 +69,7 @@ def read_sides(text: str, columns: tuple[str, ...]) -> tuple[Expression, Product
 
 def _tree(text: str) -> Any:
     try:
-        return PARSER.get_ast(QUOTED.sub(_hide, text))
+        return PARSER.get_ast(WORDS.sub(_hide, text))
     except AttributeError:
         # This is how Formulaic fails on a bracket that is closed by one of another kind.
         raise SyntaxError("The brackets do not match") from None
@@ -79,13 +77,18 @@ def _tree(text: str) -> Any:
 
 def _hide(match: re.Match[str]) -> str:
     """Spell a name in hex if Formulaic would damage it inside a call, as `m²` or `class`."""
-    name = match[1] or ""
-    fragile = keyword.iskeyword(name) or unicodedata.normalize("NFKC", name) != name
-    return f"`_hidden_{name.encode().hex()}_`" if fragile else match[0]
+    if name := fragile_word(match):
+        return f"_hidden_bare_{name.encode().hex()}_"
+    name = match["quoted"]
+    return f"`_hidden_quoted_{name.encode().hex()}_`" if name and is_fragile(name) else match[0]
 
 
 def _reveal(text: str, quote: str = "") -> str:
-    return HIDDEN.sub(lambda match: quote + bytes.fromhex(match[1]).decode() + quote, text)
+    def name(match: re.Match[str]) -> str:
+        mark = quote if match[1] == "quoted" else ""
+        return mark + bytes.fromhex(match[2]).decode() + mark
+
+    return HIDDEN.sub(name, text)
 
 
 def _symbol(node: Any) -> str | None:

@@ -90,23 +90,6 @@ class Scope:
             )
         return self._evaluate(expression)
 
-    def reference(self, expression: Expression) -> str | None:
-        """The level that `C(x, "b")` or `C(x, contr.treatment("b"))` makes the reference."""
-        if expression.function not in ("C", "factor"):
-            return None
-        options = {key: value for key, value in expression.keywords.items() if key != "levels"}
-        given = [*expression.arguments[1:], *options.values()]
-        if len(given) == 1 and given[0].function in ("contr.treatment", "Treatment"):
-            given = [*given[0].arguments, *given[0].keywords.values()]
-        if not given:
-            return None
-        if len(given) > 1 or given[0].function or set(options) - {"reference", "contrasts"}:
-            raise FormulaError(
-                f"Cannot use {expression.text!r}: factors are reported against a reference "
-                "level, which is chosen as in C(x, reference='b')."
-            )
-        return label_names(np.array([self.constant(given[0])], dtype=object))[0]
-
     def _rows(self, expression: Expression) -> Column | Basis:
         value = self._evaluate(expression)
         if isinstance(value, Column):

@@ -9,6 +9,7 @@ from nestlap.arrays import Floats, Ints
 from nestlap.errors import DataError, LimitError, listing
 from nestlap.formula.expression import Expression
 from nestlap.formula.parse import Product, product_name
+from nestlap.formula.reporting import read_reporting
 from nestlap.formula.scope import Scope
 from nestlap.formula.transforms import Basis
 from nestlap.tables import Labels, cross, suggestion
@@ -21,11 +22,17 @@ MAX_ENTRIES = 200_000_000
 
 @dataclass(frozen=True, eq=False)
 class FactorVariable:
-    """A variable with a closed set of levels."""
+    """A variable with a closed set of levels.
+
+    It is reported against the level `reference`, unless it has `contrasts`: a row for each level,
+    and a column for each of `contrast_names`.
+    """
 
     expression: Expression
     levels: Sequence[str]
     reference: int = 0
+    contrasts: Floats | None = None
+    contrast_names: Sequence[str] = ()
 
     @classmethod
     def learn(cls, expression: Expression, labels: Labels, scope: Scope) -> "FactorVariable":
@@ -36,13 +43,7 @@ class FactorVariable:
                 f"The factor {name!r} has only one level, {levels[0]!r}, so it has no effect to "
                 "estimate. Remove it from the formula."
             )
-        reference = scope.reference(expression)
-        if reference is not None and reference not in levels:
-            raise DataError(
-                f"The reference {reference!r} is not a level of {name!r}, which has "
-                f"{listing(levels, 10)}.{suggestion(reference, levels)}"
-            )
-        return cls(expression, levels, 0 if reference is None else levels.index(reference))
+        return cls(expression, levels, *read_reporting(expression, levels, scope.constant))
 
     @property
     def width(self) -> int:

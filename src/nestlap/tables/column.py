@@ -20,7 +20,9 @@ class Column:
     """Numbers (int64 or float64), booleans (0.0 and 1.0), times, or codes into `levels`.
 
     NaN, NaT and the code −1 are missing values. A category is a column whose levels the user
-    has declared, so it is never suspected of being an accident. Times with a `zone` are in UTC.
+    has declared, so it is never suspected of being an accident. Its `levels` include those that
+    no row has, and it is `ordered` if they are declared to be ranks. Times with a `zone` are in
+    UTC; the zone is a name such as "Europe/Oslo", or an offset such as "+02:00".
     """
 
     name: str
@@ -28,6 +30,7 @@ class Column:
     values: np.ndarray
     levels: np.ndarray | None = None
     zone: str | None = None
+    ordered: bool = False
 
     @cached_property
     def missing(self) -> Bools:
@@ -91,7 +94,7 @@ class Column:
             return pd.DatetimeIndex(self.values, tz="UTC").tz_convert(self.zone).array
         if self.levels is None:
             return self.values
-        labels = pd.Categorical.from_codes(self.values, self.levels)
+        labels = pd.Categorical.from_codes(self.values, self.levels, self.ordered)
         return labels if self.kind == "category" else np.asarray(labels, dtype=object)
 
     @cached_property

@@ -68,7 +68,8 @@ def read_column(name: str, values: Any) -> Column:
 
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes = values.array.codes.astype(np.int64)
-        return Column(name, "category", codes, values.array.categories.to_numpy(copy=True))
+        levels = values.array.categories.to_numpy(copy=True)
+        return Column(name, "category", codes, levels, ordered=bool(values.array.ordered))
     if values.dtype == object or values.dtype.kind == "S":
         values = _from_objects(name, values.astype(object))
     if isinstance(values.dtype, pd.PeriodDtype):
@@ -116,7 +117,7 @@ def _from_polars(series: Any) -> Any:
     if kind in ("Enum", "Categorical"):
         # Only an Enum has an order of its own.
         levels = series.dtype.categories.to_list() if kind == "Enum" else None
-        return pd.Categorical(series.to_numpy(), categories=levels)
+        return pd.Categorical(series.to_numpy(), categories=levels, ordered=kind == "Enum")
     if zone := getattr(series.dtype, "time_zone", None):
         return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone)
     if series.dtype.is_integer() and series.has_nulls():
