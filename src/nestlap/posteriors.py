@@ -154,7 +154,7 @@ def _model(
     if not beta_variance > 0:
         raise ModelError(f"`beta_variance` must be a positive number, not {beta_variance!r}.")
     response, design = _numbers("y", y, 1), _numbers("X", X, 2)
-    if isinstance(likelihood, Binomial):
+    if "trials" in likelihood.columns:
         response = np.stack([response, np.ones_like(response)])
     latent = Coefficients([Normal(0, beta_variance**0.5)] * design.shape[1])
     return ArrayModel(response, [Term("beta", design, latent, fixed=True), *effects], likelihood)

@@ -8,7 +8,6 @@ from scipy import special, stats
 import nestlap as nl
 from nestlap.latent.coefficients import Coefficients
 from nestlap.posterior import observations, wider
-from nestlap.posterior.noise import conditional_moments
 
 NEW = pd.DataFrame({"x": [0.3, -1, 2], "g": ["g1", "new", "g5"], "n": [5, 20, 8]}, list("abc"))
 
@@ -105,17 +104,6 @@ def test_quadrature_agrees_with_simulation(family, scale):
     threshold = table["mean"].to_numpy()
     above = fit.exceedance(threshold, NEW, scale=scale)
     np.testing.assert_allclose(above, (drawn > threshold).mean(), atol=0.03)
-
-
-@pytest.mark.parametrize("family", cases.FAMILIES[1:])
-def test_conditional_moments_match_draws(family):
-    posterior = grouped(family, "gaussian").posterior
-    joint = posterior.joint
-    values = joint.parameters.family_values(posterior.peaks[0].point[None])
-    y, rng = joint.y[..., :1], np.random.default_rng(0)
-    drawn = joint.likelihood.draw(rng, y, np.full((100_000, 1), 0.4), *values)
-    mean, variance = conditional_moments(joint.likelihood, y, np.full((1, 1), 0.4), values)
-    assert [mean.item(), variance.item()] == pytest.approx([drawn.mean(), drawn.var()], rel=0.04)
 
 
 def test_counts_match_the_conjugate_answer():

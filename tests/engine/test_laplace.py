@@ -36,17 +36,17 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("thrifty", [False, True])
+@pytest.mark.parametrize("inexact", [False, True])
 @pytest.mark.parametrize(("formula", "family", "priors"), MODELS)
-def test_gradient_against_differences(formula, family, priors, thrifty):
+def test_gradient_against_differences(formula, family, priors, inexact):
     joint = nl.Model(formula, table(), family=family, priors=priors).joint
     theta, d = joint.parameters.start[None] + 0.1, joint.parameters.count
     up, down = (laplace_for(joint).at(theta + h * np.eye(d)).log_density for h in (1e-3, -1e-3))
-    laplace = laplace_for(joint, thrifty)
+    laplace = laplace_for(joint, inexact)
     laplace.follow(laplace.at(theta - 0.3))
     found = laplace.at(theta)
     assert found.log_density[0] == pytest.approx((up + down).mean() / 2, abs=1e-3)
-    tolerance = 0.03 if thrifty else 1e-3
+    tolerance = 0.03 if inexact else 1e-3
     np.testing.assert_allclose(found.gradient()[0], (up - down) / 2e-3, atol=tolerance, rtol=1e-5)
 
 
@@ -144,7 +144,7 @@ def test_the_expansion_against_every_pair_of_rows(terms, theta):
     skew, kurtosis = (mode.third[0] * mode.sd[0] ** power for power in (3, 4))
     wanted = kurtosis.sum() / 8 + skew @ (correlation / 8 + correlation**3 / 12) @ skew
     assert abs(found.term[0] - wanted) < min(0.04, 2 * found.error[0])
-    assert found.alarm[0] < 0.1
+    assert found.non_gaussianity[0] < 0.1
 
 
 @pytest.mark.parametrize("all_pairs", [False, True])
@@ -153,7 +153,7 @@ def test_refinement_mends_a_large_error(family, size, sd, all_pairs):
     joint, exact, means = one_way(60, size, sd, family)
     mode = laplace_for(joint).at(np.log([[sd]]))
     layers = term_layers(joint)
-    assert expand(mode, layers).alarm[0] > 0.3
+    assert expand(mode, layers).non_gaussianity[0] > 0.3
     assert abs(mode.log_density[0] - exact) > 0.15
     clusters = correlated_rows(row_correlations(mode)[0], mode.third[0])
     sites = refine(mode, clusters if all_pairs else layers).sites

@@ -1,7 +1,9 @@
 """One contract for every family, against SciPy's distributions and finite differences."""
 
+import ast
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -188,6 +190,61 @@ def test_draws_follow_the_distribution(case):
     draws = family.draw(np.random.default_rng(1), y, np.tile(ETA, (20_000, 1)), *values)
     for point in np.quantile(draws, [0.2, 0.5], axis=0, method="lower"):
         np.testing.assert_allclose((draws <= point).mean(0), witness(ETA).cdf(point), atol=0.015)
+
+
+def test_moments_match_those_of_the_draws(case):
+    family, y, values, _ = case
+    if len(values) == 2 and not family.discrete:
+        values = values[0], np.array([9.0])  # so that the sample variance has a variance
+    draws = family.draw(np.random.default_rng(2), y, np.tile(ETA, (100_000, 1)), *values)
+    mean, variance = family.moments(y, ETA, *values)
+    assert family.defines("moments")
+    for powers, wanted in (draws, mean), ((draws - mean) ** 2, variance):
+        assert (np.abs(powers.mean(0) - wanted) <= 4.5 * stats.sem(powers) + 1e-9).all()
+
+
+def test_a_gaussian_site_is_the_kernel(case):
+    family, y, values, _ = case
+    site = family.gaussian_site(y)
+    assert (site is None) == bool(np.any(family.derivatives(y, ETA, *values).third))
+    if site is not None:
+        squares = site.precision(family.noise_coefficients(*values)) * (site.centre - ETA) ** 2
+        np.testing.assert_allclose(family.log_kernel(y, ETA, *values), -squares / 2)
+
+
+def test_a_subclass_with_another_distribution_loses_the_closed_forms():
+    class Wider(lk.Gaussian):
+        def log_kernel(self, y, eta, sigma):
+            return super().log_kernel(y, eta, 3 * sigma)
+
+        def draw(self, rng, y, eta, sigma):
+            return super().draw(rng, y, eta, 3 * sigma)
+
+    assert Wider(H).gaussian_site(POSITIVE) is None
+    assert not Wider(H).normal
+    np.testing.assert_allclose(Wider(H).moments(POSITIVE, ETA, np.ones(1))[1], 9, rtol=0.15)
+
+
+def test_new_rows_keep_their_trials_and_are_not_censored():
+    y = np.array([[2.0, 1, 0], [5, 0, np.nan]])
+    np.testing.assert_array_equal(lk.Binomial().for_new_rows(y)[1], [5, 0, 1])
+    np.testing.assert_array_equal(lk.Weibull(H).for_new_rows(y)[1], [1, 1, 1])
+
+
+def test_no_code_asks_for_the_type_of_a_family():
+    package, asking = Path(lk.__file__).parents[1], []
+    families = {name for name in lk.__all__ if name != "Likelihood"}
+    for path in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            match node:
+                case (
+                    ast.Call(func=ast.Name("isinstance" | "issubclass"), args=[_, tested])
+                    | ast.Compare(left=ast.Call(func=ast.Name("type")), comparators=[tested])
+                    | ast.MatchClass(cls=tested)
+                ):
+                    names = {getattr(n, "id", getattr(n, "attr", "")) for n in ast.walk(tested)}
+                    asking += [f"{path.name}:{node.lineno}"] * bool(names & families)
+    assert not asking
 
 
 def test_support_start_and_pickling(case):

@@ -19,7 +19,6 @@ from nestlap.formula import Expression, Formula, Group, Product, Scope, parse_fo
 from nestlap.formula.coding import Coding
 from nestlap.formula.scope import unknown_function
 from nestlap.joint.term import Term
-from nestlap.likelihoods import Ordinal
 from nestlap.tables import column_names, read_table
 
 
@@ -109,10 +108,9 @@ def _parts(formula: Formula, response: Response, inputs: TermInputs) -> list[Par
 
     coding = Coding(formula.fixed, inputs.scope) if formula.fixed else None
     if coding is None or coding.constant is None:
-        if isinstance(response.likelihood, Ordinal):
+        if role := response.likelihood.intercept_role:
             raise FormulaError(
-                "An ordinal model needs its intercept, which gives the position of the cutpoints. "
-                "Remove the `0 +` or `- 1`."
+                f"This model needs its intercept, which {role}. Remove the `0 +` or `- 1`."
             )
         # With no intercept, the other terms have to carry the level of the response as well.
         inputs = replace(inputs, spread=math.hypot(inputs.centre, inputs.spread))

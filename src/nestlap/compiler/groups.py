@@ -18,7 +18,6 @@ from nestlap.formula.variables import group_labels
 from nestlap.joint.term import Term
 from nestlap.latent import IID
 from nestlap.latent.correlated import Correlated
-from nestlap.likelihoods import Gaussian
 from nestlap.tables import Labels
 
 MAX_EFFECTS = 12
@@ -82,7 +81,7 @@ def _check_identified(
             f"{name!r} has two groups, too few for a flat prior on a standard deviation: the "
             "posterior would be improper or have no mean. Use a proper prior, such as nl.HalfT."
         )
-    if isinstance(response.likelihood, Gaussian) and groups.count == len(scope.table):
+    if response.likelihood.defines("gaussian_site") and groups.count == len(scope.table):
         warnings.warn(
             f"Each level of {name!r} has only one row, so only the priors tell its effects from "
             "the noise. Remove the term, or group by a column whose levels repeat.",

@@ -25,7 +25,7 @@ from nestlap.formula.variables import Covariate, FactorVariable, check_size, gro
 from nestlap.joint.term import Term
 from nestlap.latent.coefficients import Coefficients, check_coefficient_prior
 from nestlap.latent.scaled import NoiseScaled
-from nestlap.likelihoods import Gaussian, Likelihood
+from nestlap.likelihoods import Likelihood
 from nestlap.priors import Hyperparameter
 
 _STARTS = {"fixed": FIXED_SCALE, "random": RANDOM_SCALE, "covariates": COVARIATE_SCALE}
@@ -57,12 +57,12 @@ class _RandomBlock(Block):
 
 def jzs_blocks(formula: Formula, likelihood: Likelihood, inputs: TermInputs) -> list[Block]:
     """The mean, each factor term, the block of covariates, and each random term."""
-    if type(likelihood) is not Gaussian or () not in formula.fixed or formula.calls:
+    if not likelihood.normal or () not in formula.fixed or formula.calls:
         raise ModelError(
             "priors='jzs' is defined for a gaussian response with an intercept, factors, "
             "covariates and group terms. Use the default priors for this model."
         )
-    scope, sigma = inputs.scope, likelihood.sigma
+    scope, sigma = inputs.scope, likelihood.hyperparameters[0]
     terms = [fixed_effects(term, scope) for term in formula.fixed if term]
     check_size(formula.text, len(scope.table), sum(term.width for term in terms))
     blocks = [_mean(inputs)]

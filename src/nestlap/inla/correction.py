@@ -41,7 +41,9 @@ class Corrector:
             self.method = "ep"
         points = self._support(integral)
         if self._costs.batch(refined=True) > 1:  # so that hard points share their batches
-            points = points[np.argsort(self._evaluator.expansion(points).alarm, kind="stable")]
+            points = points[
+                np.argsort(self._evaluator.expansion(points).non_gaussianity, kind="stable")
+            ]
         return self._usable(points, "ep", self._clusters(integral))
 
     def _expansion_holds(self, found: Corrected, integral: Integral) -> bool:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from nestlap.joint import JointDensity
-from nestlap.likelihoods import Gaussian
 from nestlap.linalg.backends import uses_cholmod
 from nestlap.linalg.blocks import Blocks
 from nestlap.runtime.executors import MOST_THREADS
@@ -20,7 +19,7 @@ class Costs:
 
     def __init__(self, joint: JointDensity) -> None:
         pattern, design = joint.pattern, joint.design
-        self.exact = isinstance(joint.likelihood, Gaussian)
+        self.exact = joint.exact
         width = pattern.border + joint.constraints.count + len(joint.constraints.pins)
         factor = (
             1e-6

@@ -40,7 +40,7 @@ class _Engine:
     """What a worker holds."""
 
     def __init__(self, joint: JointDensity, costs: Costs) -> None:
-        self.joint, self.laplace = joint, laplace_for(joint, thrifty=not costs.cheap)
+        self.joint, self.laplace = joint, laplace_for(joint, inexact=not costs.cheap)
         self._capacity = costs.recent
         self._recent: dict[bytes, Approximation] = {}
 

@@ -8,7 +8,6 @@ from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.inla.evaluator import Evaluator
 from nestlap.joint import JointDensity
-from nestlap.likelihoods import Gaussian
 from nestlap.priors import Hyperparameter
 from nestlap.quadrature.peaks import FARTHEST, Peak, climb, distinct
 from nestlap.quadrature.rule import Rule
@@ -74,10 +73,10 @@ def _broadened(evaluator: Evaluator, peak: Peak) -> Peak:
 
 def _check_noise(joint: JointDensity, peak: Peak) -> None:
     """When a model fits exactly, only rounding stops the noise from falling to zero."""
-    if isinstance(joint.likelihood, Gaussian):
+    if joint.exact and len(joint.parameters.family) == 1:
         sigma = joint.parameters.family_values(peak.point[None])[0].item()
         if sigma < 1e-14 * np.abs(joint.likelihood.start(joint.y)).max():
-            raise _improper_error(joint.likelihood.sigma, 0)
+            raise _improper_error(joint.likelihood.hyperparameters[0], 0)
 
 
 def _prior_mode(parameter: Hyperparameter) -> float:

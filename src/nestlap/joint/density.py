@@ -72,6 +72,11 @@ class JointDensity:
         return np.flatnonzero(~self._missing)
 
     @cached_property
+    def exact(self) -> bool:
+        """Whether the field is Gaussian given θ."""
+        return self.likelihood.gaussian_site(self.y[..., :1]) is not None
+
+    @cached_property
     def constraints(self) -> Constraints:
         return constraints_of(self.terms, self.layout)
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +77,8 @@ class Parameters:
     def family_values(self, theta: Floats) -> tuple[Floats, ...]:
         return tuple(self.all[i].natural(theta[:, i, None]) for i in self.family)
 
-    def at(self, theta: Floats) -> Setting:
+    def at(self, theta: Floats, factoring: bool = True) -> Setting:
+        """Without `factoring`, the constant lacks the determinants that have no closed form."""
         values = self.natural(theta)
         coefficients: list[Floats | float] = []
         log_constant = np.full(len(theta), -0.5 * self._rank * math.log(2 * math.pi))
@@ -84,7 +87,8 @@ class Parameters:
         for latent, reads in zip(self._latents, self._reads, strict=True):
             own = [values[i] for i in reads]
             coefficients.extend(latent.coefficients(*own))
-            log_constant += 0.5 * latent.log_det(*own)
+            if factoring or not _is_factored(latent):
+                log_constant += 0.5 * latent.log_det(*own)
         table = np.empty((len(theta), len(coefficients)))
         for k, coefficient in enumerate(coefficients):
             table[:, k] = coefficient
@@ -94,11 +98,24 @@ class Parameters:
         """Derivatives in θ of the coefficients (batch, θ, structures) and of `log_constant`."""
         steps = STEP * np.eye(self.count)
         moved = np.stack([theta[:, None] + steps, theta[:, None] - steps])
-        setting = self.at(moved.reshape(2 * theta.size, self.count))
+        setting = self.at(moved.reshape(2 * theta.size, self.count), factoring=False)
         shape = 2, len(theta), self.count, setting.coefficients.shape[1]
         up, down = setting.coefficients.reshape(shape)
         high, low = setting.log_constant.reshape(2, len(theta), self.count)
-        return (up - down) / (2 * STEP), (high - low) / (2 * STEP)
+        slopes, gradient = (up - down) / (2 * STEP), (high - low) / (2 * STEP)
+        for latent, own in self._factored:
+            traces = latent.determinant.traces(self.at(theta, False).coefficients[:, own])
+            gradient += 0.5 * np.vecdot(slopes[..., own], traces[:, None])
+        return slopes, gradient
+
+    @cached_property
+    def _factored(self) -> list[tuple[LatentModel, slice]]:
+        """The terms whose determinants take a factorisation, and where their coefficients lie."""
+        if not any(map(_is_factored, self._latents)):
+            return []
+        ends = np.cumsum([0, *(len(latent.structures()) for latent in self._latents)])
+        spans = zip(self._latents, starmap(slice, pairwise(ends)), strict=True)
+        return [(m, span) for m, span in spans if _is_factored(m) and m.hyperparameters]
 
     def nudged_family(self, theta: Floats, index: int) -> list[tuple[Floats, ...]]:
         """The likelihood's values with one entry of θ moved up, and down, by `STEP`."""
@@ -119,3 +136,7 @@ class Parameters:
             out |= {name: np.broadcast_to(value, len(theta)) for name, value in derived.items()}
             out |= {self.all[i].name: values[i] for i in mine if self.all[i].reported}
         return out
+
+
+def _is_factored(latent: LatentModel) -> bool:
+    return type(latent).log_det is LatentModel.log_det

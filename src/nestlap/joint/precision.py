@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import linalg
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError, ModelError
 from nestlap.joint.layout import Layout, compressed_rows
 from nestlap.joint.term import Term
 from nestlap.linalg import Constraints, LinearMap, Pattern
+from nestlap.linalg.factor import pivots
 
 #: Constraints, pins and dense elements, times sparse elements.
 MOST_BORDER_CELLS = 100_000_000
@@ -106,13 +106,5 @@ def constraints_of(terms: Sequence[Term], layout: Layout) -> Constraints:
         if constraints.shape[0]:
             blocks.append(np.zeros((constraints.shape[0], layout.inner)))
             blocks[-1][:, span] = constraints.toarray()
-        pins.append(span.start + _pivots(term.latent.null_space()))
+        pins.append(span.start + pivots(term.latent.null_space()))
     return Constraints(np.concatenate(blocks), np.concatenate(pins))
-
-
-def _pivots(null_space: Floats) -> Ints:
-    """Elements whose values settle a vector of the null space, chosen to do so stably."""
-    if not null_space.shape[1]:
-        return np.zeros(0, np.intp)
-    order = linalg.lu(null_space, p_indices=True)[0]
-    return np.flatnonzero(order < null_space.shape[1])

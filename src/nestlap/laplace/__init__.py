@@ -5,11 +5,10 @@ from nestlap.laplace.approximation import Approximation, Sites
 from nestlap.laplace.conjugate import Conjugate
 from nestlap.laplace.mode import AtMode
 from nestlap.laplace.newton import Newton
-from nestlap.likelihoods import Gaussian
 
 __all__ = ["Approximation", "AtMode", "Conjugate", "Newton", "Sites", "laplace_for"]
 
 
-def laplace_for(joint: JointDensity, thrifty: bool = False) -> Conjugate | Newton:
+def laplace_for(joint: JointDensity, inexact: bool = False) -> Conjugate | Newton:
     """What gives the Laplace approximation of this model: `.at(theta)` for a batch of points."""
-    return Conjugate(joint) if isinstance(joint.likelihood, Gaussian) else Newton(joint, thrifty)
+    return Conjugate(joint) if joint.exact else Newton(joint, inexact)

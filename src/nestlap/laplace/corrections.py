@@ -30,7 +30,7 @@ class Expansion(NamedTuple):
     error: Floats
     #: The largest skewness² + |kurtosis|/2 of a row, cluster or coefficient, which bounds the
     #: relative error of a variance. The expansion holds while this is small.
-    alarm: Floats
+    non_gaussianity: Floats
     #: A rough bound on the term's derivative in θ.
     drift: Floats
 
@@ -46,8 +46,8 @@ class _Sums(NamedTuple):
     #: For each layer, `Layer.sums` of the rows' skewness and then each cluster's kurtosis. The
     #: first layer adds the next two derivatives.
     layers: list[Floats]
-    #: Not a sum: the alarm of the worst row.
-    alarm: Floats
+    #: Not a sum: the non-Gaussianity of the worst row.
+    non_gaussianity: Floats
 
 
 def _standardised(part: AtMode) -> list[Floats]:
@@ -101,7 +101,7 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     # The two first parts can cancel at one θ, which says nothing of their slopes.
     shifted, later = 0.5 * np.vecdot(mode.shift, mode.skew_score), np.zeros_like(term)
     term, size = term + shifted, np.maximum(np.abs(term), shifted)
-    sizes = [np.column_stack([part.alarm for part in parts])]
+    sizes = [np.column_stack([part.non_gaussianity for part in parts])]
     for layer in layers:
         totals, counted, flatness = islice(sums, 3)
         if layer is layers[0]:
@@ -116,13 +116,13 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     # Pairs of rows that only the coefficients join are not in the term.
     error += (third**2 / cube(own)).sum(-1) / 3 + 1e-3
     sizes.append(third**2 / cube(own) + 2 * np.abs(widening / own))
-    alarm = np.max([size.max(-1, initial=0) for size in sizes], axis=0)
+    non_gaussianity = np.max([size.max(-1, initial=0) for size in sizes], axis=0)
     # With a prior share near 0 the data fix the effects, and θ hardly enters the term.
     traces = joint.traces(mode.factor.covariance)
     prior_share = np.vecdot(mode.setting.coefficients, traces) / joint.dimension
     drift = 2 * (np.maximum(np.abs(term), size) + 2 * np.abs(later))
     drift *= 1 if joint.parameters.family else np.minimum(4 * prior_share, 1)
-    return Expansion(term + later, error + 0.2 * np.abs(later), alarm, drift)
+    return Expansion(term + later, error + 0.2 * np.abs(later), non_gaussianity, drift)
 
 
 class Refined(NamedTuple):

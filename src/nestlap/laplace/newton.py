@@ -44,12 +44,12 @@ class _Found(NamedTuple):
 class Newton:
     """Damped Newton steps, from the nearest mode that `follow` was given, moved along dx/dθ.
 
-    When `thrifty`, old factors serve for as long as they make fast progress, and the search
+    In `inexact` Newton, old factors serve for as long as they make fast progress, and the search
     stops early and accounts for its last step to first order. That suits large models.
     """
 
-    def __init__(self, joint: JointDensity, thrifty: bool) -> None:
-        self.joint, self._thrifty = joint, thrifty
+    def __init__(self, joint: JointDensity, inexact: bool) -> None:
+        self.joint, self._inexact = joint, inexact
         self._known: tuple[Floats, Floats, Floats] | None = None
         self._old_mode: tuple[Setting, Floats, Floats] | None = None
         self._old_factor: Factor | None = None
@@ -63,7 +63,7 @@ class Newton:
         good = np.isfinite(mode.log_density)
         if good.any() and self.joint.parameters.count:
             self._known = mode.theta[good], mode.x[good], mode.velocity()[good]
-            if self._thrifty and len(good) == 1:
+            if self._inexact and len(good) == 1:
                 self._old_mode, self._old_factor = (mode.setting, mode.x, mode.floor), mode.factor
 
     def _stale_factor(self) -> Factor | None:
@@ -162,13 +162,13 @@ class Newton:
         mode = AtMode(
             self.joint, theta, setting, point.x, factor, found.log_density, *rows, step, floor
         )
-        if self._thrifty:
+        if self._inexact:
             mode.log_density += np.vecdot(mode.skew_score, mode.last_step)
         return mode
 
     def log_density(self, theta: Floats) -> Floats:
         """That of `at`, which a batch gives for less if nothing else is wanted."""
-        if self._thrifty:
+        if self._inexact:
             return self.at(theta).log_density
         setting = self.joint.parameters.at(theta)
         return self._search(setting, self._start(theta, setting), _MOST_STEPS).log_density
@@ -178,12 +178,12 @@ class Newton:
         return _Step(point, factor, floor, factor.solve(point.score))
 
     def _search(self, setting: Setting, point: _Point, steps: int) -> _Found:
-        joint, tolerance, count = self.joint, 1e-3 if self._thrifty else 1e-10, len(point.x)
+        joint, tolerance, count = self.joint, 1e-3 if self._inexact else 1e-10, len(point.x)
         factor = self._stale_factor() if count == 1 else None
         failed, last = ~np.isfinite(point.value), np.full(count, np.inf)
         done = np.zeros(count, bool)
         for left in reversed(range(steps)):
-            if self._thrifty and factor is not None and left:
+            if self._inexact and factor is not None and left:
                 step = factor.solve(point.score)
                 gain = np.vecdot(point.score, step)
                 if (gain > tolerance).any() and (gain < last / 10).all():

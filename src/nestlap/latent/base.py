@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse
+from nestlap.linalg.determinant import Determinant
 from nestlap.priors import Hyperparameter
 
 
@@ -44,9 +46,18 @@ class LatentModel(ABC):
     def coefficients(self, /, *values: Any, **unused: Any) -> Sequence[Floats | float]:
         """The coefficients cₖ, smooth in the values."""
 
-    @abstractmethod
     def log_det(self, /, *values: Any, **unused: Any) -> Floats | float:
-        """The log product of the nonzero eigenvalues of Q on the constrained subspace."""
+        """The log product of the nonzero eigenvalues of Q on the constrained subspace.
+
+        By default Q is factored at each point, which a closed form saves.
+        """
+        coefficients = np.broadcast_arrays(*self.coefficients(*values))
+        return self.determinant.log_det(np.stack(coefficients, axis=-1, dtype=float))
+
+    @cached_property
+    def determinant(self) -> Determinant:
+        """What factors Q for the default `log_det`."""
+        return Determinant(self.structures(), self.constraints().toarray(), self.null_space())
 
     def constraints(self) -> Sparse:
         """Independent rows C with C x = 0."""

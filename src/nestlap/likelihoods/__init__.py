@@ -1,6 +1,6 @@
 """Observation models: the density of a response given its linear predictor."""
 
-from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood
 from nestlap.likelihoods.binomial import Binomial
 from nestlap.likelihoods.continuous import Gamma, LogNormal, StudentT
 from nestlap.likelihoods.counts import NegativeBinomial, Poisson, ZeroInflated
@@ -17,6 +17,7 @@ __all__ = [
     "Exponential",
     "Gamma",
     "Gaussian",
+    "GaussianSite",
     "Likelihood",
     "LogNormal",
     "NegativeBinomial",

@@ -9,6 +9,8 @@ from nestlap.arrays import Bools, Floats
 from nestlap.errors import ModelError
 from nestlap.priors import Hyperparameter
 
+_SIMULATIONS = 2000
+
 
 class Derivatives(NamedTuple):
     """Derivatives of a log density in the linear predictor, each of the predictor's shape."""
@@ -18,17 +20,36 @@ class Derivatives(NamedTuple):
     third: Floats
 
 
+class GaussianSite(NamedTuple):
+    """A log kernel that is exactly −precision·(centre − eta)²/2, where `centre` rises with y.
+
+    The precision is Σ cₖ·weights[k], for the family's `noise_coefficients` cₖ.
+    """
+
+    centre: Floats
+    #: (coefficients, rows), or None for one coefficient that every row shares.
+    weights: Floats | None = None
+
+    def precision(self, coefficients: Floats) -> Floats:
+        """Of each row, or with a last axis of length 1 if the rows are alike."""
+        return coefficients if self.weights is None else coefficients @ self.weights
+
+
 class Likelihood(ABC):
     """The density of each row's response given its linear predictor `eta`.
 
     Rows lie along the last axis of every array, and methods broadcast over the axes before it
-    (hyperparameter points, quadrature nodes). `y` has shape (rows,), or (2, rows) in a family
-    with a second column such as trials or events: `successes, trials = y`. The values of
-    `hyperparameters` follow as positional arguments, in order, with a last axis of length 1.
+    (hyperparameter points, quadrature nodes). `y` has shape (rows,), or one line for each of
+    `columns` in a family with several: `successes, trials = y`. The values of `hyperparameters`
+    follow as positional arguments, in order, with a last axis of length 1.
 
     A subclass needs `log_kernel` and `derivatives`. `mean`, `draw` and `cdf` add predictions on
     the response scale, predictive draws and PIT values. The curvature may have either sign.
+    `moments` saves simulation, and `gaussian_site` makes the fit exact.
     """
+
+    #: The names of the data that a row has, the response first.
+    columns: ClassVar[tuple[str, ...]] = ("y",)
 
     #: Whether the response is a whole number.
     discrete: ClassVar[bool] = False
@@ -36,6 +57,21 @@ class Likelihood(ABC):
     expense: ClassVar[float] = 1
     #: What a valid response is, in words, for error messages.
     support: ClassVar[str] = "a finite number"
+    #: Whether y is eta plus normal noise, whose sd is the only hyperparameter.
+    normal: ClassVar[bool] = False
+    #: Why a formula must keep its intercept, if it must.
+    intercept_role: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        """A subclass with another distribution does not inherit its parent's closed forms."""
+        if {"log_kernel", "draw"} & set(vars(cls)):
+            stale = ["moments", "normal"] + ["gaussian_site"] * ("log_kernel" in vars(cls))
+            for name in set(stale) - set(vars(cls)):
+                setattr(cls, name, vars(Likelihood)[name])
+
+    def defines(self, method: str) -> bool:
+        """Whether the family has its own version of an optional method."""
+        return getattr(type(self), method) is not getattr(Likelihood, method)
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
@@ -74,15 +110,58 @@ class Likelihood(ABC):
         """The expected response (for one trial, and without censoring); monotone in `eta`."""
         raise self._lacks("mean")
 
+    def moments(
+        self, y: Floats, eta: Floats, /, *values: Any, **unused: Any
+    ) -> tuple[Floats, Floats]:
+        """The mean and variance of a new response; by default from a fixed set of draws."""
+        mean = self.mean(eta, *values) * self.named(y).get("trials", 1.0)
+        rng, first, second = np.random.default_rng(0), np.zeros_like(mean), np.zeros_like(mean)
+        for _ in range(_SIMULATIONS):
+            apart = self.draw(rng, y, eta, *values) - mean
+            first, second = first + apart / _SIMULATIONS, second + apart**2 / _SIMULATIONS
+        return mean, second - first**2
+
+    def named(self, y: Floats) -> dict[str, Floats]:
+        """The lines of `y` by name. A second one that has none holds trials, or else events."""
+        lines = np.atleast_2d(y)
+        unnamed = ("trials" if self.discrete else "event",) * (len(lines) > len(self.columns))
+        return dict(zip(self.columns + unnamed, lines, strict=True))
+
+    def for_new_rows(self, y: Floats) -> Floats:
+        """What new observations of these rows read: their trials, and no censoring."""
+        data = self.named(y)
+        if "trials" in data:
+            data["trials"] = np.nan_to_num(data["trials"], nan=1.0)
+        if "event" in data:
+            data["event"] = np.ones(y.shape[-1])
+        return y if y.ndim == 1 else np.stack(list(data.values()))
+
     def draw(
         self, rng: np.random.Generator, y: Floats, eta: Floats, /, *values: Any, **unused: Any
     ) -> Floats:
-        """New responses of the shape of `eta`. Only a second column of `y` is read."""
+        """New responses of the shape of `eta`. The response in `y` is not read."""
         raise self._lacks("draw")
 
     def cdf(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The probability of a response at or below each row's."""
         raise self._lacks("cdf")
+
+    def cumulative_hazard(
+        self, time: Floats, eta: Floats, /, *values: Any, **unused: Any
+    ) -> Floats:
+        """−log P(the response exceeds `time`), in a family where it is proportional to exp(eta)."""
+        raise self._lacks("cumulative_hazard")
+
+    def gaussian_site(self, y: Floats) -> GaussianSite | None:
+        """The kernel, if it is Gaussian in `eta`.
+
+        The hyperparameters must then change every row's `log_constant` by the same amount.
+        """
+        return None
+
+    def noise_coefficients(self, /, *values: Any, **unused: Any) -> Floats:
+        """The cₖ of `gaussian_site`, along the last axis."""
+        return np.ones(1)
 
     def _lacks(self, method: str) -> ModelError:
         return ModelError(f"This needs the likelihood {type(self).__name__} to define `{method}`.")

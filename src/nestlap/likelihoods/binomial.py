@@ -16,6 +16,7 @@ class Binomial(Likelihood):
     """y = (successes, trials), with success probability link⁻¹(eta)."""
 
     link: str = "logit"
+    columns = ("y", "trials")
     discrete = True
     support = "a whole number from 0 to the number of trials"
 
@@ -39,6 +40,10 @@ class Binomial(Likelihood):
 
     def mean(self, eta: Floats) -> Floats:
         return LINKS[self.link].probability(eta)
+
+    def moments(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        p = self.mean(eta)
+        return y[1] * p, y[1] * p * (1 - p)
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats) -> Floats:
         return rng.binomial(y[1].astype(np.int64), self.mean(eta)).astype(float)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Bools, Floats
-from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood
 from nestlap.likelihoods.gaussian import Gaussian
 from nestlap.likelihoods.special import gamma_remainder, log_rising_ratio
 from nestlap.priors import Hyperparameter
@@ -46,6 +46,10 @@ class Gamma(Likelihood):
     def mean(self, eta: Floats, shape: Floats) -> Floats:
         return np.exp(eta)
 
+    def moments(self, y: Floats, eta: Floats, shape: Floats) -> tuple[Floats, Floats]:
+        mean = np.exp(eta)
+        return mean, mean**2 / shape
+
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats) -> Floats:
         return rng.gamma(shape, np.exp(eta) / shape)
 
@@ -74,8 +78,15 @@ class LogNormal(Gaussian):
     def start(self, y: Floats) -> Floats:
         return np.log(y)
 
+    def gaussian_site(self, y: Floats) -> GaussianSite:
+        return GaussianSite(np.log(y))
+
     def mean(self, eta: Floats, sigma: Floats) -> Floats:
         return np.exp(eta + sigma**2 / 2)
+
+    def moments(self, y: Floats, eta: Floats, sigma: Floats) -> tuple[Floats, Floats]:
+        mean = self.mean(eta, sigma)
+        return mean, mean**2 * np.expm1(sigma**2)
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, sigma: Floats) -> Floats:
         return rng.lognormal(eta, sigma)
@@ -115,6 +126,9 @@ class StudentT(Likelihood):
     def mean(self, eta: Floats, sigma: Floats, df: Floats) -> Floats:
         """The centre, which is the mean when df > 1."""
         return eta
+
+    def moments(self, y: Floats, eta: Floats, sigma: Floats, df: Floats) -> tuple[Floats, Floats]:
+        return eta, np.where(df > 2, sigma**2 * df / (df - 2), np.inf) + np.zeros_like(eta)
 
     def draw(
         self, rng: np.random.Generator, y: Floats, eta: Floats, sigma: Floats, df: Floats

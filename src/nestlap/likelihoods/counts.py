@@ -50,6 +50,10 @@ class Poisson(Counts):
         second = -np.exp(eta)
         return Derivatives(y + second, second, second)
 
+    def moments(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
+        mean = np.exp(eta)
+        return mean, mean
+
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats) -> Floats:
         return _poisson_draws(rng, np.exp(eta))
 
@@ -76,6 +80,10 @@ class NegativeBinomial(Counts):
     def derivatives(self, y: Floats, eta: Floats, shape: Floats) -> Derivatives:
         # In eta, this is y successes and `shape` failures with odds μ/shape.
         return LINKS["logit"].derivatives(y, shape, eta - np.log(shape))
+
+    def moments(self, y: Floats, eta: Floats, shape: Floats) -> tuple[Floats, Floats]:
+        mean = np.exp(eta)
+        return mean, mean + mean**2 / shape
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats) -> Floats:
         return _poisson_draws(rng, rng.gamma(shape, np.exp(eta) / shape))
@@ -127,6 +135,12 @@ class ZeroInflated(Counts):
 
     def mean(self, eta: Floats, *values: Floats) -> Floats:
         return (1 - values[0]) * np.exp(eta)
+
+    def moments(
+        self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats
+    ) -> tuple[Floats, Floats]:
+        mean, variance = self.counts.moments(y, eta, *values)
+        return (1 - zero_prob) * mean, (1 - zero_prob) * (variance + zero_prob * mean**2)
 
     def draw(
         self, rng: np.random.Generator, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats
-from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood
 from nestlap.priors import Hyperparameter
 
 
@@ -16,6 +16,7 @@ class Gaussian(Likelihood):
     """y ~ N(eta, sigma²). The engine is exact here, and works from sufficient statistics."""
 
     sigma: Hyperparameter
+    normal = True
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
@@ -33,11 +34,19 @@ class Gaussian(Likelihood):
         return Derivatives(first, zero - sigma**-2, zero)
 
     def start(self, y: Floats) -> Floats:
-        """The response on the scale where it is normal."""
         return y
+
+    def gaussian_site(self, y: Floats) -> GaussianSite:
+        return GaussianSite(y)
+
+    def noise_coefficients(self, sigma: Floats) -> Floats:
+        return sigma**-2
 
     def mean(self, eta: Floats, sigma: Floats) -> Floats:
         return eta
+
+    def moments(self, y: Floats, eta: Floats, sigma: Floats) -> tuple[Floats, Floats]:
+        return eta, sigma**2 + np.zeros_like(eta)
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, sigma: Floats) -> Floats:
         return rng.normal(eta, sigma)

@@ -28,6 +28,7 @@ class Ordinal(Likelihood):
     discrete = True
     support = "the score of a level"
     expense = 3
+    intercept_role = "gives the position of the cutpoints"
 
     def __post_init__(self) -> None:
         if len(self.gaps) != len(self.levels) - 2:
@@ -90,6 +91,11 @@ class Ordinal(Likelihood):
         """The expected score."""
         above = [special.expit(eta - cut) for cut in self.cutpoints(*gaps)]
         return self._scores[0] + np.tensordot(np.diff(self._scores), above, axes=1)
+
+    def moments(self, y: Floats, eta: Floats, *gaps: Floats) -> tuple[Floats, Floats]:
+        mean, squares = self.mean(eta, *gaps), self._scores**2
+        above = [special.expit(eta - cut) for cut in self.cutpoints(*gaps)]
+        return mean, squares[0] + np.tensordot(np.diff(squares), above, axes=1) - mean**2
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
         hidden = eta + rng.logistic(size=np.broadcast(eta, *gaps).shape)

@@ -110,6 +110,10 @@ class Beta(_BetaShapes):
         clipped = np.clip(y, 1e-4, 1 - 1e-4)
         return LINKS[self.link].predictor(clipped if np.ptp(clipped) else y)
 
+    def moments(self, y: Floats, eta: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        p = self.mean(eta, precision)
+        return p, p * (1 - p) / (1 + precision)
+
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, precision: Floats) -> Floats:
         return rng.beta(*self._shapes(eta, precision))
 
@@ -124,6 +128,7 @@ class BetaBinomial(_BetaShapes):
     Two trials of a row have correlation 1/(1 + precision).
     """
 
+    columns = Binomial.columns
     discrete = True
     support = Binomial.support
     expense = 22
@@ -151,6 +156,10 @@ class BetaBinomial(_BetaShapes):
 
     def start(self, y: Floats) -> Floats:
         return Binomial(self.link).start(y)
+
+    def moments(self, y: Floats, eta: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        p, trials = self.mean(eta, precision), y[1]
+        return trials * p, trials * p * (1 - p) * (precision + trials) / (precision + 1)
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, precision: Floats) -> Floats:
         probability = rng.beta(*self._shapes(eta, precision))

@@ -19,18 +19,19 @@ class Exponential(Likelihood):
     The methods take a Weibull shape, which is 1 here.
     """
 
+    columns = ("y", "event")
     support = "a positive time, with an event of 1 (observed) or 0 (censored)"
 
-    def _cumulative_hazard(self, y: Floats, eta: Floats, shape: Floats | float) -> Floats:
+    def cumulative_hazard(self, time: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
         if isinstance(shape, float) and shape == 1:  # a Cox model has many such rows
-            return y[0] * np.exp(eta)
-        return np.exp(eta + shape * np.log(y[0]))
+            return time * np.exp(eta)
+        return np.exp(eta + shape * np.log(time))
 
     def log_kernel(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
-        return y[1] * eta - self._cumulative_hazard(y, eta, shape)
+        return y[1] * eta - self.cumulative_hazard(y[0], eta, shape)
 
     def derivatives(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Derivatives:
-        second = -self._cumulative_hazard(y, eta, shape)
+        second = -self.cumulative_hazard(y[0], eta, shape)
         return Derivatives(y[1] + second, second, second)
 
     def in_support(self, y: Floats) -> Bools:
@@ -42,6 +43,11 @@ class Exponential(Likelihood):
     def mean(self, eta: Floats, shape: Floats | float = 1.0) -> Floats:
         return np.exp(special.gammaln(1 + 1 / shape) - eta / shape)
 
+    def moments(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> tuple[Floats, Floats]:
+        mean = self.mean(eta, shape)
+        log_ratio = special.gammaln(1 + 2 / shape) - 2 * special.gammaln(1 + 1 / shape)
+        return mean, mean**2 * np.expm1(log_ratio)
+
     def draw(
         self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats | float = 1.0
     ) -> Floats:
@@ -51,7 +57,7 @@ class Exponential(Likelihood):
 
     def cdf(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
         """F(time); for a censored row (1 + F)/2, the expected value of F at the unseen time."""
-        below = -np.expm1(-self._cumulative_hazard(y, eta, shape))
+        below = -np.expm1(-self.cumulative_hazard(y[0], eta, shape))
         return np.where(y[1] == 0, (1 + below) / 2, below)
 
 

@@ -29,7 +29,7 @@ class Design:
 
     @property
     def long(self) -> bool:
-        """Whether arrays over the rows are dearer to keep than to work out again."""
+        """Whether arrays over the rows cost more to keep than to work out again."""
         return self.count > BLOCK_ROWS
 
     def take(self, chosen: Ints) -> "Design":

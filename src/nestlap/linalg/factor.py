@@ -1,6 +1,7 @@
 """A batch of Gaussian precisions under linear constraints."""
 
 import numpy as np
+from scipy import linalg
 
 from nestlap.arrays import Floats, Ints
 from nestlap.linalg.dense import inverse_root
@@ -82,7 +83,7 @@ class Factor:
         return out
 
     def covariance_only(self) -> "Factor":
-        """A stand-in that answers for `covariance`, `diagonal` and `log_det`, and for no more."""
+        """A light copy that answers for `covariance`, `diagonal` and `log_det`, and for no more."""
         light = object.__new__(Factor)
         light.covariance, light.log_det = self.covariance, self.log_det
         light.diagonal = self.diagonal
@@ -98,3 +99,11 @@ class Factor:
         out = rng.standard_normal((batch, count, extra)) @ self._w
         out[..., : self._pattern.inner] += inner
         return out
+
+
+def pivots(null_space: Floats) -> Ints:
+    """Elements whose values settle a vector of the null space, chosen to do so stably."""
+    if not null_space.shape[1]:
+        return np.zeros(0, np.intp)
+    order = linalg.lu(null_space, p_indices=True)[0]
+    return np.flatnonzero(order < null_space.shape[1])

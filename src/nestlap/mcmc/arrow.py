@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from nestlap.arrays import Floats, Sparse
 from nestlap.joint import JointDensity, Term
 from nestlap.mcmc.basis import Basis, Reflection, Rotation
-from nestlap.mcmc.frames import ArrowFrame, Block
+from nestlap.mcmc.frames import ArrowFrame, Segment
 from nestlap.mcmc.local import LocalFit
 
 #: The usual limit on the border, which is factored at every step.
@@ -61,17 +61,17 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
     made = [_diagonalise(p, local, gram[p.span, p.span], centre[p.span]) for p in turned]
     bases = [d.basis for d in made] + [part.reflection for part in (long + short)[len(made) :]]
     ends = np.cumsum([0, *(basis.dimension for basis in bases)]).tolist()
-    blocks = [
-        Block(part.span, slice(start, stop), basis)
+    segments = [
+        Segment(part.span, slice(start, stop), basis)
         for part, basis, start, stop in zip(long + short, bases, ends, ends[1:], strict=False)
     ]
     length, width = ends[len(long)], ends[-1] - ends[len(long)]
 
     def reduce(full: Floats) -> Floats:
-        return np.concatenate([b.basis.reduce(full[..., b.span]) for b in blocks], axis=-1)
+        return np.concatenate([b.basis.reduce(full[..., b.span]) for b in segments], axis=-1)
 
     border = np.zeros((width, joint.layout.size))
-    for span, free, basis in blocks[len(long) :]:
+    for span, free, basis in segments[len(long) :]:
         border[free.start - length : free.stop - length, span] = basis.expand(
             np.eye(basis.dimension)
         )
@@ -82,12 +82,12 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
         rows = border[:, part.span]
         corners[part.features] = [rows @ matrix @ rows.T for matrix in part.structures]
     diagonals, target = np.zeros((len(features), length)), reduce(centre)
-    for part, diagonal, block in zip(long, made, blocks, strict=False):
-        diagonals[part.features, block.free] = diagonal.prior
+    for part, diagonal, segment in zip(long, made, segments, strict=False):
+        diagonals[part.features, segment.free] = diagonal.prior
         # m terms together have at most m times the precision that each has alone.
-        diagonals[weight, block.free] = len(long) * diagonal.data
-        coupling[:, block.free] *= diagonal.bounds
-        target[block.free] = diagonal.centre
+        diagonals[weight, segment.free] = len(long) * diagonal.data
+        coupling[:, segment.free] *= diagonal.bounds
+        target[segment.free] = diagonal.centre
 
     pulls = np.zeros((len(features), joint.layout.size))
     pulls[weight + 1 :] = local.drifts
@@ -105,9 +105,9 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
         coupling @ inner + np.tensordot(features, corners, 1) @ outer,
     ]
     scores[weight] = np.concatenate(wanted) - features @ scores
-    blocks.sort(key=lambda block: block.span.start)
+    segments.sort(key=lambda segment: segment.span.start)
     coupling = np.ascontiguousarray(coupling)
-    return ArrowFrame(origin, blocks, diagonals, coupling, corners, scores, weight)
+    return ArrowFrame(origin, segments, diagonals, coupling, corners, scores, weight)
 
 
 def _parts(joint: JointDensity) -> list[_Part]:

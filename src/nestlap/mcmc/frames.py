@@ -69,7 +69,7 @@ class FrozenFrame:
         return Placed(self._origin + z @ self._rows, self._log_jacobian, pull_back)
 
 
-class Block(NamedTuple):
+class Segment(NamedTuple):
     """Where a term lies in the field, where its free coordinates lie, and the map between."""
 
     span: slice
@@ -96,19 +96,19 @@ class ArrowFrame:
     def __init__(
         self,
         origin: Floats,
-        blocks: Sequence[Block],
+        segments: Sequence[Segment],
         diagonals: Floats,
         coupling: Floats,
         corners: Floats,
         scores: Floats,
         weight: int,
     ) -> None:
-        self._origin, self._blocks, self._weight = origin, blocks, weight
+        self._origin, self._segments, self._weight = origin, segments, weight
         self._diagonals, self._coupling, self._scores = diagonals, coupling, scores
         self._corners = corners.reshape(len(corners), -1)
         self._border, self._long = coupling.shape
         self.dimension = self._border + self._long
-        self._log_volume = sum(block.basis.log_volume for block in blocks)
+        self._log_volume = sum(segment.basis.log_volume for segment in segments)
 
     def place(self, features: Floats, z: Floats) -> Placed:
         score = features @ self._scores
@@ -116,12 +116,12 @@ class ArrowFrame:
         solve = self._with_diagonal if self._diagonals.ndim == 2 else self._with_blocks
         solve = solve if self._long else self._border_alone
         free, log_jacobian, back = solve(features, corner, score, z)
-        x = np.concatenate([b.basis.expand(free[:, b.free]) for b in self._blocks], axis=1)
+        x = np.concatenate([b.basis.expand(free[:, b.free]) for b in self._segments], axis=1)
         x += self._origin
 
         def pull_back(gradient: Floats) -> tuple[Floats, Floats]:
             reduced = np.empty_like(z)
-            for span, own, basis in self._blocks:
+            for span, own, basis in self._segments:
                 reduced[:, own] = basis.reduce(gradient[:, span])
             return back(reduced)
 

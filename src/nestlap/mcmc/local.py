@@ -1,4 +1,4 @@
-"""A Gaussian stand-in for the likelihood, which shapes the sampler's coordinates."""
+"""A Gaussian surrogate for the likelihood, which shapes the sampler's coordinates."""
 
 import numpy as np
 
@@ -7,7 +7,6 @@ from nestlap.errors import ConvergenceError
 from nestlap.joint import JointDensity, Setting
 from nestlap.laplace import Newton, Sites
 from nestlap.laplace.propagation import propagate
-from nestlap.likelihoods import Gaussian
 
 #: Above this many rows, the mode is close enough to the mean.
 _MOST_PROPAGATED_ROWS = 20_000
@@ -18,13 +17,13 @@ class LocalFit:
 
     All precisions share one factor w(θ). With δ the change in the family's hyperparameters,
     the score moves by w·(δ, δ²) @ `drifts`. The *features* of θ are (cₖ, w, w·δ, w·δ²): the
-    stand-in's precision and score are linear in them.
+    surrogate's precision and score are linear in them.
     """
 
     def __init__(self, joint: JointDensity, theta: Floats, sd: Floats) -> None:
-        self.joint, self._gaussian = joint, isinstance(joint.likelihood, Gaussian)
+        self.joint, self._gaussian = joint, joint.exact
         self._family = [] if self._gaussian else joint.parameters.family
-        self._newton = Newton(joint, thrifty=False)
+        self._newton = Newton(joint, inexact=False)
         self._newton.follow(self._newton.at(theta[None]))
         sites = self._sites(theta)
         if not np.isfinite(sites.x).all():

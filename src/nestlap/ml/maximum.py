@@ -16,7 +16,6 @@ from nestlap.joint import JointDensity, Term
 from nestlap.joint.parameters import STEP
 from nestlap.laplace import Approximation, AtMode, Newton, laplace_for
 from nestlap.latent import LatentModel
-from nestlap.likelihoods import Gaussian
 from nestlap.linalg.dense import inverse_root
 from nestlap.quadrature.peaks import Objective, Peak, climb, with_curvature
 from nestlap.runtime.threads import one_blas_thread
@@ -161,7 +160,7 @@ class _Problem:
         )
 
     def solve(self, reml: bool) -> Maximum:
-        gaussian = isinstance(self.joint.likelihood, Gaussian)
+        gaussian = self.joint.exact
         objective = self._profiled if gaussian and not reml else self._restricted
         peak = self._climb(objective, self.joint.parameters.start)
         found = self.laplace.at(peak.point[None])
@@ -195,7 +194,7 @@ class _Problem:
         full, rows = self.joint, self.joint.all_rows.count
         terms = self.random or [Term("none", np.zeros((rows, 1)), _Known(1, 1))]
         joint = JointDensity(full.response, terms, full.likelihood, full.given_offset)
-        newton = Newton(joint, thrifty=False)
+        newton = Newton(joint, inexact=False)
 
         def objective(points: Floats) -> tuple[Floats, Floats]:
             z, theta = points[:, : self.count], points[:, self.count :]

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Bools, Floats, Ints
-from nestlap.likelihoods import Gaussian, Likelihood
+from nestlap.likelihoods import Likelihood
 from nestlap.posterior.nodes import normal_rules, sharpness, skewed
-from nestlap.posterior.noise import conditional_moments
 from nestlap.posterior.responses import highest
 from nestlap.posterior.targets import Targets
 from nestlap.quadrature.marginal import QUANTILES
@@ -37,7 +36,7 @@ class _Predictive:
         return self.mass.ravel() @ values.reshape(self.mass.size, -1)
 
     def _response(self, values: Floats, rows: Ints) -> Floats:
-        return np.stack([values, self.y[1, rows]]) if self.y.ndim == 2 else values
+        return np.vstack([values, self.y[1:, rows]]) if self.y.ndim == 2 else values
 
     def _arguments(self, values: Floats, rows: Ints) -> tuple[Floats, ...]:
         return self._response(values, rows), self.eta.take(rows, axis=-1), *self.family
@@ -135,7 +134,7 @@ class NewObservations:
         posterior, self._targets, self._y = targets.posterior, targets, y
         self._likelihood, theta = posterior.joint.likelihood, posterior.components.theta
         self._family = posterior.joint.parameters.family_values(theta)
-        self._normal = type(self._likelihood) is Gaussian
+        self._normal = self._likelihood.normal
         self._kept: Ints = np.arange(len(theta))
         self._weights = posterior.weights
         count = max(4 * theta.shape[1] + 3, _MOST_CELLS // targets.design.count)
@@ -158,7 +157,7 @@ class NewObservations:
         typical = likelihood.draw(np.random.default_rng(0), y, np.tile(high, (4, 1)), *heaviest)
         sharp = np.zeros(len(high))
         for values in typical:
-            response = np.stack([values, y[1]]) if y.ndim == 2 else values
+            response = np.vstack([values, y[1:]]) if y.ndim == 2 else values
             sharp = np.fmax(sharp, sharpness(likelihood, response, high[None], sd, heaviest))
         blocks = []
         for rows, nodes, mass in normal_rules(sharp, 3 * len(weights)):
@@ -169,7 +168,7 @@ class NewObservations:
 
     def _moments(self, mixture: Mixture, y: Floats) -> tuple[Floats, Floats]:
         eta, mass = mixture.atoms()
-        means, variances = conditional_moments(self._likelihood, y, eta, self._family)
+        means, variances = self._likelihood.moments(y, eta, *self._family)
         mean = mixture.weights @ (mass * means).sum(axis=0)
         variance = mixture.weights @ (mass * (variances + (means - mean) ** 2)).sum(axis=0)
         return mean, np.sqrt(np.nan_to_num(variance, nan=np.inf, posinf=np.inf))

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from nestlap.arrays import Floats, Ints, log_sum_exp
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace.clusters import row_correlations
-from nestlap.likelihoods import Gaussian, Likelihood
+from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Products
 from nestlap.posterior.nodes import normal_rules, sharpness
 from nestlap.runtime.executors import in_threads
@@ -97,7 +98,7 @@ def row_sites(posterior: Posterior) -> Iterator[RowSites]:
 def conditional_scores(posterior: Posterior, sites: RowSites) -> tuple[Conditional, Floats]:
     """The rows' figures, and log E[likelihood / site] under the Gaussian."""
     likelihood, family = posterior.joint.likelihood, family_of(posterior)
-    if isinstance(likelihood, Gaussian):
+    if posterior.joint.exact:
         log_ratio = likelihood.log_density(sites.y, sites.mean, *family)
         leverage = sites.precision * sites.variance
         pull = sites.slope**2 * sites.variance
@@ -191,8 +192,8 @@ def probability_transforms(posterior: Posterior) -> Floats:
 
     def transform(sites: RowSites) -> Floats:
         mean, variance = sites.cavity
-        if isinstance(likelihood, Gaussian):
-            below = likelihood.cdf(sites.y, mean, np.sqrt(variance + family[0] ** 2))
+        if (site := likelihood.gaussian_site(sites.y)) is not None:
+            below = special.ndtr((site.centre - mean) / np.sqrt(variance + 1 / sites.precision))
         else:
             below, sd = np.empty_like(mean), np.sqrt(variance)
             sharp = sharpness(likelihood, sites.y, sites.mean, sd, family)
@@ -214,8 +215,10 @@ def log_predictive(
     family: tuple[Floats, ...],
 ) -> Floats:
     """log ∫ p(y | η) N(η; mean, variance) dη for each component and row."""
-    if isinstance(likelihood, Gaussian):
-        return likelihood.log_density(sites.y, mean, np.sqrt(variance + family[0] ** 2))
+    if (site := likelihood.gaussian_site(sites.y)) is not None:
+        widening = 1 + variance * sites.precision
+        squares = sites.precision * (site.centre - mean) ** 2 / widening
+        return likelihood.log_constant(sites.y, *family) - (squares + np.log(widening)) / 2
     # The nodes follow the product of this Gaussian and the row's site.
     precision = np.maximum(sites.precision, 0) / 2
     pull = sites.slope + sites.precision * (sites.mean - mean)

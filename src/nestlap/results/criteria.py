@@ -12,7 +12,6 @@ from pandas.api.types import is_list_like
 from nestlap.arrays import Bools, Floats, Ints
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.inla import Posterior
-from nestlap.likelihoods import Likelihood
 from nestlap.posterior.group_scores import group_scores
 from nestlap.posterior.scores import (
     Scores,
@@ -157,7 +156,7 @@ class Criteria(Shown):
         """Each observation's `log_cpo`, `cpo`, `pit`, `p_waic` and `reliable`, and `log_lgo`."""
         scores = self._scores
         columns: dict[str, Any] = {"log_cpo": scores.log_out, "cpo": np.exp(scores.log_out)}
-        if not self._expanded and type(self._posterior.joint.likelihood).cdf is not Likelihood.cdf:
+        if not self._expanded and self._posterior.joint.likelihood.defines("cdf"):
             columns["pit"] = self._pit
         columns |= {"p_waic": scores.variance, "reliable": self._reliable}
         if self._out is not None and self._out.log_rows is not None:

@@ -7,7 +7,6 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.errors import import_extra
-from nestlap.likelihoods import Likelihood
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows
 from nestlap.results.simulation import DrawSource, empty_table, generator, predictors
@@ -31,7 +30,7 @@ def to_arviz(
     if pointwise is None:
         pointwise = count * joint.design.count <= MOST_POINTWISE
     expansion = model.compiled.rows if model.compiled else None
-    replicable = expansion is None and type(joint.likelihood).draw is not Likelihood.draw
+    replicable = expansion is None and joint.likelihood.defines("draw")
     groups = ["log_likelihood", *["posterior_predictive"] * replicable] if pointwise else []
     tables = {name: empty_table(count, model.observations, "pointwise=False") for name in groups}
     starts = np.arange(joint.design.count)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,34 @@ from nestlap.compiler.structured.field import Field
 from nestlap.compiler.structured.labelled import Listed
 from nestlap.compiler.structured.temporal import Line
 from nestlap.errors import ModelError, listing
-from nestlap.likelihoods import Exponential
 from nestlap.plots import checks, maps, parameters
 from nestlap.posterior.prior_draws import prior_theta
 from nestlap.priors import Hyperparameter, Prior
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
+from nestlap.results.criteria import Criteria
 from nestlap.results.prediction import engine
 from nestlap.results.specification import Specification
 from nestlap.tables import Labels, suggestion
 from nestlap.tables.labels import label_names
 
-if TYPE_CHECKING:
-    from nestlap.results.fit import Fit
-
 KINDS = ("marginals", "forest", "predictive", "prior_predictive", "pit")
 MOST_MARGINALS, MOST_PANELS = 30, 12
 
 
-def plot(fit: "Fit", what: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
+class Plotted(Protocol):
+    """What the figures read of a fit."""
+
+    model: Specification
+
+    def summary(self) -> pd.DataFrame: ...
+    def latent(self, term: str) -> pd.DataFrame: ...
+    def marginal(self, name: str) -> Marginal: ...
+    def criteria(self) -> Criteria: ...
+    def prior_predictive(self, n: int, seed: Any) -> pd.DataFrame: ...
+    def posterior_predictive(self, n: int, seed: Any) -> pd.DataFrame: ...
+
+
+def plot(fit: Plotted, what: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
     """See `Fit.plot`."""
     model, terms = fit.model, [term.name for term in fit.model.joint.terms]
     names = [names] if isinstance(names, str) else None if names is None else list(names)
@@ -95,22 +105,23 @@ def _prior_densities(model: Specification, names: list[str]) -> dict[str, Callab
     return out
 
 
-def _replicates(fit: "Fit", prior: bool, ax: Any) -> Any:
+def _replicates(fit: Plotted, prior: bool, ax: Any) -> Any:
     joint, label = fit.model.joint, fit.model.response_key.name
     count = int(np.clip(2_000_000 // joint.design.count, 10, 200))
     drawn = (fit.prior_predictive if prior else fit.posterior_predictive)(count, 0).to_numpy()
     observed, drawn = np.atleast_2d(joint.y)[0], drawn[:, joint.observed]
-    if isinstance(joint.likelihood, Exponential):
+    if joint.likelihood.defines("cumulative_hazard"):
+        event = joint.likelihood.named(joint.y)["event"]
         # Each replicate is censored as the data were: at the row's own time, or else at that of a
         # row that was censored later.
-        censored = np.append(np.sort(observed[joint.y[1] == 0]), np.inf)
+        censored = np.append(np.sort(observed[event == 0]), np.inf)
         first = np.searchsorted(censored, observed)
         picks = np.random.default_rng(0).integers(first, len(censored), drawn.shape)
-        drawn = np.minimum(drawn, np.where(joint.y[1] == 0, observed, censored[picks]))
+        drawn = np.minimum(drawn, np.where(event == 0, observed, censored[picks]))
     return checks.replicates(observed, drawn, joint.likelihood.discrete, label, ax)
 
 
-def _term(fit: "Fit", name: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
+def _term(fit: Plotted, name: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
     model, table = fit.model, fit.latent(name)
     parts = model.compiled.parts if model.compiled else ()
     block = next((part.block for part in parts if part.block.term.name == name), None)

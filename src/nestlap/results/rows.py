@@ -87,10 +87,7 @@ class Rows:
     @cached_property
     def y(self) -> Floats:
         """What a likelihood reads of new observations: their trials, and no censoring."""
-        if self.given.ndim == 1:
-            return self.given
-        second = np.nan_to_num(self.given[1], nan=1.0)
-        return np.stack([self.given[0], second if self.joint.likelihood.discrete else second**0])
+        return self.joint.likelihood.for_new_rows(self.given)
 
     def with_design(self, design: Design, offset: Floats, index: pd.Index) -> "Rows":
         """Other combinations of the same field."""

@@ -8,7 +8,6 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.compiler.cox import Baseline
 from nestlap.errors import ModelError
-from nestlap.likelihoods import Exponential
 from nestlap.posterior import LatentMarginals
 from nestlap.posterior.draws import Sampler
 from nestlap.quadrature import SUMMARY_COLUMNS
@@ -25,7 +24,7 @@ DRAWS = 4000
 def survival(model: Specification, rows: Rows, fitted: LatentMarginals, times: Any) -> pd.DataFrame:
     """The probability of lasting past each time, for each row."""
     joint = rows.joint
-    if not isinstance(joint.likelihood, Exponential):
+    if not joint.likelihood.defines("cumulative_hazard"):
         raise ModelError("survival needs the family 'cox', 'weibull' or 'exponential'.")
     blocks = [part.block for part in model.compiled.parts] if model.compiled else []
     baseline = next((block for block in blocks if isinstance(block, Baseline)), None)
@@ -43,7 +42,7 @@ def survival(model: Specification, rows: Rows, fitted: LatentMarginals, times: A
         for positions, theta, x, eta in predictors(rows, draws):
             risk[positions], shape = np.exp(eta), joint.parameters.family_values(theta)
             if baseline is None:
-                hazard[positions] = times ** (shape[0] if shape else 1)
+                hazard[positions] = joint.likelihood.cumulative_hazard(times, np.zeros(1), *shape)
             else:
                 hazard[positions] = np.exp(levels.times(x)) @ at_risk
         ranks = np.round(np.array(QUANTILES) * (DRAWS - 1)).astype(int)
