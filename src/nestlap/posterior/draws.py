@@ -7,14 +7,13 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats, Ints
-from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites, laplace_for
 from nestlap.posterior.hamiltonian import Hamiltonian
 from nestlap.posterior.marginals import LatentMarginals
 from nestlap.posterior.nodes import skewed
+from nestlap.posterior.transport import Transport
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.rule import Rule
-from nestlap.quadrature.thinning import Chart
 
 #: Up to this many rows, each draw is corrected through the rows; past it, element by element.
 MOST_CORRECTED_ROWS = 5_000
@@ -22,10 +21,12 @@ MOST_CORRECTED_ROWS = 5_000
 _AFFORDABLE = 0.3
 #: Numbers in one block of draws.
 _BLOCK = 250_000
+#: How far scattered points are spread, in sds.
+_BLUR = 0.03
 
 
 class Sampler:
-    """Draws θ from the rule, and then the field from a component near that θ."""
+    """Draws θ from the rule, and the field from the nearest component, carried to that θ."""
 
     def __init__(self, marginals: LatentMarginals) -> None:
         self._marginals, self._posterior = marginals, marginals.posterior
@@ -45,7 +46,7 @@ class Sampler:
                     x[failed], theta[block[failed]] = x[source], theta[block[source]]
                 yield block, theta[block], x + joint.prior_mean
             return
-        chosen = _nearby_components(posterior, theta, rng)
+        chosen = _nearest(posterior.rule, posterior.components.theta, theta)
         by_rows = posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
         for k in np.unique(chosen).tolist():
@@ -53,6 +54,7 @@ class Sampler:
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
             chain = Hamiltonian(sites) if sites and part.propagated else None
+            transport = Transport(posterior, part, factor) if theta.shape[1] else None
             for block in np.array_split(positions, -(-len(positions) // size)):
                 x = factor.draw(rng, len(block))[0]
                 if sites:
@@ -60,20 +62,8 @@ class Sampler:
                     x = chain.move(x, rng) if chain else x
                 elif part.third.size:
                     self._shape_elements(x, k)
-                x += part.mean + joint.prior_mean
-                if self._velocity is not None:
-                    x += (theta[block] - part.theta) @ self._velocity
-                yield block, theta[block], x
-
-    @cached_property
-    def _velocity(self) -> Floats | None:
-        """d(mean)/dθ, which carries the field between the few points of a near-Gaussian design."""
-        weights, components = self._posterior.weights, self._posterior.components
-        if not 1 < len(weights) <= 2 * components.theta.shape[1] + 1:
-            return None
-        root = np.sqrt(weights)[:, None]
-        apart = root * (components.theta - weights @ components.theta)
-        return np.linalg.pinv(apart) @ (root * (components.mean - weights @ components.mean))
+                x = transport(x, theta[block]) if transport else x + part.mean
+                yield block, theta[block], x + joint.prior_mean
 
     @cached_property
     def _element_shapes(self) -> Floats:
@@ -106,43 +96,51 @@ def _skewed_by_rows(x: Floats, sites: Sites, third: Floats) -> Floats:
 
 
 def draw_theta(rule: Rule, count: int, rng: np.random.Generator) -> Floats:
-    """Points of the rule, spread out along each axis so that the marginals are continuous."""
+    """Points of the rule, spread out so that the marginals are continuous.
+
+    The axes are spread with the rule's own correlation, which keeps the draws on a thin ridge.
+    """
     picked = rng.choice(len(rule.weights), count, p=rule.weights / rule.weights.sum())
-    out = np.empty((count, rule.points.shape[1]))
+    root = np.linalg.cholesky(_covariance(rule.points, rule.weights))
+    noise = rng.standard_normal((count, len(root))) @ root.T
+    if rule.widths is None:
+        return rule.mean + np.sqrt(1 - _BLUR**2) * (rule.points[picked] - rule.mean) + _BLUR * noise
+    within = special.ndtr(-noise / np.linalg.norm(root, axis=1))
+    out = np.empty_like(noise)
     for axis, values in enumerate(rule.points.T):
-        grid, position = np.unique(values, return_inverse=True)
-        mass = np.bincount(position, rule.weights)
-        below, cell = np.cumsum(mass), position[picked]
-        share = np.clip(below[cell] - mass[cell] * rng.random(count), 1e-9, 1 - 1e-9)
-        if rule.widths is not None:
-            out[:, axis] = Marginal(*rule.axis_density(axis)).ppf(share)
-        else:
-            scores = 0.999 * special.ndtri(share) + 0.0447 * rng.standard_normal(count)
-            out[:, axis] = np.interp(special.ndtr(scores), below - mass / 2, grid)
+        position = np.unique(values, return_inverse=True)[1]
+        mass, cell = np.bincount(position, rule.weights), position[picked]
+        share = np.clip(np.cumsum(mass)[cell] - mass[cell] * within[:, axis], 1e-9, 1 - 1e-9)
+        out[:, axis] = Marginal(*rule.axis_density(axis)).ppf(share)
     return out
 
 
-def _nearby_components(posterior: Posterior, theta: Floats, rng: np.random.Generator) -> Ints:
-    """A component close to each θ, such that each is chosen as often as its weight says.
+def _normal_scores(rule: Rule, theta: Floats) -> Floats:
+    """Each entry's place in its marginal."""
+    out = np.empty_like(theta)
+    for axis, values in enumerate(rule.points.T):
+        grid, position = np.unique(values, return_inverse=True)
+        mass = np.bincount(position, rule.weights)
+        scores = special.ndtri(np.clip(np.cumsum(mass) - mass / 2, 1e-9, 1 - 1e-9))
+        out[:, axis] = np.interp(theta[:, axis], grid, scores)
+    return out
 
-    This is an entropic optimal transport, whose potentials Sinkhorn's iteration finds.
+
+def _covariance(points: Floats, weights: Floats) -> Floats:
+    apart = points - weights @ points
+    return (apart.T * weights) @ apart + 1e-12 * np.eye(points.shape[1])
+
+
+def _nearest(rule: Rule, kept: Floats, theta: Floats) -> Ints:
+    """For each θ, the kept point that is nearest both in value and in rank.
+
+    Ranks discount a long tail, in which little changes, and values keep two modes apart.
     """
-    rule, weights = posterior.rule, posterior.weights
-    if len(weights) == 1:
-        return np.zeros(len(theta), np.intp)
-    chart = Chart(rule)
-    centres = chart(posterior.components.theta)
-    evenly = np.searchsorted(np.cumsum(rule.weights), (np.arange(1500) + 0.5) / 1500)
-    points = chart(np.concatenate([rule.points[evenly], theta]))
-    cost = np.vecdot(centres, centres) - 2 * points @ centres.T
-    nearest = cost.min(axis=1)
-    blur = 0.7 * (nearest + np.vecdot(points, points))[:1500].mean() + 0.03
-    kernel = np.exp((nearest[:, None] - cost) / blur) + 1e-30
-    pool, potential = kernel[:1500], np.ones(len(weights))
-    for _ in range(300):
-        shares = potential * (1 / (pool @ potential) @ pool) / 1500
-        potential *= weights / np.maximum(shares, 1e-300)
-        if np.abs(shares - weights).sum() < 2e-3:
-            break
-    below = np.cumsum(kernel[1500:] * potential, axis=1)
-    return (below < below[:, -1:] * rng.random((len(theta), 1))).sum(axis=1)
+    every = np.concatenate([rule.points, kept, theta])
+    charts = []
+    for values in (every, _normal_scores(rule, every)):
+        own, others = np.split(values, [len(rule.points)])
+        root = np.linalg.cholesky(_covariance(own, rule.weights))
+        charts.append(np.linalg.solve(root, (others - rule.weights @ own).T).T)
+    centres, points = np.split(np.hstack(charts), [len(kept)])
+    return (np.vecdot(centres, centres) - 2 * points @ centres.T).argmin(axis=1)

@@ -1,0 +1,78 @@
+"""Functions of θ and the field together, against grids and MCMC."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import nestlap as nl
+from nestlap.posterior.draws import draw_theta
+from nestlap.quadrature.rule import Rule
+
+SHARES = [0.05, 0.5, 0.95]
+
+
+def assert_alike(found, truth, tolerance=0.15):
+    """Quantiles, in units of the true spread."""
+    want = np.quantile(truth, SHARES)
+    assert np.quantile(found, SHARES) == approx(want, abs=tolerance * np.ptp(want) / 3.29)
+
+
+@pytest.mark.parametrize(("unit", "count"), [(1, 40), (1e6, 40), (1e-4, 300), (1e6, 20_000)])
+def test_weibull_survival_in_any_unit_of_time(unit, count):
+    time = np.random.default_rng(count).weibull(2, count)
+    seen, died = np.minimum(time, 1.3), time < 1.3
+    priors = {"Intercept": nl.Flat(), "shape": nl.Exponential(0.1)}
+    data = {"t": seen * unit, "died": died}
+    fit = nl.fit("t ~ 1", data, family="weibull", event="died", priors=priors)
+    # Given the shape, the rate has a gamma posterior.
+    shape, events = 2 * np.exp(np.linspace(-7, 7, 400) / np.sqrt(count)), died.sum()
+    exposure = (seen ** shape[:, None]).sum(axis=1)
+    height = (events + 1) * np.log(shape) + shape * (np.log(seen[died]).sum() - 0.1)
+    height -= events * np.log(exposure)
+    rng, weights = np.random.default_rng(0), np.exp(height - height.max())
+    at = rng.choice(400, 100_000, p=weights / weights.sum())
+    truth = np.exp(-rng.gamma(events, 1 / exposure[at]) * 0.8 ** shape[at])
+    draws = fit.draws(8000, seed=1)
+    assert_alike(np.exp(-np.exp(draws["Intercept"]) * (0.8 * unit) ** draws["shape"]), truth, 0.1)
+    curve = fit.survival([0.8 * unit], {"t": [1]})
+    assert curve["sd"].iloc[0] == approx(truth.std(), rel=0.06)
+
+
+def _table():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"g": np.arange(96) % 8, "x": rng.normal(5, 1, 96)})
+    return data.assign(
+        count=rng.poisson(4, 96),
+        size=rng.lognormal(0.4 * rng.normal(size=8)[data["g"]], 1),
+        grade=np.digitize(data["x"] + rng.logistic(size=96), [4, 5, 6.5]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "functions"),
+    [
+        ("count ~ (1 | g)", "poisson", ["`g[0]` / `g.sd`", "`g[3]` / `g.sd`", "`g[3]`"]),
+        ("size ~ (1 | g)", "gamma", ["`g[1]` / `g.sd`", "(Intercept + `g[1]`) * shape**0.5"]),
+        ("size ~ x + (1 | g)", "lognormal", ["Intercept + 5 * x + `g[2]` + sigma**2 / 2"]),
+    ],
+)
+def test_joint_functions_agree_with_mcmc(formula, family, functions):
+    model = nl.Model(formula, _table(), family=family)
+    found, truth = model.fit().draws(30_000, seed=1), model.sample(draws=3000, seed=1).draws()
+    for function in functions:
+        assert_alike(found.eval(function), truth.eval(function))
+
+
+def test_ordinal_cutpoints_stay_tied_to_a_slope():
+    model = nl.Model("grade ~ x", _table(), family="ordinal")
+    found, truth = model.fit().draws(10_000, seed=1), model.sample(draws=2000, seed=1).draws()
+    for name in found.columns.drop("x"):
+        assert_alike(found[name] - 5 * found["x"], truth[name] - 5 * truth["x"])
+
+
+def test_draws_of_theta_stay_on_a_thin_ridge():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(2000, 1)) + 1e-2 * rng.normal(size=(2000, 4))
+    theta = draw_theta(Rule(points, np.zeros(2000), 0.0), 5000, rng)
+    assert np.std(theta[:, 0] - theta[:, 1]) == approx(1e-2 * np.sqrt(2), rel=0.15)
