@@ -1,15 +1,16 @@
 """One face for the sparse Cholesky libraries: scikit-sparse 0.4 and 0.5, and SuperLU."""
 
-import importlib.util
+import importlib
 import os
 from collections.abc import Callable
+from types import ModuleType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.errors import LimitError, ModelError, import_extra
+from nestlap.errors import LimitError, MissingExtraError, ModelError
 from nestlap.runtime.threads import limit_new_pools, serial_cholmod, turns
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
@@ -162,18 +163,30 @@ class Analysis(NamedTuple):
     counts: Ints
 
 
-def uses_cholmod() -> bool:
-    """Wherever it is installed, unless NESTLAP_SPARSE names a library."""
+def _cholmod() -> ModuleType | None:
+    """scikit-sparse's binding wherever it loads, unless NESTLAP_SPARSE names a library."""
     name = os.environ.get("NESTLAP_SPARSE")
     if name not in (None, "cholmod", "superlu"):
         raise ModelError(f"NESTLAP_SPARSE must be 'cholmod' or 'superlu', not {name!r}.")
-    return name == "cholmod" if name else importlib.util.find_spec("sksparse") is not None
+    try:
+        return None if name == "superlu" else importlib.import_module("sksparse.cholmod")
+    except Exception as error:  # one that was built for another NumPy raises ValueError
+        if name is None:
+            return None
+        raise MissingExtraError(
+            f"NESTLAP_SPARSE asks for CHOLMOD, but scikit-sparse does not load: {error}. Unset it "
+            'to use SuperLU, or in a clone of nestlap run: pip install ".[cholmod]"'
+        ) from error
+
+
+def uses_cholmod() -> bool:
+    """Whether sparse matrices are factored by CHOLMOD, or else by SuperLU."""
+    return _cholmod() is not None
 
 
 def analyse(lower: Sparse) -> Analysis:
-    if not uses_cholmod():
+    if (cholmod := _cholmod()) is None:
         return _analysed(SuperLU(lower), lower)
-    cholmod = import_extra("sksparse.cholmod", "cholmod")
     limit_new_pools()
     kind = Cholmod5 if hasattr(cholmod, "CholeskyFactor") else Cholmod4
     # The thin analysis is quick even on a hopeless pattern. CHOLMOD's own switch to supernodes

@@ -4,16 +4,17 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 #: Imports that bring a thread pool of their own.
 _POOL_MODULES = ("scipy.linalg", "sksparse.cholmod")
 _lock = threading.Lock()
-_limits = ExitStack()
+#: The pools of the whole process that are held at one thread, with their sizes before.
+_shared: list[tuple[LibController, int]] = []
 _users = 0
 _T = TypeVar("_T")
 
@@ -34,32 +35,71 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class _Own(threading.local):
+    """How deep a thread is in `one_blas_thread`, and the limits that hold for it alone."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.pools: list[tuple[LibController, int]] = []
+
+
+_own = _Own()
+
+
+def _resize(pool: LibController, size: int) -> None:
+    pool.set_num_threads(size)
+    # From threadpoolctl 3.8 the thread that sets OpenBLAS's limit keeps all others from changing
+    # it, and it may be another thread that has to lift ours.
+    if release := getattr(pool, "clear_controlling_thread", None):
+        release()
+
+
+def _is_per_thread(pool: LibController) -> bool:
+    layer = getattr(pool, "threading_layer", None)
+    return pool.internal_api in ("openmp", "mkl") or (pool.internal_api, layer) == (
+        "openblas",
+        "openmp",
+    )
+
+
+def _restore(pools: list[tuple[LibController, int]]) -> None:
+    while pools:
+        _resize(*pools.pop())
+
+
 def limit_new_pools() -> None:
     """Bring a library that was imported inside `one_blas_thread` under its limit."""
     with _lock:
-        if _users:
-            _limits.enter_context(_controller().limit(limits=1))
+        for pool in _controller().lib_controllers:
+            per_thread, size = _is_per_thread(pool), pool.num_threads or 1
+            if size > 1 and (_own.depth if per_thread else _users):
+                _resize(pool, 1)
+                if pool.num_threads == 1:
+                    (_own.pools if per_thread else _shared).append((pool, size))
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """NumPy, SciPy and CHOLMOD each have a pool, and their idle threads spin against each other.
 
-    The limit is process-wide, so it is lifted when the last of any overlapping users leaves.
+    A limit that is process-wide is lifted when the last of any overlapping users leaves.
     """
     global _users
     with _lock:
         _users += 1
-        first = _users == 1
+    _own.depth += 1
     try:
-        if first:
+        if _own.depth == 1:
             limit_new_pools()
         yield
     finally:
+        _own.depth -= 1
         with _lock:
             _users -= 1
+            if not _own.depth:
+                _restore(_own.pools)
             if not _users:
-                _limits.close()
+                _restore(_shared)
 
 
 @contextmanager
