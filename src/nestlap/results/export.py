@@ -7,6 +7,7 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.errors import import_extra
+from nestlap.joint import Term
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows
 from nestlap.results.simulation import DrawSource, empty_table, generator, predictors
@@ -16,6 +17,7 @@ from nestlap.results.specification import Specification
 MOST_POINTWISE = 5_000_000
 #: The draws are independent; they are dealt into chains because ArviZ's diagnostics need several.
 CHAINS = 4
+RESERVED = ("chain", "draw", "row")
 
 
 def to_arviz(
@@ -50,34 +52,66 @@ def to_arviz(
             if "posterior_predictive" in tables:
                 replicates = joint.likelihood.draw(noise, rows.y, eta, *family)
                 tables["posterior_predictive"][positions] = replicates
-        posterior: dict[str, Floats] = dict(model.reported(thetas))
+        hyperparameters = model.reported(thetas)
 
-    response = _plain(key.name)
-    fixed: dict[str, Floats] = {}
-    coords, dims = {"row": key.index.to_flat_index().to_numpy()}, {response: ["row"]}
     ends = np.cumsum([design.count for design in designs.values()])
-    for term, values in zip(designs, np.split(field, ends[:-1], axis=1), strict=True):
-        labels = model.labels(term)
-        if term.fixed:
-            fixed |= dict(zip(labels, values.T, strict=True))
-            continue
-        # A smooth of x may stand beside a coefficient of x.
-        taken = term.name in model.summary_names or term.name == response
-        name = _plain(f"{term.name}_effect" if taken else term.name)
-        posterior[name], dims[name] = values, [f"{name}_level"]
-        levels = [label.removeprefix(f"{term.name}[").removesuffix("]") for label in labels]
-        coords[f"{name}_level"] = np.array(levels)
-
+    fields = dict(zip(designs, np.split(field, ends[:-1], axis=1), strict=True))
     chains = 1 if count % CHAINS or count < CHAINS**2 else CHAINS
-    data = {"posterior": fixed | posterior} | {g: {response: v} for g, v in tables.items()}
-    data = {
-        group: {_plain(k): v.reshape(chains, -1, *v.shape[1:]) for k, v in variables.items()}
-        for group, variables in data.items()
-    }
+
+    def dealt(values: Floats) -> Floats:
+        return values.reshape(chains, -1, *values.shape[1:])
+
+    variables, coords, dims = _posterior(model, fields, hyperparameters)
+    tree = base.from_dict(
+        {"posterior": {name: dealt(values) for name, values in variables.items()}},
+        coords=coords,
+        dims=dims,
+    )
+    (response,) = _distinct([key.name])
+    data = {group: {response: dealt(values)} for group, values in tables.items()}
     data["observed_data"] = {response: key.values[0].copy()}
-    return base.from_dict(data, coords=coords, dims=dims)
+    by_row = base.from_dict(
+        data, coords={"row": key.index.to_flat_index().to_numpy()}, dims={response: ["row"]}
+    )
+    for group in data:
+        tree[group] = by_row[group].to_dataset()
+    return tree
 
 
-def _plain(name: str) -> str:
-    """A DataTree reads a slash as a path, and has its own use for three names."""
-    return f"{name}_" if name in ("chain", "draw", "row") else name.replace("/", "∕")
+def _posterior(
+    model: Specification, fields: dict[Term, Floats], hyperparameters: dict[str, Floats]
+) -> tuple[dict[str, Floats], dict[str, np.ndarray], dict[str, list[str]]]:
+    """The variables, coordinates and dimensions, which xarray holds under one set of names."""
+    scalars = [
+        pair
+        for term in model.fixed_terms
+        for pair in zip(model.labels(term), fields[term].T, strict=True)
+    ]
+    scalars += hyperparameters.items()
+    terms = [term for term in fields if not term.fixed]
+    # A smooth of x may stand beside a coefficient of x.
+    taken = {model.response_key.name, *(name for name, _ in scalars)}
+    wanted = [term.name + "_effect" * (term.name in taken) for term in terms]
+    names = _distinct([name for name, _ in scalars] + wanted)
+    variables = dict(zip(names, [v for _, v in scalars] + [fields[t] for t in terms], strict=True))
+    vectors = names[len(scalars) :]
+    axes = _distinct(names + [f"{name}_level" for name in vectors])[len(names) :]
+    coords = {
+        axis: np.array(
+            [label.removeprefix(f"{term.name}[").removesuffix("]") for label in model.labels(term)]
+        )
+        for axis, term in zip(axes, terms, strict=True)
+    }
+    return variables, coords, {name: [axis] for name, axis in zip(vectors, axes, strict=True)}
+
+
+def _distinct(wanted: list[str]) -> list[str]:
+    """The names, with underscores after any that is reserved or that an earlier one has."""
+    names, taken, asked = [], set(RESERVED), set(wanted)
+    for own in wanted:
+        name = own.replace("/", "∕")  # a DataTree reads a slash as a path
+        while name in taken or (name != own and name in asked):
+            name += "_"
+        names.append(name)
+        taken.add(name)
+    return names
