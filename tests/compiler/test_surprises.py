@@ -153,3 +153,15 @@ def test_predictions_never_hold_nan():
     assert fit.predict({"x": [3000], "g": "a"}, scale="response").notna().all(axis=None)
     with pytest.raises(nl.DataError, match="exclude='g'"):
         fit.predict({"x": [0]})
+
+
+@pytest.mark.parametrize(("prior", "start"), [(nl.Uniform(-1, 1), -0.5), (nl.Normal(0, 1), 0)])
+def test_a_start_outside_the_default_domain_is_refused(prior, start):
+    with pytest.raises(nl.ModelError, match="domain="):
+        nl.Hyperparameter("b", prior, start=start)
+    assert nl.Hyperparameter("b", prior, (-1, 1), start).bounds == (-1, 1)
+
+
+def test_a_start_that_only_the_prior_excludes_is_moved():
+    parameter = nl.Hyperparameter("s", nl.Uniform(2, 4))
+    assert parameter.natural(parameter.start_theta) == 3

@@ -17,6 +17,7 @@ from nestlap.compiler.structured import BINDERS
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Expression, Formula, Group, Product, Scope, parse_formula
 from nestlap.formula.coding import Coding
+from nestlap.formula.jzs_coding import check_slopes
 from nestlap.formula.scope import unknown_function
 from nestlap.joint.term import Term
 from nestlap.tables import column_names, read_table
@@ -34,6 +35,7 @@ def compile_model(
     context: Mapping[str, Any] | None = None,
     missing: str = "error",
     presets: Mapping[str, Defaults] = PRESETS,
+    refuse_measured_slopes: bool = True,
 ) -> Compiled:
     """Check a model and turn it into arrays. Nothing in the result refers to `data`."""
     _check_options(trials, event, context)
@@ -43,6 +45,9 @@ def compile_model(
         if call.function not in BINDERS:
             raise unknown_function(call, [*BINDERS, "offset"])
     scope = _read(parsed, data, context, [name for name in (trials, event) if name], missing)
+
+    if table.preset == "jzs" and refuse_measured_slopes:
+        check_slopes([parsed], scope)
 
     offset = total_offset(parsed, scope)
     request = Request(family, link, parsed.response, trials, event, scope, offset, table)

@@ -135,12 +135,45 @@ def random_effects(group: Group, formula: Formula, scope: Scope) -> RandomEffect
             f"Under the JZS prior, write the random slope of a factor a as (1 | {group.name}:a). "
             "Only 1 may stand before the bar."
         )
-    random = {f for g in formula.groups for f in (g.factors if g.nested else g.factors[:1])}
-    factors = tuple(factor for factor in group.factors if factor in random)
-    fixed = tuple(factor for factor in group.factors if factor not in random)
+    fixed = _slope_factors(group, formula)
+    factors = tuple(factor for factor in group.factors if factor not in fixed)
     groups = group_labels(factors, scope)
     within = fixed_effects(fixed, scope, [factor.text for factor in fixed])
     return RandomEffects(group.name, factors, groups, within)
+
+
+def check_slopes(formulas: Sequence[Formula], scope: Scope, factors: Container[str] = ()) -> None:
+    """Refuse `(1 | ID:x)` where the numbers x, which it would make a factor, may be measurements.
+
+    They are codes if no fixed term has them as a covariate, and either one makes a factor of them,
+    by `C(x)` or through `factors`, or they are whole numbers that all recur.
+    """
+    coded: set[str] = set()
+    covariates: set[str] = set()
+    for variable in (v for formula in formulas for product in formula.fixed for v in product):
+        if variable.function in ("C", "factor"):
+            coded.update(argument.text for argument in variable.arguments[:1])
+        elif variable.text in factors:
+            coded.add(variable.text)
+        else:
+            covariates.update(variable.columns((), ()))
+    slopes = [(g, s) for f in formulas for g in f.groups for s in _slope_factors(g, f)]
+    for group, slope in slopes:
+        if (column := scope.column(slope)).kind == "number":
+            recur = np.bincount(column.labels().codes).min() > 1
+            codes = slope.text in coded or (recur and not (column.values % 1).any())
+            if not codes or covariates.intersection(slope.columns((), ())):
+                raise FormulaError(
+                    f"(1 | {group.name}) would make a factor of the covariate {slope.text!r}: the "
+                    f"JZS prior has random slopes for factors only. Write C({slope.text}) if its "
+                    "values are levels, or fit the slope under the default priors, as in "
+                    f"(1 + {slope.text} | {group.factors[0].text})."
+                )
+
+
+def _slope_factors(group: Group, formula: Formula) -> Product:
+    random = {f for g in formula.groups for f in (g.factors if g.nested else g.factors[:1])}
+    return tuple(factor for factor in group.factors if factor not in random)
 
 
 def _variable(expression: Expression, scope: Scope, factors: Container[str]) -> Variable:

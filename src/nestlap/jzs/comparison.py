@@ -7,7 +7,13 @@ from typing import Any
 
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Formula
-from nestlap.formula.jzs_coding import Effects, RandomEffects, fixed_effects, random_effects
+from nestlap.formula.jzs_coding import (
+    Effects,
+    RandomEffects,
+    check_slopes,
+    fixed_effects,
+    random_effects,
+)
 from nestlap.jzs import options
 from nestlap.jzs.effects import sensitivity_figure
 from nestlap.jzs.factor import Evidence
@@ -70,6 +76,7 @@ def compare(
             f"{second.response.text!r}. A Bayes factor compares two accounts of the same data."
         )
     study = Study.read(first.response, [*first.predictors, *second.predictors], data, missing)
+    check_slopes(formulas, study.scope)
     one, other = (_terms(each, study) for each in formulas)
     if one.keys() == other.keys():
         raise ModelError(f"{formula!r} and {null!r} are the same model. Change one of them.")

@@ -11,7 +11,13 @@ import numpy as np
 
 from nestlap.errors import DataError, FormulaError, LimitError, ModelError, listing
 from nestlap.formula import Expression, Formula, Group, Product, Scope
-from nestlap.formula.jzs_coding import Effects, RandomEffects, fixed_effects, random_effects
+from nestlap.formula.jzs_coding import (
+    Effects,
+    RandomEffects,
+    check_slopes,
+    fixed_effects,
+    random_effects,
+)
 from nestlap.formula.variables import Covariate, FactorVariable, Variable
 from nestlap.jzs import options
 from nestlap.jzs.classical import classical_table
@@ -65,6 +71,8 @@ def anova(
     fixed = _fixed_terms(parsed.fixed, variables, interactions)
     kept = [find_term(name, fixed, "keep") for name in options.names(keep, "keep")]
     model_set = ModelSet.build(models, [variables_of(term) for term in fixed], kept)
+    factors = [e.text for e, variable in variables.items() if isinstance(variable, FactorVariable)]
+    check_slopes([parsed], study.scope, factors)
     random = [random_effects(group, parsed, study.scope) for group in parsed.groups]
     notes = [" ".join(study.notes), _describe(list(variables.values()))]
     if subject is not None:

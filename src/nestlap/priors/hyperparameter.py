@@ -38,6 +38,13 @@ class Hyperparameter:
                 f"The prior for {self.name!r} must be a nestlap prior such as "
                 f"nl.Exponential(1), not {self.prior!r}."
             )
+        reaches_below = self.start < 0 or (self.start == 0 and self.prior.support[0] < 0)
+        if reaches_below and tuple(self.domain) == POSITIVE:
+            raise ModelError(
+                f"{self.name!r} starts at {self.start:g}, but its domain is the positive numbers, "
+                "which is the default. Give it a positive start, or the values that it can take, "
+                "as in domain=(-np.inf, np.inf)."
+            )
         low, high = self.bounds
         if low >= high or self.mass <= 0:
             raise ModelError(

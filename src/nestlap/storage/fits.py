@@ -81,7 +81,9 @@ def load_fit(
         saved = {name: decode(value, arrays) for name, value in content.items()}
         columns = {column["name"]: Column(**column).to_pandas() for column in saved["columns"]}
         data = pd.DataFrame(columns, saved["index"], copy=False)
-        compiled = compile_model(saved["formula"], data, context=context, **options)
+        compiled = compile_model(
+            saved["formula"], data, context=context, refuse_measured_slopes=False, **options
+        )
         model = make_model(replace(compiled, notes=saved["notes"]))
         posterior = _posterior(model.joint, saved["posterior"])
         expected, found = saved["check"], _check(model, posterior)
