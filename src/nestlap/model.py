@@ -24,7 +24,7 @@ from nestlap.results.sample import Sample, draw_sample
 from nestlap.results.simulation import prior_rows
 from nestlap.results.specification import Specification
 from nestlap.storage import load_fit
-from nestlap.tables import suggestion
+from nestlap.tables import by_index, suggestion
 
 #: For options that other packages have.
 _HINTS = {
@@ -147,7 +147,9 @@ class ArrayModel(_Routes):
     def __init__(
         self, y: ArrayLike, terms: Sequence[Term], likelihood: Likelihood, offset: ArrayLike = 0.0
     ) -> None:
-        super().__init__(JointDensity(y, terms, likelihood, offset), None)
+        index = y.index if isinstance(y, pd.Series) else None
+        offset = offset if index is None else by_index(offset, index, "The offset")
+        super().__init__(JointDensity(y, terms, likelihood, offset), None, index)
 
 
 def fit(

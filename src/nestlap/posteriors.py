@@ -9,6 +9,7 @@ has its own ξ.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -25,6 +26,7 @@ from nestlap.mcmc.nuts import Settings, check_count
 from nestlap.model import ArrayModel
 from nestlap.priors import GammaPrecision, HalfT, Hyperparameter, Normal, Prior
 from nestlap.results.sample import Sample, draw_sample
+from nestlap.tables import by_index
 
 __all__ = [
     "Regression",
@@ -153,6 +155,7 @@ def _model(
 ) -> ArrayModel:
     if not beta_variance > 0:
         raise ModelError(f"`beta_variance` must be a positive number, not {beta_variance!r}.")
+    y = by_index(y, X.index, "y") if isinstance(X, pd.DataFrame) else y
     response, design = _numbers("y", y, 1), _numbers("X", X, 2)
     if "trials" in likelihood.columns:
         response = np.stack([response, np.ones_like(response)])

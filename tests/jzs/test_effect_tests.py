@@ -168,7 +168,7 @@ def test_missing_values_are_left_out_and_counted():
         (lambda: jzs.ttest("extra ~ group", SLEEP), "column of numbers"),
         (lambda: jzs.ttest(SLEEP), "one dimension"),
         (lambda: jzs.ttest([1, 2, 4], [1, 2], paired=True), "equally long"),
-        (lambda: jzs.ttest(FIRST, FIRST[::-1] ** 2, paired=True), "different indexes"),
+        (lambda: jzs.ttest(FIRST, FIRST.rename(lambda i: i + 1), paired=True), "different indexes"),
         (lambda: jzs.ttest(FIRST, paired=True), "both x and y"),
         (lambda: jzs.ttest(FIRST, scale="wid"), "Did you mean 'wide'"),
         (lambda: jzs.ttest(FIRST, scale=0), "`scale` must lie"),

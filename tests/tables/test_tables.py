@@ -164,7 +164,7 @@ def test_ordinary_labels_are_not_accidents(values):
         (pd.DataFrame({"a": [1]}, index=pd.Index([2], name="weight")), "reset_index"),
         (pd.DataFrame([[1, 2]], columns=["weight", "weight"]), "2 columns named"),
         ({"weight": [1, 2], "age": [1]}, "equally long"),
-        ({"weight": pd.Series([1, 2]), "age": pd.Series([1, 2], [1, 0])}, "different indexes"),
+        ({"weight": pd.Series([1, 2]), "age": pd.Series([1, 2], [1, 2])}, "different indexes"),
         ({"weight": np.ones((2, 2))}, "one dimension"),
         ({"weight": [[1], [2, 3]]}, "lists"),
         ({"weight": {1, 2}}, "is a set"),

@@ -12,8 +12,9 @@ from nestlap.errors import DataError, FormulaError, NestlapError, listing
 from nestlap.formula.expression import Expression
 from nestlap.formula.transforms import ELEMENTWISE, FUNCTIONS, STATEFUL, Basis
 from nestlap.tables import Column, Labels, Table, read_column, suggestion
-from nestlap.tables.accidents import check_spellings
 from nestlap.tables.labels import label_names
+from nestlap.tables.matching import labels_as_in
+from nestlap.tables.series import by_index, is_reordering
 
 OPERATORS: dict[type, Any] = {
     ast.Add: np.add,
@@ -68,9 +69,9 @@ class Scope:
         """One number a row."""
         return self.column(expression).numbers()
 
-    def labels(self, expression: Expression) -> Labels:
-        """One label a row. Numbers are labels too."""
-        return self.column(expression).labels()
+    def labels(self, expression: Expression, closed: bool = False) -> Labels:
+        """One label a row. Numbers are labels too, and new rows spell them as the fitted did."""
+        return self._labels(expression, self.column(expression), closed)
 
     def column(self, expression: Expression) -> Column:
         """One value a row, of any kind, dates included."""
@@ -89,6 +90,12 @@ class Scope:
                 f"{suggestion(names[0], self.context)} Pass it as context={{{names[0]!r}: ...}}."
             )
         return self._evaluate(expression)
+
+    def _labels(self, expression: Expression, column: Column, closed: bool = False) -> Labels:
+        # C(x) has matched the labels of x already.
+        if self.fitted is None or expression.function in ("C", "factor"):
+            return column.labels()
+        return labels_as_in(column, self.fitted.column(expression), closed)
 
     def _rows(self, expression: Expression) -> Column | Basis:
         value = self._evaluate(expression)
@@ -159,25 +166,26 @@ class Scope:
     def _compare(self, compare: Any, *sides: ast.expr) -> Floats:
         values = [self._value(side) for side in sides]
         columns = [value for value in values if isinstance(value, Column)]
-        if all(column.levels is None for column in columns):
+        # A column that was fitted as labels is compared as labels, whatever its type is now.
+        learnt = map(self.fitted._value, sides) if self.fitted else ()
+        if all(getattr(value, "levels", None) is None for value in (*values, *learnt)):
             left, right = map(self._number, sides)
             return np.where(np.isnan(left) | np.isnan(right), np.nan, compare(left, right))
         if compare not in (np.equal, np.not_equal):
             raise ValueError("labels can be compared only with == and !=")
-        texts = [self._texts(value, columns[0]) for value in values]
+        texts = [self._texts(*pair, columns[0]) for pair in zip(sides, values, strict=True)]
         missing = np.logical_or.reduce([column.missing for column in columns])
         return np.where(missing, np.nan, compare(*texts))
 
-    def _texts(self, value: Any, column: Column) -> Any:
+    def _texts(self, side: ast.expr, value: Any, column: Column) -> Any:
         if isinstance(value, Column):
-            labels, texts = value.take(~value.missing).labels(), np.full(len(self.table), "", "O")
+            labels = self._labels(Expression.of(side), value.take(~value.missing))
+            texts = np.full(len(self.table), "", "O")
             texts[~value.missing] = np.array(labels.names, dtype=object)[labels.codes]
             return texts
         (name,) = label_names(np.array([value], dtype=object))
         if self.fitted is None:
             _check_levels(column.name, [name], column.take(~column.missing).labels().names)
-        elif column.kind == "text":
-            check_spellings(column.name, column.take(~column.missing).labels().names, [name])
         return name
 
     def _call(self, call: Expression) -> Any:
@@ -197,6 +205,9 @@ class Scope:
             others = map(self.constant, call.arguments[1:])
             return STATEFUL[function](x, known[fit.table.observed], *others, **options)
         if function not in ELEMENTWISE:
+            for key, value in options.items():
+                if is_reordering(value, self.table.index):
+                    options[key] = by_index(value, self.table.index, f"`{key}` in {call.text!r}")
             return self.context[function](*(np.copy(self._number(a)) for a in arguments), **options)
         # A further argument of a NumPy function would be overwritten with the result.
         count = getattr(ELEMENTWISE[function], "nin", 3)
@@ -206,7 +217,7 @@ class Scope:
 
     def _factor(self, call: Expression) -> Column:
         column = self.column(call.arguments[0])
-        labels = column.take(~column.missing).labels()
+        labels = self._labels(call.arguments[0], column.take(~column.missing))
         order = labels.names
         if "levels" in call.keywords:
             order = label_names(np.array(self.constant(call.keywords["levels"]), dtype=object))

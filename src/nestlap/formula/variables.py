@@ -13,7 +13,6 @@ from nestlap.formula.reporting import read_reporting
 from nestlap.formula.scope import Scope
 from nestlap.formula.transforms import Basis
 from nestlap.tables import Labels, cross, suggestion
-from nestlap.tables.accidents import check_spellings
 
 #: The most columns, and the most numbers, that a dense design may have.
 MAX_COLUMNS = 2_000
@@ -52,7 +51,7 @@ class FactorVariable:
 
     def codes(self, scope: Scope) -> Ints:
         """Each row's level."""
-        codes, unseen = scope.labels(self.expression).codes_in(self.levels)
+        codes, unseen = scope.labels(self.expression, closed=True).codes_in(self.levels)
         if unseen:
             raise DataError(
                 f"{self.expression.text!r} is {listing(unseen)} in "
@@ -115,13 +114,6 @@ def learn_variable(expression: Expression, scope: Scope) -> Variable:
 
 def group_labels(factors: Product, scope: Scope) -> Labels:
     """Each row's group. A fit needs at least two."""
-    if scope.fitted:
-        # A new group that is a misspelt old one would silently lose its estimated effect.
-        for factor in factors:
-            if (column := scope.column(factor)).kind == "text":
-                check_spellings(
-                    factor.text, column.labels().names, scope.fitted.labels(factor).names
-                )
     groups = cross([scope.labels(factor) for factor in factors])
     if groups.count < 2 and scope.fitted is None:
         raise DataError(

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from scipy import sparse
 
 from nestlap.arrays import Ints
 from nestlap.errors import DataError, NestlapWarning, listing
+from nestlap.geometry.inla_file import read_neighbours
+from nestlap.tables.series import by_index, is_reordering
 
 
 class Graph:
@@ -25,9 +26,10 @@ class Graph:
     def __init__(self, adjacency: Any, nodes: Iterable[Any] | None = None) -> None:
         if isinstance(adjacency, pd.DataFrame):
             adjacency, index = labelled_matrix(adjacency)
-            nodes = index if nodes is None else nodes
+            nodes = row_labels(nodes, index)
         try:
-            matrix = sparse.coo_array(adjacency, dtype=float)
+            matrix = sparse.coo_array(adjacency, dtype=float, copy=True)
+            matrix.sum_duplicates()
         except (TypeError, ValueError) as error:
             raise DataError(
                 "A graph's adjacency must be a square matrix of numbers. For other inputs use "
@@ -103,8 +105,12 @@ class Graph:
 
     @classmethod
     def from_neighbours(cls, neighbours: Mapping[Any, Iterable[Any]]) -> "Graph":
-        """From a mapping of every area to its neighbours."""
-        labels, lists = _labels(neighbours), [list(others) for others in neighbours.values()]
+        """From a mapping of every area to its neighbours, or to a mapping of them to weights.
+
+        A weight of zero is no edge.
+        """
+        labels = _labels(neighbours.keys())
+        lists = [_linked(others) for _, others in neighbours.items()]
         named = _labels(area for others in lists for area in others)
         if ((second := labels.get_indexer(named)) < 0).any():
             raise DataError(
@@ -117,36 +123,35 @@ class Graph:
     @classmethod
     def from_libpysal(cls, weights: Any) -> "Graph":
         """From a libpysal `W` or `Graph`, labelled by its ids."""
-        return cls.from_neighbours(weights.neighbors)
+        sizes = weights.weights
+        return cls.from_neighbours(
+            {
+                area: dict(zip(others, sizes[area], strict=True))
+                for area, others in weights.neighbors.items()
+            }
+        )
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Graph":
         """From a NetworkX graph, labelled by its nodes."""
-        return cls.from_neighbours(graph.adj)
+        return cls.from_neighbours(
+            {
+                node: [
+                    other for _, other, size in graph.edges(node, "weight", default=1) if size != 0
+                ]
+                for node in graph
+            }
+        )
 
     @classmethod
     def from_inla(cls, path: str | PathLike[str], nodes: Iterable[Any] | None = None) -> "Graph":
-        """From an R-INLA graph file: the node count, then each node, its count and its neighbours.
+        """From an R-INLA graph file, in text or binary, compressed or not.
 
-        The labels are the file's numbers, unless `nodes` gives others in the same order.
+        As in R-INLA, the nodes are 1 to n even if the file counts from 0. `nodes` gives them
+        other labels, in the same order.
         """
-        neighbours, at = {}, 1
-        try:
-            lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
-            numbers = [int(word) for line in lines for word in line.partition("#")[0].split()]
-            while at < len(numbers):
-                end = at + 2 + max(numbers[at + 1], 0)
-                neighbours[numbers[at]], at = numbers[at + 2 : end], end
-            whole = at == len(numbers) and len(neighbours) == numbers[0]
-        except (ValueError, IndexError):
-            whole = False
-        if not whole:
-            raise DataError(
-                f"'{path}' is not a whole R-INLA graph file. It should hold the number of nodes, "
-                "and then for each node its number, its count of neighbours and their numbers."
-            )
-        graph = cls.from_neighbours(dict(sorted(neighbours.items())))
-        return graph if nodes is None else cls(graph.adjacency, nodes)
+        graph = cls.from_neighbours(read_neighbours(path))
+        return graph if nodes is None else cls(graph.adjacency, row_labels(nodes, graph.nodes))
 
     def to_arrays(self) -> dict[str, Any]:
         """A list of labels and an array of edges, for saving."""
@@ -170,6 +175,21 @@ def labelled_matrix(table: pd.DataFrame) -> tuple[Any, pd.Index]:
         f"A matrix given as a table needs the same labels on its rows ({listing(list(rows), 3)}) "
         f"and its columns ({listing(list(columns), 3)}). For a list of pairs use Graph.from_edges."
     )
+
+
+def row_labels(given: Any, own: pd.Index) -> Any:
+    """The labels `given` in place of a matrix's `own`, by which a Series may be indexed."""
+    if is_reordering(given, own):
+        return by_index(given, own, "The Series of labels")
+    return own if given is None else given
+
+
+def _linked(others: Iterable[Any]) -> list[Any]:
+    if not isinstance(others, Mapping):
+        return list(others)
+    # NetworkX gives each edge a mapping of attributes.
+    weights = (w.get("weight", 1) if isinstance(w, Mapping) else w for w in others.values())
+    return [area for area, weight in zip(others, weights, strict=True) if weight != 0]
 
 
 def _labels(values: Iterable[Any]) -> pd.Index:

@@ -14,6 +14,7 @@ from nestlap.jzs import options
 from nestlap.jzs.effects import EffectTest, Parameter, evaluate
 from nestlap.jzs.quadrature import Correlation, Estimate, StandardisedMean, t_test
 from nestlap.tables import read_table
+from nestlap.tables.series import aligned
 
 DELTA = Parameter("δ", "effect size", math.inf, options.T_TEST)
 RHO = Parameter("ρ", "correlation", 1.0, options.CORRELATION)
@@ -138,7 +139,7 @@ def _read(**given: Any) -> tuple[list[Floats], tuple[str, ...]]:
                 "For a formula, use nl.jzs.anova; for a t statistic, nl.jzs.ttest_from_t."
             )
     indexes = [values.index for values in given.values() if isinstance(values, pd.Series)]
-    # Slices of one long table pair by position. The same labels in another order are refused.
+    # Slices of one long table pair by position.
     if len(indexes) == 2 and not indexes[0].isin(indexes[1]).any():
         given["y"] = given["y"].array
     table = read_table(given, (), response=list(given))
@@ -178,6 +179,7 @@ def _t_result(
     notes: tuple[str, ...],
 ) -> EffectTest:
     ends = DELTA.interval(alternative, interval)
+    t, n1, n2, scale = aligned({"t": t, "n1": n1, "n2": n2, "scale": scale}).values()
     given = [options.numbers(t, "t"), DELTA.scales.many(scale, "scale")]
     given.append(options.counts(n1, "n1", 2 if n2 is None else 1))
     given += [] if n2 is None else [options.counts(n2, "n2", 1)]

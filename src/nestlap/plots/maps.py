@@ -1,5 +1,6 @@
 """Maps of values on areas and on meshes."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -104,13 +105,19 @@ def _by_label(geometry: Any, labels: Sequence[str], column: str) -> list[Any]:
     if isinstance(geometry, pd.DataFrame):
         table = geometry.set_index(column) if column in geometry else geometry
         shapes = table.geometry if hasattr(table, "geometry") else table.to_numpy()
-        geometry = dict(zip(table.index, shapes, strict=True))
+        geometry = pd.Series(list(shapes), table.index, dtype=object)
     if not isinstance(geometry, Mapping | pd.Series):
         raise DataError(
             "`geometry` must label its shapes by area: give a GeoDataFrame, a Series or a dict, "
             f"not {type(geometry).__name__}."
         )
     names = label_names(np.fromiter(geometry.keys(), object, len(geometry)))
+    counts = Counter(names)
+    if repeated := [name for name in labels if counts[name] > 1]:
+        raise DataError(
+            f"`geometry` has several shapes for the areas {listing(repeated)}. Join each area's "
+            "into one, as GeoDataFrame.dissolve does."
+        )
     known = dict(zip(names, (shape for _, shape in geometry.items()), strict=True))
     if absent := [label for label in labels if label not in known]:
         raise DataError(

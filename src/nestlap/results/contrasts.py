@@ -28,7 +28,10 @@ MOST_CELLS = 200_000
 
 def contrast(model: Specification, fitted: LatentMarginals, weights: Any) -> Marginal:
     """The marginal of Σ weight·parameter."""
-    weights = weights.to_dict() if isinstance(weights, pd.Series) else weights
+    if isinstance(weights, pd.Series):
+        if len(repeated := weights.index[weights.index.duplicated()]):
+            raise ModelError(f"The contrast weights {listing(repeated.tolist())} more than once.")
+        weights = weights.to_dict()
     if not isinstance(weights, Mapping) or not all(
         isinstance(weight, Real) and math.isfinite(weight) for weight in weights.values()
     ):
@@ -130,6 +133,8 @@ def _reference_grid(compiled: Compiled, by: list[str], at: Mapping[str, Any]) ->
             axes[name] = pd.Index([column.numbers().mean()])
         else:
             axes[name] = pd.Index(column.labels().levels)
+            if column.zone is not None:
+                axes[name] = axes[name].tz_localize("UTC").tz_convert(column.zone)
         if column.kind == "category":
             axes[name] = pd.CategoricalIndex(axes[name], categories=axes[name])
     if not 0 < (count := math.prod(map(len, axes.values()))) <= MOST_CELLS:

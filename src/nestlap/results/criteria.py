@@ -22,7 +22,7 @@ from nestlap.posterior.scores import (
 from nestlap.results.prediction import engine
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
-from nestlap.tables import read_column, suggestion
+from nestlap.tables import by_index, read_column, suggestion
 
 #: A left-out score is in doubt when the reweighting of θ is less efficient than this,
 LEAST_EFFICIENCY = 0.1
@@ -106,10 +106,7 @@ class Criteria(Shown):
                 )
             column = compiled.scope.table[groups]
         else:
-            index = self._model.index
-            labelled = isinstance(groups, pd.Series) and groups.index.is_unique
-            if labelled and index.isin(groups.index).all():
-                groups = groups.loc[index]
+            groups = by_index(groups, self._model.index, "`groups`")
             if not is_list_like(groups) or len(groups) != count:
                 raise DataError(
                     f"`groups` must name a column, or give a label for each of the {count:,} "

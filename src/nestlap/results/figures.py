@@ -21,10 +21,9 @@ from nestlap.posterior.prior_draws import prior_theta
 from nestlap.priors import Hyperparameter, Prior
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
 from nestlap.results.criteria import Criteria
-from nestlap.results.prediction import engine
+from nestlap.results.prediction import as_elements, engine
 from nestlap.results.specification import Specification
 from nestlap.tables import Labels, suggestion
-from nestlap.tables.labels import label_names
 
 KINDS = ("marginals", "forest", "predictive", "prior_predictive", "pit")
 MOST_MARGINALS, MOST_PANELS = 30, 12
@@ -197,14 +196,13 @@ def _map_values(
     if isinstance(values, str) and values in SUMMARY_COLUMNS:
         numbers, label = table[values], f"{block.name}: posterior {values}"
     elif isinstance(values, pd.Series) and values.index.is_unique:
-        names = pd.Index(label_names(values.index.to_numpy(object)))
-        names = names if names.isin(table.index).any() else block.name + "[" + names + "]"
-        if len(unknown := names.difference(table.index)):
+        values = as_elements(values, block.name, table.index)
+        if len(unknown := values.index[~values.index.isin(table.index)]):
             raise ModelError(
                 f"`values` has {listing(unknown.tolist())}, but the elements are "
                 f"{listing(table.index.tolist(), 3)}. Index it by area, or as fit.latent() is."
             )
-        numbers, label = values.set_axis(names).reindex(table.index), str(values.name or "")
+        numbers, label = values.reindex(table.index), str(values.name or "")
     else:
         raise ModelError(
             f"`values` must be one of {listing(SUMMARY_COLUMNS, 6)}, or a Series with one value "

@@ -23,7 +23,7 @@ from nestlap.results.criteria import Criteria
 from nestlap.results.diagnostics import Diagnostics
 from nestlap.results.export import to_arviz
 from nestlap.results.figures import plot
-from nestlap.results.prediction import exceedance, summarise
+from nestlap.results.prediction import as_elements, exceedance, summarise
 from nestlap.results.report import Report
 from nestlap.results.result import Evidence, Result
 from nestlap.results.rows import Exclude, Rows
@@ -127,6 +127,7 @@ class Fit(Result):
             rows = Rows.of(self.model, new_data, exclude)
         elif new_data is None and scale == "link" and not exclude:
             rows = Rows.of_term(self.model, term)
+            threshold = as_elements(threshold, term, rows.index)
         else:
             raise ModelError("`term` does not go with `new_data`, `scale` or `exclude`.")
         return exceedance(rows, self._marginals, threshold, scale)

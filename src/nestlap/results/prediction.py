@@ -14,6 +14,8 @@ from nestlap.posterior.responses import ExpectedResponse, link_exceedance, link_
 from nestlap.results.result import summary_frame
 from nestlap.results.rows import Rows, check_scale
 from nestlap.runtime.threads import one_blas_thread
+from nestlap.tables import by_index
+from nestlap.tables.labels import label_names
 
 
 @contextmanager
@@ -45,9 +47,20 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
     return summary_frame(figures, rows.index)
 
 
+def as_elements(values: Any, term: str, elements: pd.Index) -> Any:
+    """A Series that is indexed by a term's labels, such as areas, under its elements' names."""
+    if not isinstance(values, pd.Series) or values.index.isin(elements).any():
+        return values
+    parts = (values.index.get_level_values(k).to_numpy() for k in range(values.index.nlevels))
+    names = [",".join(cell) for cell in zip(*map(label_names, parts), strict=True)]
+    named = values.set_axis([f"{term}[{name}]" for name in names])
+    return named if named.index.isin(elements).any() else values
+
+
 def exceedance(rows: Rows, fitted: LatentMarginals, threshold: Any, scale: str) -> pd.Series:
     """The probability that each row is above its threshold."""
     check_scale(scale)
+    threshold = by_index(threshold, rows.index, "The threshold")
     try:
         limits = np.broadcast_to(np.asarray(threshold, dtype=float), len(rows.index))
     except (TypeError, ValueError):

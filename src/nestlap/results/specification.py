@@ -14,10 +14,12 @@ from nestlap.tables import suggestion
 
 
 class Specification:
-    """`compiled` is None for a model that was given as arrays."""
+    """`compiled` is None for a model that was given as arrays, whose rows may have an `index`."""
 
-    def __init__(self, joint: JointDensity, compiled: Compiled | None) -> None:
-        self._joint, self._compiled = joint, compiled
+    def __init__(
+        self, joint: JointDensity, compiled: Compiled | None, index: pd.Index | None = None
+    ) -> None:
+        self._joint, self._compiled, self._index = joint, compiled, index
 
     @property
     def joint(self) -> JointDensity:
@@ -52,11 +54,9 @@ class Specification:
     @property
     def index(self) -> pd.Index:
         """The labels of the fitted rows."""
-        return (
-            pd.RangeIndex(self.joint.all_rows.count)
-            if self.compiled is None
-            else self.compiled.index
-        )
+        if self.compiled is not None:
+            return self.compiled.index
+        return pd.RangeIndex(self.joint.all_rows.count) if self._index is None else self._index
 
     @property
     def priors(self) -> dict[str, str]:

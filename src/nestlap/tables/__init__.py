@@ -3,6 +3,7 @@
 from nestlap.tables.accidents import suggestion
 from nestlap.tables.column import Column
 from nestlap.tables.labels import Labels, cross
+from nestlap.tables.series import by_index
 from nestlap.tables.sources import column_names, read_column
 from nestlap.tables.table import Table, read_table
 
@@ -10,6 +11,7 @@ __all__ = [
     "Column",
     "Labels",
     "Table",
+    "by_index",
     "column_names",
     "cross",
     "read_column",

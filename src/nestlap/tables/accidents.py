@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestlap.arrays import Ints
 from nestlap.errors import DataError, listing
 from nestlap.tables.labels import Labels
 
@@ -21,6 +22,12 @@ TYPED_NUMBER = re.compile(
 DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([ T].*)?")
 #: A class such as "3+" or "18-25", which shows that the numbers beside it are classes too.
 BAND = re.compile(r"\d+\+|\d+(\.\d+)?\s?(-|–|to)\s?\d+(\.\d+)?")
+#: A whole number, and one with leading zeros, which only a code has.
+WHOLE, PADDED = re.compile(r"\d+"), re.compile(r"0\d+")
+#: A number with a bound, a currency or a unit, such as "<6m", "$5" or "7p".
+MARKED = re.compile(r"[<>≤≥$€£¥].*|.*(?:[%‰€$£°]|[^\W\d_])\.?")
+#: The most levels of bands or padded codes, and of other numbers that are taken for labels.
+MOST_CODES, MOST_CLASSES = 12, 6
 #: Spaces, characters that do not show, and a full stop after a word.
 UNSEEN = re.compile(r"[\s\x00-\x1f\xad\u200b-\u200f\ufeff]|(?<=[^\W\d])\.$")
 SEPARATORS = {";": "';'", "\t": r"'\t'", "|": "'|'", ",": "','", " ": r"r'\s+'"}
@@ -30,16 +37,16 @@ SAMPLE = 2000
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The sentence " Did you mean 'x'?" for the nearest known name, or nothing."""
-    folded = {_fold(option): option for option in known}
-    nearest = difflib.get_close_matches(_fold(name), folded, n=1)
+    folded = {fold(option): option for option in known}
+    nearest = difflib.get_close_matches(fold(name), folded, n=1)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
 def check_spellings(column: str, names: Sequence[str], known: Sequence[str] = ()) -> None:
     """Refuse levels that differ only in case or spaces from each other or from `known` ones."""
-    seen, accepted = {_fold(name): name for name in known}, set(known)
+    seen, accepted = {fold(name): name for name in known}, set(known)
     for name in names:
-        twin = seen.setdefault(_fold(name), name)
+        twin = seen.setdefault(fold(name), name)
         if twin != name and name not in accepted:
             raise DataError(
                 f"Column {column!r} has the levels {twin!r} and {name!r}, which differ only in "
@@ -64,11 +71,30 @@ def check_not_numbers(column: str, labels: Labels) -> None:
     codes = len({unit.lower() for unit in units if unit[:1].isalpha()}) > 1
     numeric = np.array([match is not None for match in matches])
     numeric &= [not (codes and unit[:1].isalpha()) for unit in units]
-    if any(BAND.fullmatch(name) for name in names) and len(names) <= 12:
+    if any(BAND.fullmatch(name) for name in names) and len(names) <= MOST_CODES:
+        return
+    if _are_classes(names, rows, [match is not None for match in matches]):
         return
     if numeric.mean() > 0.5 or rows[numeric].sum() > 0.75 * rows.sum():
         cause = not_numbers(column, labels.names)
         raise DataError(f"{cause} As it is, it would become a factor. {_if_meant(column)}")
+
+
+def _are_classes(names: Sequence[str], rows: Ints, numeric: Sequence[bool]) -> bool:
+    """Whether a few numbers recur with marks that make labels of them, as "<6m" and "01" do.
+
+    A measurement has many values, or plain fractions, or a stray mark among plain numbers.
+    """
+    if len(names) > MOST_CODES or rows.sum() < 2 * len(names):
+        return False
+    numbers = [name for name, is_number in zip(names, numeric, strict=True) if is_number]
+    plain = [name for name in numbers if not MARKED.fullmatch(name)]
+    if not all(map(WHOLE.fullmatch, plain)):
+        return False
+    if any(map(PADDED.fullmatch, plain)):
+        return True
+    recurs = any(rows[names.index(name)] > 1 for name in numbers if name not in plain)
+    return recurs and len(names) <= MOST_CLASSES
 
 
 def not_numbers(column: str, names: Sequence[str]) -> DataError:
@@ -102,7 +128,7 @@ def unknown_column(name: str, names: Sequence[Any], data: Any) -> DataError:
 
 def _cause(name: str, headers: list[str], data: Any) -> str:
     for header in headers:
-        if _fold(header) == _fold(name):
+        if fold(header) == fold(name):
             return f" Did you mean {header!r}? Names must match in case and spaces."
     if len(headers) == 1:
         for separator, option in SEPARATORS.items():
@@ -127,7 +153,8 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip(" \"'") for cell in re.split(pattern, line)]
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
+    """A name without its case, its spaces and the marks that do not show."""
     return UNSEEN.sub("", unicodedata.normalize("NFKC", name).casefold())
 
 

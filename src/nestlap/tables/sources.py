@@ -10,6 +10,8 @@ from pandas.api.types import infer_dtype, is_list_like, is_scalar
 from nestlap.errors import DataError
 from nestlap.tables.column import Column
 from nestlap.tables.labels import label_names
+from nestlap.tables.series import aligned
+from nestlap.tables.zones import zone_name, zone_showing
 
 #: Past this size, floats merge neighbouring whole numbers.
 LARGEST_EXACT = 2**53
@@ -43,14 +45,22 @@ def as_table(data: Any) -> tuple[Any, pd.Index]:
         sizes = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
         raise DataError(f"The columns must be equally long, but {sizes} values.")
     rows = max(lengths.values(), default=1)
+    data = aligned(data)
     indexes = [values.index for values in data.values() if isinstance(values, pd.Series)]
-    if not all(index.equals(indexes[0]) for index in indexes):
-        raise DataError(
-            "The Series in the dict have different indexes, so their rows may not line up. "
-            "Join them with pandas.DataFrame(data) first."
-        )
     columns = {name: data[name] if name in lengths else [data[name]] * rows for name in data}
     return columns, indexes[0] if indexes else pd.RangeIndex(rows)
+
+
+def column_values(data: Any, header: Any) -> Any:
+    """One column of a table. An Arrow table records which library wrote its dictionaries."""
+    values = data[header]
+    if _library(data) != "pyarrow" or not hasattr(values.type, "ordered"):
+        return values
+    for column in (data.schema.pandas_metadata or {}).get("columns", ()):
+        if column["field_name"] == header and column["numpy_type"].startswith("int"):
+            return values.to_pandas()
+    marks = data.schema.field(header).metadata or ()
+    return _from_arrow(values, any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks))
 
 
 def read_column(name: str, values: Any) -> Column:
@@ -60,7 +70,7 @@ def read_column(name: str, values: Any) -> Column:
     elif isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
         values = pd.Series(values).array.__arrow_array__()
     if _library(values) == "pyarrow":
-        values = values.to_pandas(integer_object_nulls=True)
+        values = _from_arrow(values)
     if not isinstance(values, pd.Series):
         if getattr(values, "ndim", 1) != 1:
             raise DataError(f"Column {name!r} must have one dimension, not shape {values.shape}.")
@@ -75,9 +85,9 @@ def read_column(name: str, values: Any) -> Column:
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
     if isinstance(values.dtype, pd.DatetimeTZDtype):
-        return Column(
-            name, "time", values.dt.tz_convert(None).to_numpy(copy=True), zone=_zone(values.dt.tz)
-        )
+        utc = values.dt.tz_convert("UTC")
+        zone = zone_name(values.dt.tz, utc.min(), utc.max()) if utc.count() else "UTC"
+        return Column(name, "time", utc.dt.tz_localize(None).to_numpy(copy=True), zone=zone)
 
     kind = values.dtype.kind
     if kind in "mM":
@@ -95,11 +105,6 @@ def _library(thing: Any) -> str:
     return type(thing).__module__.partition(".")[0]
 
 
-def _zone(tz: Any) -> str:
-    """The name that zoneinfo or pytz gives a zone. One with no name is read as UTC."""
-    return getattr(tz, "key", None) or getattr(tz, "zone", None) or "UTC"
-
-
 def _ordered(name: Any, values: Any) -> Any:
     if isinstance(values, Set | Iterator):
         raise DataError(f"Column {name!r} is a {type(values).__name__}. Give a list or an array.")
@@ -110,6 +115,17 @@ def _floats(values: pd.Series) -> np.ndarray:
     if isinstance(values.dtype, np.dtype):
         return values.to_numpy().astype(float)
     return values.to_numpy(float, copy=True, na_value=np.nan)
+
+
+def _from_arrow(array: Any, unordered: bool = False) -> pd.Series:
+    """A dictionary that only lists values as they turn up has no order of its own, so is sorted."""
+    values = array.to_pandas(integer_object_nulls=True)
+    if not isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.ordered:
+        return values
+    seen = pd.unique(values.array.codes[values.array.codes >= 0])
+    if unordered or np.array_equal(seen, np.arange(len(seen))):
+        return values.cat.reorder_categories(values.cat.categories.sort_values())
+    return values
 
 
 def _from_polars(series: Any) -> Any:
@@ -136,11 +152,35 @@ def _from_objects(name: str, values: pd.Series) -> pd.Series:
     if content == "bytes":
         return values.str.decode("utf-8", errors="backslashreplace")
     if content in ("date", "datetime", "datetime64"):
-        zones = {str(getattr(value, "tzinfo", None)) for value in present}
-        return pd.to_datetime(values, utc=len(zones) > 1)
+        return _times(name, values.reset_index(drop=True))
+    if content in ("timedelta", "timedelta64"):
+        return pd.to_timedelta(values)
     if content.startswith("mixed") and not all(map(is_scalar, present)):
         raise DataError(f"Column {name!r} holds lists or other objects. Give one value a row.")
     return values
+
+
+def _times(name: str, values: pd.Series) -> pd.Series:
+    """Objects that each have a zone of their own, as with summer and winter offsets."""
+    present = values.dropna()
+    zones: dict[str, Any] = {
+        repr(zone): zone for zone in (getattr(time, "tzinfo", None) for time in present)
+    }
+    if "None" in zones:
+        if len(zones) > 1:
+            raise DataError(
+                f"Column {name!r} has a time zone in only some rows. Give all of them one, or none."
+            )
+        return pd.to_datetime(values)
+    utc = pd.to_datetime(values, utc=True)
+    names = {zone_name(zone, utc.min(), utc.max()) for zone in zones.values()}
+    times = utc.dt.tz_convert(names.pop() if len(names) == 1 else zone_showing(present.unique()))
+    if len(zones) == 1 and len({time.time() for time in present}) == 1 < times.dt.time.nunique():
+        # No named zone has these rules of summer time, so only their own clocks keep the calendar.
+        return pd.to_datetime(present.map(lambda time: time.replace(tzinfo=None))).reindex(
+            values.index
+        )
+    return times
 
 
 def _whole_numbers(name: str, values: pd.Series) -> Column:

@@ -11,7 +11,7 @@ from nestlap.arrays import Bools, Ints
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.tables.accidents import unknown_column
 from nestlap.tables.column import Column
-from nestlap.tables.sources import as_table, column_names, read_column
+from nestlap.tables.sources import as_table, column_names, column_values, read_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,7 @@ def _read(data: Any, name: str, names: list[Any]) -> Column:
         raise unknown_column(name, names, data)
     if len(matches) > 1:
         raise DataError(f"The data has {len(matches)} columns named {name!r}. Rename or drop one.")
-    return read_column(name, data[matches[0]])
+    return read_column(name, column_values(data, matches[0]))
 
 
 def _empty_rows(table: Table, data: Any, names: list[Any]) -> Bools:

@@ -9,6 +9,7 @@ from nestlap.arrays import Floats
 from nestlap.errors import DataError
 from nestlap.formula import Expression, Scope
 from nestlap.tables import Column
+from nestlap.tables.matching import one_zone
 
 DAY = np.timedelta64(1, "D")
 #: How far, in steps, a value may be from a grid point: exactly on it, or written to few decimals.
@@ -90,10 +91,7 @@ class Clock:
                 "same type here."
             )
         if self.origin is not None and (column.zone is None) != (self.zone is None):
-            raise DataError(
-                f"Column {column.name!r} has a time zone in only one of the fitted and the new "
-                "data, so their times cannot be matched. Add or remove it with .dt.tz_localize."
-            )
+            raise one_zone(column.name)
 
 
 def _length(month: np.ndarray) -> np.ndarray:

@@ -15,11 +15,12 @@ from nestlap.compiler.structured.call import Call
 from nestlap.errors import DataError, FormulaError, listing
 from nestlap.formula import Expression, Scope
 from nestlap.geometry import Graph
-from nestlap.geometry.graph import labelled_matrix
+from nestlap.geometry.graph import labelled_matrix, row_labels
 from nestlap.latent.areal import variance_spectrum
 from nestlap.priors import UNIT, Hyperparameter, PCPhi
 from nestlap.tables import suggestion
 from nestlap.tables.labels import label_names
+from nestlap.tables.matching import respelt
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,12 @@ class Listed(Axis):
         return sparse.eye_array(*shape, format="csr") if shape[0] < shape[1] else None
 
     def weights(self, scope: Scope) -> Weights:
-        codes, unseen = scope.labels(self.expression).codes_in(self.labels)
+        column = scope.column(self.expression)
+        codes, unseen = column.labels().codes_in(self.labels)
+        if unseen:
+            zones = column.zone, None
+            labels = respelt(column.name, column.labels(), self.labels, zones, closed=True)
+            codes, unseen = labels.codes_in(self.labels)
         if unseen:
             holder, option = (
                 ("the matrix", "labels") if self.graph is None else ("the graph", "nodes")
@@ -147,7 +153,7 @@ def bind_generic(call: Call) -> Axis:
     matrix = call.option("precision", kinds, "an array, a sparse matrix or a DataFrame")
     if isinstance(matrix, pd.DataFrame):
         matrix, index = labelled_matrix(matrix)
-        labels = index if labels is None else labels
+        labels = row_labels(labels, index)
     names = _row_names(call, labels, matrix.shape[0])
     structure = models.generic(matrix, names)
     # The matrix is used unscaled, so its units go into the prior of the sd.
