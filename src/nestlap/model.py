@@ -137,7 +137,9 @@ class Model(_Routes):
         self._adopt(built)
 
     def _adopt(self, built: Compiled) -> "Model":
-        super().__init__(JointDensity(built.y, built.terms, built.likelihood, built.offset), built)
+        super().__init__(
+            JointDensity.of_terms(built.y, built.terms, built.likelihood, built.offset), built
+        )
         return self
 
 
@@ -149,7 +151,7 @@ class ArrayModel(_Routes):
     ) -> None:
         index = y.index if isinstance(y, pd.Series) else None
         offset = offset if index is None else by_index(offset, index, "The offset")
-        super().__init__(JointDensity(y, terms, likelihood, offset), None, index)
+        super().__init__(JointDensity.of_terms(y, terms, likelihood, offset), None, index)
 
 
 def fit(

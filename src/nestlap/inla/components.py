@@ -9,6 +9,7 @@ import numpy as np
 from nestlap.arrays import Floats, Ints
 from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, Sites
+from nestlap.laplace.conjugate import Exact
 from nestlap.laplace.corrections import Refined
 from nestlap.laplace.mode import sites_at
 from nestlap.linalg import Factor
@@ -18,8 +19,8 @@ from nestlap.linalg import Factor
 class Components:
     """One Gaussian for each point, along the first axis of every array.
 
-    It is the prior times a site exp(natural·η − precision·η²/2) for each observed row. Under a
-    Gaussian likelihood `precision` has one column, and the other arrays over rows have none.
+    It is the prior times a site exp(natural·η − precision·η²/2) for each observed row. Under
+    equal Gaussian noise `precision` has one column, and the other arrays over rows have none.
     """
 
     theta: Floats
@@ -46,8 +47,8 @@ class Components:
 
     @classmethod
     def exact(cls, exact: Approximation) -> "Components":
-        precision = exact.setting.family[0] ** -2
-        return cls.of(exact.theta, exact.x, exact.factor.covariance, precision=precision)
+        assert isinstance(exact, Exact)
+        return cls.of(exact.theta, exact.x, exact.factor.covariance, **exact.site_arrays())
 
     @classmethod
     def at_mode(cls, mode: AtMode, skewed: bool) -> "Components":

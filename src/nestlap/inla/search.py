@@ -73,7 +73,7 @@ def _broadened(evaluator: Evaluator, peak: Peak) -> Peak:
 
 def _check_noise(joint: JointDensity, peak: Peak) -> None:
     """When a model fits exactly, only rounding stops the noise from falling to zero."""
-    if joint.exact and len(joint.parameters.family) == 1:
+    if joint.equal_noise and len(joint.parameters.family) == 1:
         sigma = joint.parameters.family_values(peak.point[None])[0].item()
         if sigma < 1e-14 * np.abs(joint.likelihood.start(joint.y)).max():
             raise _improper_error(joint.likelihood.hyperparameters[0], 0)

@@ -1,7 +1,8 @@
-"""Design, terms and likelihood as one exact, fully normalised density."""
+"""Effects and blocks of observations as one exact, fully normalised density."""
 
 from nestlap.joint.density import JointDensity
+from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.parameters import Setting
 from nestlap.joint.term import Term
 
-__all__ = ["JointDensity", "Setting", "Term"]
+__all__ = ["Effect", "JointDensity", "Loading", "Observations", "Predictor", "Setting", "Term"]

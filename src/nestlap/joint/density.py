@@ -1,18 +1,20 @@
-"""Design, terms and likelihood as one exact, fully normalised density."""
+"""Effects and blocks of observations as one exact, fully normalised density."""
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nestlap.arrays import Floats, Ints, Matrix, total
-from nestlap.errors import DataError, ModelError, listing
+from nestlap.arrays import Floats, Ints, total
 from nestlap.joint.layout import Layout
+from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.parameters import Parameters, Setting
 from nestlap.joint.precision import PriorPrecision, constraints_of
+from nestlap.joint.stack import Stack
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
@@ -23,27 +25,20 @@ _Result = TypeVar("_Result")
 
 
 class JointDensity:
-    """p(y, x, θ) for the predictor η = offset + Σ design @ x over the terms.
+    """p(y, x, θ) for some effects and the blocks of observations that load on them.
 
-    A row whose response is NaN is left out of the likelihood. The field x that the methods take
-    is the terms' vectors less their prior means, placed as `layout` says.
-    `also` lists designs, such as new rows, whose variances the pattern must be able to give.
+    The blocks are stacked into the rows of one model, with the predictor η = offset + Σ design @ x
+    over `terms`, and one `likelihood` that gives each row its own. The field x that the methods
+    take is the effects' vectors less their prior means, placed as `layout` says.
     """
 
     def __init__(
-        self,
-        y: ArrayLike,
-        terms: Sequence[Term],
-        likelihood: Likelihood,
-        offset: ArrayLike = 0.0,
-        also: Sequence[Design] = (),
+        self, effects: Sequence[Effect | Term], observations: Sequence[Observations]
     ) -> None:
-        self.response = np.asarray(y, dtype=float)
-        self.terms, self.likelihood = tuple(terms), likelihood
-        self.given_offset = np.asarray(offset, dtype=float)
-        _check(self.response, self.terms, likelihood, self.given_offset)
-        count = self.response.shape[-1]
-        self.parameters = Parameters(self.terms, likelihood)
+        self.stack = stack = Stack(effects, observations)
+        self.terms, self.likelihood = stack.terms, stack.likelihood
+        self.response, self.given_offset, count = stack.response, stack.offset, stack.count
+        self.parameters = Parameters(self.terms, self.likelihood)
         self.layout = Layout(self.terms)
         self.prior_mean = np.zeros(self.layout.size)
         for term in self.terms:
@@ -58,9 +53,27 @@ class JointDensity:
             self.design, self.y = self.all_rows.take(self.observed), self.y[..., self.observed]
             self.offset = self.offset[self.observed]
         self.precision = PriorPrecision(self.terms, self.layout)
-        self._also = also
         #: Which of the observed rows this density covers; see `each_block`.
         self.rows = slice(None)
+
+    @classmethod
+    def of_terms(
+        cls, y: ArrayLike, terms: Sequence[Term], likelihood: Likelihood, offset: ArrayLike = 0.0
+    ) -> "JointDensity":
+        """One block with one predictor."""
+        predictor = Predictor([Loading(term.name, term.design) for term in terms], offset)
+        return cls(terms, [Observations("y", likelihood, y, {likelihood.predictors[0]: predictor})])
+
+    def with_terms(self, terms: Sequence[Term]) -> "JointDensity":
+        """The same rows and likelihoods under other terms."""
+        return JointDensity(terms, self.stack.under(terms))
+
+    def without_rows(self) -> "JointDensity":
+        """The same field with one empty row, so that its factor has the prior's sparsity."""
+        bare = self.with_terms([replace(term, report=None) for term in self.terms])
+        bare.all_rows = bare.design = self.layout.join({}, 1)
+        bare.y, bare.offset = self.y[..., :1], self.offset[:1]
+        return bare
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self).copy()
@@ -75,6 +88,18 @@ class JointDensity:
     def exact(self) -> bool:
         """Whether the field is Gaussian given θ."""
         return self.likelihood.gaussian_site(self.y[..., :1]) is not None
+
+    @cached_property
+    def equal_noise(self) -> bool:
+        """Whether, besides, all rows have one precision."""
+        site = self.likelihood.gaussian_site(self.y[..., :1])
+        return site is not None and site.weights is None
+
+    @cached_property
+    def block_starts(self) -> Ints:
+        """The first of each block's observed rows, and then the count of them all."""
+        counts = [np.sum(~np.isnan(np.atleast_2d(block.y)[0])) for block in self.stack.blocks]
+        return np.cumsum([0, *counts])
 
     @cached_property
     def constraints(self) -> Constraints:
@@ -101,7 +126,7 @@ class JointDensity:
         reports = [self.elements(term) for term in self.terms if term.report is not None]
         rows = prior.rows
         below = (prior.columns < rows) & (rows < layout.inner)
-        entries = [design.needed_entries() for design in (self.all_rows, *reports, *self._also)]
+        entries = [design.needed_entries() for design in (self.all_rows, *reports)]
         entries.append((rows[below], prior.columns[below]))
         rows, columns = map(np.concatenate, zip(*entries, strict=True))
         spans = [(s.start, s.stop) for s in layout.spans.values() if s.start < layout.inner]
@@ -194,33 +219,3 @@ class JointDensity:
         setting = self.parameters.at(theta)
         kernel = self.likelihood.log_kernel(self.y, self.predictor(x), *setting.family).sum(-1)
         return self.log_prior(setting, x) + kernel + self.likelihood_constant(setting.family)
-
-
-def _values(matrix: Matrix) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr().data
-
-
-def _check(y: Floats, terms: Sequence[Term], likelihood: Likelihood, offset: Floats) -> None:
-    if not terms:
-        raise ModelError("The model has no terms. Give it at least an intercept.")
-    if y.ndim not in (1, 2):
-        raise DataError(f"The response must have shape (rows,) or (2, rows), not {y.shape}.")
-    count = y.shape[-1]
-    if offset.shape not in ((), (count,)) or not np.isfinite(offset).all():
-        raise DataError(f"The offset must be one finite number, or {count} of them.")
-    for term in terms:
-        if np.shape(term.design) != (count, term.latent.size):
-            raise ModelError(
-                f"The design of {term.name!r} has shape {np.shape(term.design)}, but there are "
-                f"{count} rows and its latent model has size {term.latent.size}."
-            )
-        if not np.isfinite(_values(term.design).sum()):
-            raise DataError(f"The design of {term.name!r} has missing or infinite entries.")
-    missing = np.isnan(np.atleast_2d(y)[0])
-    if missing.all():
-        raise DataError("No row has an observed response.")
-    if len(wrong := np.flatnonzero(~(likelihood.in_support(y) | missing))):
-        raise DataError(
-            f"The response of {type(likelihood).__name__} must be {likelihood.support}, but is "
-            f"not in rows {listing(wrong.tolist())}."
-        )

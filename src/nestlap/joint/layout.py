@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
-from nestlap.errors import ModelError
 from nestlap.joint.term import Term
 from nestlap.linalg import Design
 from nestlap.linalg.maps import ranges, row_starts
@@ -31,8 +30,6 @@ class Layout:
         self.spans: dict[str, slice] = {}
         self.inner = self.size = 0
         for term in sorted(terms, key=lambda term: not sparse.issparse(term.design)):
-            if term.name in self.spans:
-                raise ModelError(f"Two terms are named {term.name!r}. Give one another name.")
             self.spans[term.name] = slice(self.size, self.size + term.latent.size)
             self.size += term.latent.size
             if sparse.issparse(term.design):

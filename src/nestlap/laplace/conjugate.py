@@ -1,4 +1,7 @@
-"""The exact conditional posterior under a Gaussian likelihood, from sufficient statistics."""
+"""The exact conditional posterior under Gaussian likelihoods, from sufficient statistics.
+
+The rows' precisions are Σ cₖ(θ)·wₖ, so each fixed wₖ has its own AᵀWₖA, score and squares.
+"""
 
 from dataclasses import dataclass
 
@@ -6,51 +9,94 @@ import numpy as np
 
 from nestlap.arrays import Floats
 from nestlap.joint import JointDensity
+from nestlap.joint.parameters import STEP
 from nestlap.laplace.approximation import Approximation, log_volume
+from nestlap.likelihoods import GaussianSite
+
+
+class _Noise:
+    """What does not change with θ."""
+
+    def __init__(self, joint: JointDensity) -> None:
+        self._joint, pattern, starts = joint, joint.pattern, joint.block_starts
+        weights = self.site().weights
+        self.grams = joint.unit_gram if weights is None else joint.gram(weights)
+        #: With mirrored entries counted twice, and one column for each wₖ.
+        self.doubled = self.grams.copy().T
+        self.doubled[pattern.inner : pattern.length - pattern.border**2] *= 2
+        # θ moves the constants of a block's rows alike, so one row stands for each block.
+        self._examples, self._counts = joint.y[..., starts[:-1]], np.diff(starts).astype(float)
+        family, self._rest = joint.parameters.family_values(joint.parameters.start[None]), 0.0
+        self._rest = (joint.likelihood_constant(family) - self.constant(family)).item()
+
+    def site(self) -> GaussianSite:
+        site = self._joint.likelihood.gaussian_site(self._joint.y)
+        assert site is not None
+        return site
+
+    def coefficients(self, family: tuple[Floats, ...]) -> Floats:
+        return self._joint.likelihood.noise_coefficients(*family)
+
+    def constant(self, family: tuple[Floats, ...]) -> Floats:
+        """The part of the log likelihood that the field does not enter."""
+        each = self._joint.likelihood.log_constant(self._examples, *family)
+        return each @ self._counts + self._rest
 
 
 @dataclass(eq=False)
 class Exact(Approximation):
+    noise: _Noise
+    #: The cₖ, and the residuals' sum of squares under each wₖ.
+    coefficients: Floats
     residual_squares: Floats
-    #: AᵀA on the pattern, with mirrored entries counted twice.
-    doubled_gram: Floats
 
     def gradient(self) -> Floats:
         return self._gradient(self.x, np.zeros(1))
 
+    def site_arrays(self) -> dict[str, Floats]:
+        """Each row's `precision` and `natural` parameter; under equal noise, one precision."""
+        if self.joint.equal_noise:
+            return {"precision": self.coefficients}
+        site = self.noise.site()
+        precision = site.precision(self.coefficients)
+        return {"precision": precision, "natural": precision * site.centre}
+
     def _squares(self, slopes: Floats) -> Floats:
-        squares = super()._squares(slopes)
-        noise = self.residual_squares[:, None] / self.setting.family[0] ** 2
-        squares[:, self.joint.parameters.family] += noise
+        squares, parameters = super()._squares(slopes), self.joint.parameters
+        for index in parameters.family:
+            up, down = map(self.noise.coefficients, parameters.nudged_family(self.theta, index))
+            moved = up != down
+            is_scale = np.abs((down - up) / (4 * STEP * self.coefficients) - 1) < 1e-5
+            share = np.where(moved, np.where(is_scale, self.coefficients, np.nan), 0)
+            squares[:, index] += np.vecdot(share, self.residual_squares)
         return squares
 
     def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
-        sigma = np.array([family[0][:, 0] for family in families])
-        squares = self.residual_squares + self.factor.covariance @ self.doubled_gram
-        return -0.5 * squares / sigma**2 - self.joint.design.count * np.log(sigma)
+        noise, family = self.noise, tuple(np.array(families).swapaxes(0, 1))
+        squares = self.residual_squares + self.factor.covariance @ noise.doubled
+        return noise.constant(family) - 0.5 * np.vecdot(noise.coefficients(family), squares)
 
 
 class Conjugate:
     """Squares are expanded about a first fit, so that a large mean costs no digits."""
 
     def __init__(self, joint: JointDensity) -> None:
-        self.joint, pattern = joint, joint.pattern
-        self._doubled = joint.unit_gram[0].copy()
-        self._doubled[pattern.inner : pattern.length - pattern.border**2] *= 2
-        self._constant = joint.likelihood_constant((np.ones((1, 1)),))
-        self._centre_on(np.zeros(pattern.size))
+        self.joint, self._noise = joint, _Noise(joint)
+        self._centre_on(np.zeros(joint.pattern.size))
         self._centred = False
 
     def _centre_on(self, x: Floats) -> None:
-        residual = self.joint.likelihood.start(self.joint.y) - self.joint.predictor(x)
-        self._centre, self._squares = x, residual @ residual
-        self._score = self.joint.design.transposed(residual)
+        site = self._noise.site()
+        residual = site.centre - self.joint.predictor(x)
+        weighted = residual[None] if site.weights is None else site.weights * residual
+        self._centre, self._squares = x, weighted @ residual
+        self._scores = self.joint.design.transposed(weighted)
 
     def follow(self, exact: Approximation) -> bool:
         """Centre again if these points fit far more closely; says whether they did."""
         assert isinstance(exact, Exact)
         best = int(np.argmax(np.nan_to_num(exact.log_density, nan=-np.inf)))
-        closer = bool(exact.residual_squares[best] < 1e-4 * self._squares)
+        closer = bool((np.abs(exact.residual_squares[best]) < 1e-4 * self._squares).any())
         if closer:
             self._centre_on(exact.x[best])
         return closer
@@ -64,15 +110,21 @@ class Conjugate:
         return self.at(theta).log_density
 
     def _solve(self, theta: Floats) -> Exact:
-        joint = self.joint
+        joint, noise = self.joint, self._noise
         setting = joint.parameters.at(theta)
-        weight = setting.family[0] ** -2
-        factor = joint.factor(setting.coefficients, weight * joint.unit_gram)
+        weights = noise.coefficients(setting.family) + np.zeros((len(theta), 1))
+        factor = joint.factor(setting.coefficients, _combined(weights, noise.grams))
         pull = joint.precision.times(setting.coefficients, self._centre)
-        step = factor.solve(weight * self._score - pull)
-        curvature = joint.pattern.outer(step[:, None]) @ self._doubled
-        squares = np.maximum(self._squares - 2 * step @ self._score + curvature, 0)
+        step = factor.solve(_combined(weights, self._scores) - pull)
+        curvature = joint.pattern.outer(step[:, None]) @ noise.doubled
+        squares = self._squares - 2 * step @ self._scores.T + curvature
+        squares[np.vecdot(weights, squares) < 0] = 0  # rounding, where the fit is perfect
         x = self._centre + step
-        fit = 0.5 * (joint.design.count * np.log(weight[:, 0]) - weight[:, 0] * squares)
-        log_density = joint.log_prior(setting, x) + fit + self._constant + log_volume(joint, factor)
-        return Exact(joint, theta, setting, x, factor, log_density, squares, self._doubled)
+        fit = noise.constant(setting.family) - 0.5 * np.vecdot(weights, squares)
+        log_density = joint.log_prior(setting, x) + fit + log_volume(joint, factor)
+        return Exact(joint, theta, setting, x, factor, log_density, noise, weights, squares)
+
+
+def _combined(weights: Floats, lines: Floats) -> Floats:
+    """`weights @ lines`, which NumPy is slow at for one line."""
+    return weights * lines if len(lines) == 1 else weights @ lines

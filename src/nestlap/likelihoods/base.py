@@ -51,6 +51,8 @@ class Likelihood(ABC):
     #: The names of the data that a row has, the response first.
     columns: ClassVar[tuple[str, ...]] = ("y",)
 
+    #: The names of the linear predictors that a row has.
+    predictors: ClassVar[tuple[str, ...]] = ("mean",)
     #: Whether the response is a whole number.
     discrete: ClassVar[bool] = False
     #: The time that `derivatives` takes, as a multiple of the Poisson's, for the cost model.

@@ -21,7 +21,7 @@ class LocalFit:
     """
 
     def __init__(self, joint: JointDensity, theta: Floats, sd: Floats) -> None:
-        self.joint, self._gaussian = joint, joint.exact
+        self.joint, self._gaussian = joint, joint.equal_noise
         self._family = [] if self._gaussian else joint.parameters.family
         self._newton = Newton(joint, inexact=False)
         self._newton.follow(self._newton.at(theta[None]))
@@ -51,7 +51,7 @@ class LocalFit:
 
     def _sites(self, theta: Floats) -> Sites:
         mode = self._newton.at(theta[None]).with_rows()
-        if self._gaussian or self.joint.design.count > _MOST_PROPAGATED_ROWS:
+        if self.joint.exact or self.joint.design.count > _MOST_PROPAGATED_ROWS:
             return mode
         sites = propagate(mode).sites
         return sites if np.isfinite(sites.log_density).all() else mode
@@ -72,7 +72,8 @@ class LocalFit:
 
     def features(self, theta: Floats, setting: Setting) -> Floats:
         if self._gaussian:
-            moving = (self._values[0] / setting.family[0]) ** 2
+            noise = self.joint.likelihood.noise_coefficients
+            moving = np.atleast_2d(noise(*setting.family) / noise(*self._values))
         elif self._family:
             change = self._change(theta)
             weight = np.exp(change @ self._growth)[:, None]

@@ -77,9 +77,7 @@ class _Problem:
             )
             for t in fixed
         ]
-        self.joint = JointDensity(
-            joint.response, flat + self.random, joint.likelihood, joint.given_offset
-        )
+        self.joint = joint.with_terms(flat + self.random)
         self.laplace = laplace_for(self.joint)
         # Dense terms keep their order, so the coefficients open the border.
         inner, self.count = self.joint.layout.inner, sum(t.latent.size for t in fixed)
@@ -193,7 +191,7 @@ class _Problem:
         """The Laplace likelihood of (z, θ), with the coefficients centre + axes·z as an offset."""
         full, rows = self.joint, self.joint.all_rows.count
         terms = self.random or [Term("none", np.zeros((rows, 1)), _Known(1, 1))]
-        joint = JointDensity(full.response, terms, full.likelihood, full.given_offset)
+        joint = full.with_terms(terms)
         newton = Newton(joint, inexact=False)
 
         def objective(points: Floats) -> tuple[Floats, Floats]:

@@ -1,10 +1,8 @@
 """Joint draws of θ and the latent field from a proper prior."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import ConvergenceError
@@ -20,7 +18,7 @@ def prior_blocks(
     joint: JointDensity, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[Ints, Floats, Floats]]:
     """Positions among the draws, with θ and the field (prior mean included) at each."""
-    prior = _without_rows(joint)
+    prior = joint.without_rows()
     costs = Costs(prior)
     share = -(-count // max(50, int(_AFFORDABLE / costs.laplace)))
     done = failures = 0
@@ -47,16 +45,6 @@ def prior_theta(joint: JointDensity, count: int, rng: np.random.Generator) -> Fl
     """Draws of θ."""
     columns = [_quantile(parameter, rng.random(count)) for parameter in joint.parameters.all]
     return np.reshape(columns, (-1, count)).T
-
-
-def _without_rows(joint: JointDensity) -> JointDensity:
-    """The same field with one empty row, so that its factor has the prior's sparsity."""
-    terms = []
-    for term in joint.terms:
-        row = np.zeros((1, term.latent.size))
-        design = row if joint.layout.is_dense(term.name) else sparse.csr_array(row)
-        terms.append(replace(term, design=design, report=None))
-    return JointDensity(joint.y[..., :1], terms, joint.likelihood)
 
 
 def _quantile(parameter: Hyperparameter, share: Floats) -> Floats:

@@ -4,7 +4,6 @@ New rows of crossed terms pair elements that no fitted row pairs. Their precisio
 old factor serves, with no more fill: the missing covariances are read off solves against it.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError
-from nestlap.joint import JointDensity, Term
+from nestlap.joint import JointDensity
 from nestlap.linalg import Pattern
 from nestlap.linalg.blocks import Blocks
 from nestlap.linalg.looped import Looped
@@ -24,14 +23,9 @@ _BLOCK = 2_000_000
 _LITTLE_WORK, MOST_WORK = 2e7, 1e11
 
 
-def with_terms(joint: JointDensity, terms: Sequence[Term]) -> JointDensity:
-    """The same rows and likelihood under other terms."""
-    return JointDensity(joint.response, terms, joint.likelihood, joint.given_offset)
-
-
 def widened(joint: JointDensity, rows: Ints, columns: Ints) -> JointDensity:
     """The same density, whose covariances also cover the given entries below the diagonal."""
-    wide = with_terms(joint, joint.terms)
+    wide = joint.with_terms(joint.terms)
     wide.pattern = _WiderPattern(joint.pattern, rows, columns)
     return wide
 

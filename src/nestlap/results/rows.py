@@ -15,7 +15,6 @@ from nestlap.joint import JointDensity
 from nestlap.linalg import Design
 from nestlap.posterior import LatentMarginals
 from nestlap.posterior.targets import Targets
-from nestlap.posterior.wider import with_terms
 from nestlap.results.specification import Specification
 from nestlap.tables import suggestion
 
@@ -62,7 +61,7 @@ class Rows:
         if new_data is not None:
             new = compiled_for(model, "New data").encode(new_data, exclude=excluded)
             if any(a is not b for a, b in zip(new.terms, joint.terms, strict=True)):
-                joint = with_terms(joint, new.terms)
+                joint = joint.with_terms(new.terms)
             designs = {term.name: d for term, d in zip(new.terms, new.designs, strict=True)}
             design = joint.layout.join(designs, len(new.index))
             return cls(joint, design, new.offset, new.y, new.index)
