@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nestlap.compiler import Compiled, compile_model
+from nestlap.compiler import compile_model
 from nestlap.errors import DoubtWarning, ModelError, listing
 from nestlap.inla import explore
 from nestlap.joint import JointDensity, Term
@@ -105,9 +105,10 @@ class _Routes(Specification):
 class Model(_Routes):
     """A latent Gaussian model of a table, given by a formula. It keeps a copy of the data.
 
-    `family` is a name or a `Likelihood`. `trials` and `event` name columns. `priors` is a dict
-    by parameter name, or the preset "r-inla" or "jzs". `context` holds the other objects that the
-    formula names, such as a graph. `missing="drop"` drops rows with a missing covariate.
+    `family` is a name or a `Likelihood`. `trials` and `event` are each a column's name, a number
+    or an expression. `priors` is a dict by parameter name, or the preset "r-inla" or "jzs".
+    `context` holds the other objects that the formula names, such as a graph. `missing="drop"`
+    drops rows with a missing covariate.
     """
 
     def __init__(
@@ -117,8 +118,8 @@ class Model(_Routes):
         *,
         family: Any = "gaussian",
         link: str | None = None,
-        trials: str | None = None,
-        event: str | None = None,
+        trials: str | float | None = None,
+        event: str | float | None = None,
         priors: Any = None,
         context: Mapping[str, Any] | None = None,
         missing: str = "error",
@@ -134,13 +135,7 @@ class Model(_Routes):
             context=context,
             missing=missing,
         )
-        self._adopt(built)
-
-    def _adopt(self, built: Compiled) -> "Model":
-        super().__init__(
-            JointDensity.of_terms(built.y, built.terms, built.likelihood, built.offset), built
-        )
-        return self
+        super().__init__(built.joint(), built)
 
 
 class ArrayModel(_Routes):
@@ -175,4 +170,7 @@ def fit(
 
 def load(path: str | PathLike[str]) -> Fit:
     """The fit that `Fit.save` wrote. Nothing in the file is run as code."""
-    return Fit(*load_fit(path, Model.__new__(Model)._adopt))
+    resolved, posterior, results = load_fit(path)
+    model = object.__new__(ArrayModel if resolved.compiled is None else Model)
+    Specification.__init__(model, *resolved)
+    return Fit(model, posterior, results)

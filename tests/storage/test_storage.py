@@ -1,8 +1,7 @@
-import datetime
 import io
 import json
 import pickle
-import zipfile
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,39 +11,10 @@ from after_fit import cases
 from after_fit.cases import grouped, quiet_fit
 from scipy import sparse
 from storage import write_fixture
+from storage.files import assert_round_trip, assert_same, nodes, rewritten
 
 import nestlap as nl
-from nestlap.compiler.families import FAMILIES
-from nestlap.compiler.structured import KINDS
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "fit.nestlap"
-
-
-def assert_same(found, fit):
-    rows = fit.model.compiled.arguments["data"].iloc[:2]
-    for ask in (nl.Fit.summary, lambda f: f.predict(rows), lambda f: f.draws(3, 1)):
-        pd.testing.assert_frame_equal(ask(found), ask(fit), rtol=1e-8, atol=1e-10)
-    assert found.log_evidence == fit.log_evidence
-    assert repr(found) == repr(fit)
-
-
-def assert_round_trip(fit, path):
-    fit.save(path)
-    assert_same(nl.load(path), fit)
-
-
-def rewritten(path, change):
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    head = json.loads(members["fit.json"])
-    change(head, members)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in (members | {"fit.json": json.dumps(head)}).items():
-            archive.writestr(name, content)
-    return path
+from nestlap.storage.posterior import coordinates
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "gamma", "ordinal", "cox"])
@@ -79,43 +49,73 @@ def test_column_types_presets_and_notes_survive(path):
     assert_round_trip(quiet_fit("RT ~ shape + (1 | ID)", nl.datasets.puzzles(), priors="jzs"), path)
 
 
-@pytest.mark.parametrize(
-    "index",
-    [
-        pd.Index(list("abcdef"), name="id"),
-        pd.Index([1, "a", None, 2.5, (1, 2), datetime.date(2020, 1, 1)]),
-        pd.MultiIndex.from_product([["a", "b"], [1, 2, 3]], names=["p", None]),
-        pd.date_range("2020", periods=6, tz="Europe/Oslo"),
-        pd.date_range("2020", periods=6, tz="UTC"),
-        pd.period_range("2020", periods=6, freq="M"),
-        pd.to_timedelta([1, 5, 6, 7, 9, 11], "h"),
-        pd.CategoricalIndex(list("aabbcc"), list("cba")),
-        pd.interval_range(0, 6),
-        pd.Index([1, 2, 3, 4, 5, None], "Int64"),
-    ],
-)
-def test_any_index_survives(index, path):
-    quiet_fit("y ~ x", cases.table(rows=6).set_axis(index)).save(path)
-    pd.testing.assert_index_equal(nl.load(path).predict().index, index)
+def test_a_model_of_arrays_with_built_in_parts_survives(path):
+    data, sd = cases.table("binomial"), nl.Hyperparameter("walk.sd", nl.HalfT(3, 1))
+    walk = nl.latent.Structured(nl.latent.random_walk(np.arange(12.0), 1), sd)
+    slopes = nl.latent.Coefficients([nl.Flat(), nl.Normal(0, 2)])
+    terms = [
+        nl.Term("b", np.column_stack([np.ones(120), data.x]), slopes, ["one", "x"], fixed=True),
+        nl.Term("walk", sparse.eye_array(12, format="csr")[np.arange(120) % 12], walk),
+    ]
+    y = np.stack([data.y.where(data.index != 104), data.n])
+    fit = nl.ArrayModel(y, terms, nl.likelihoods.Binomial("probit"), 0.1).fit()
+    assert_round_trip(fit, path)
+    assert isinstance(nl.load(path).model, nl.ArrayModel)
+    assert_round_trip(nl.ArrayModel(data.y, terms, nl.likelihoods.Poisson()).fit(), path)
 
 
-@pytest.mark.parametrize(
-    "saved", sorted(write_fixture.FOLDER.glob("*.nestlap")), ids=lambda p: p.stem
-)
-def test_the_permanent_fixtures_still_open(saved):
-    expected = json.loads(saved.with_suffix(".json").read_text())
-    found = write_fixture.figures(nl.load(saved))
-    assert found.pop("names") == expected.pop("names")
-    for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values, atol=2e-3)
+def test_an_automatic_mesh_loads_without_the_mesher(path, monkeypatch):
+    fit = write_fixture.fitted("automatic-mesh")
+    fit.save(path)
+    monkeypatch.setitem(sys.modules, "pythoncdt", None)
+    with pytest.raises(nl.MissingExtraError):
+        write_fixture.fitted("automatic-mesh")
+    assert_same(nl.load(path), fit)
 
 
-def test_the_permanent_fixtures_cover_every_family_and_term():
-    models = write_fixture.MODELS
-    assert all(write_fixture.path_of(name).exists() for name in models)
-    assert {options.get("family", "gaussian") for _, options in models.values()} == set(FAMILIES)
-    formulas = " ".join(formula for formula, _ in models.values())
-    assert [kind for kind in KINDS if f" {kind}(" not in formulas] == []
+def test_the_results_need_only_json_and_numpy(path):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    (fit := grouped("poisson")).save(path)
+    members = np.load(path)
+    results = json.loads(members["fit.json"], parse_constant=refuse)["results"]
+    summary = results["summary"]
+    found = pd.DataFrame(members[summary["values"]], summary["rows"], summary["columns"])
+    pd.testing.assert_frame_equal(found, fit.summary())
+    for name, row in found.iterrows():
+        values, density, cdf = members[results["marginals"][name]]
+        assert np.trapezoid(density, values) == pytest.approx(1, abs=0.005)
+        assert np.interp(0.5, cdf, values) == pytest.approx(row["q0.5"], abs=0.01 * row["sd"])
+    assert results["log evidence"]["value"] == fit.log_evidence.value
+    assert results["priors"] == fit.model.priors
+
+
+def test_a_loaded_fit_reports_what_was_saved_whatever_the_engine_would_say(path, monkeypatch):
+    fit = quiet_fit("y ~ x + (1 | g)", cases.table("poisson", 24), family="poisson")
+    fit.diagnostics.doubts = ("A doubt that only the saving release had.",)
+    fit.save(path)
+    sd = fit.marginal("g.sd")
+    monkeypatch.setattr(type(fit.posterior), "hyperparameter", None)
+    found = pickle.loads(pickle.dumps(nl.load(path)))
+    pd.testing.assert_frame_equal(found.summary(), fit.summary(), check_exact=True)
+    assert found.diagnostics.doubts == fit.diagnostics.doubts
+    np.testing.assert_allclose(found.marginal("g.sd").summary(), sd.summary(), rtol=1e-12)
+    assert found.marginal("g.sd").transform(np.square).mean() == pytest.approx(
+        sd.transform(np.square).mean(), rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("bounds", [(-1, 1), (0, 1), (-5, 0), (2, np.inf), (0, np.inf)])
+def test_a_value_that_rounds_to_its_bound_has_a_finite_coordinate(bounds):
+    sigma = nl.Hyperparameter("v", nl.Normal(0, 1), bounds, min(bounds) + 0.5)
+    term = nl.Term("b", np.ones((2, 1)), nl.latent.Coefficients([nl.Normal(0, 1)]))
+    joint = nl.ArrayModel([0, 1], [term], nl.likelihoods.Gaussian(sigma)).joint
+    theta = coordinates(joint, ["v"], np.array(bounds, float)[:, None])
+    assert np.isfinite(theta).all()
+    np.testing.assert_allclose(
+        joint.parameters.natural(theta)[0].clip(max=1e9), np.clip(bounds, None, 1e9), atol=1e-13
+    )
 
 
 def test_damage_anywhere_is_an_error_or_harmless(path):
@@ -137,24 +137,63 @@ def test_other_files_are_refused(path):
     path.write_bytes(pickle.dumps(grouped()))
     with pytest.raises(nl.StorageError, match="not a fit saved by nestlap"):
         nl.load(path)
-    grouped().save(path)
-    with pytest.raises(nl.StorageError, match="Upgrade"):
-        nl.load(rewritten(path, lambda head, _: head.update(version=99)))
 
 
-def test_a_model_that_is_not_the_saved_one_is_refused(path):
+def doubled(array):
+    array["parts"][0] = [2 * number for number in array["parts"][0]]
+    return array
+
+
+def block(head):
+    return head["model"]["observations"][0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda head: head.update(version=3),
+        lambda head: block(head)["likelihood"].update({"$record": "tweedie"}),
+        lambda head: block(head)["likelihood"].update(power=1.5),
+        lambda head: block(head)["data"].update(se=block(head)["data"]["y"]),
+        lambda head: block(head)["predictors"].update(sigma=None),
+        lambda head: head["posterior"].update(importance=[]),
+    ],
+)
+def test_a_file_from_a_later_release_is_not_called_damaged(change, path):
     grouped().save(path)
-    rewritten(path, lambda head, _: head["content"]["options"].update(priors=None))
-    with pytest.raises(nl.StorageError, match="does not give the densities"):
-        nl.load(path)
+    with pytest.raises(nl.StorageError, match=r"from a later release.*Upgrade") as error:
+        nl.load(rewritten(path, lambda head, _: change(head)))
+    assert "damaged" not in str(error.value).replace(str(path), "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "value", "figure"),
+    [
+        ("exponential prior", "rate", lambda rate: 9 * rate, "log density"),
+        ("correlated", "mapping", doubled, "value of g.sd"),
+        ("effect", "report", doubled, "elements of fixed"),
+        ("factor", "levels", lambda levels: levels[::-1], "predictions"),
+    ],
+)
+def test_a_model_that_is_not_the_saved_one_is_refused(kind, field, value, figure, path):
+    def change(head, members):
+        found = next(node for node in nodes(head) if node.get("$record") == kind)
+        found[field] = value(found[field])
+
+    write_fixture.fitted("slopes").save(path)
+    with pytest.raises(nl.StorageError, match=f"does not give the {figure}"):
+        nl.load(rewritten(path, change))
 
 
 def test_loading_runs_no_code(path):
+    def change(head, members):
+        found = next(n for n in nodes(head) if n.get("parts") == [["name", "x"]])
+        found["parts"] = [["call", "open", [["constant", str(marker)], ["constant", "w"]], {}]]
+
     marker = path.with_name("marker")
     grouped().save(path)
-    formula = f"y ~ I(open({str(marker)!r}, 'w').close())"
-    with pytest.raises(nl.StorageError):
-        nl.load(rewritten(path, lambda head, _: head["content"].update(formula=formula)))
+    with pytest.raises(nl.StorageError, match="'open'"):
+        nl.load(rewritten(path, change))
     np.save(objects := io.BytesIO(), np.array([{}], object))
     grouped().save(path)
     with pytest.raises(nl.StorageError, match="allow_pickle"):
@@ -171,6 +210,12 @@ def test_code_is_refused_before_anything_is_written(path):
         quiet_fit("y ~ f(x)", cases.table(), context={"f": np.tanh}).save(path)
     with pytest.raises(nl.StorageError, match="Mine in `priors`"):
         quiet_fit("y ~ x", cases.table(), priors={"sigma": Mine(1)}).save(path)
+    with pytest.raises(nl.StorageError, match="frozenset in the index"):
+        quiet_fit("y ~ x", cases.table().rename(lambda k: frozenset([k]))).save(path)
+    term = nl.Term("b", np.ones((2, 1)), nl.latent.Coefficients([nl.Normal(0, 1)]))
+    own = nl.likelihoods.Gaussian(nl.Hyperparameter("sigma", Mine(1)))
+    with pytest.raises(nl.StorageError, match="Mine in the model"):
+        nl.ArrayModel([0, 1], [term], own).fit().save(path)
     assert not list(path.parent.iterdir())
 
 
@@ -184,3 +229,25 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
         grouped("poisson").save(path)
     assert list(path.parent.iterdir()) == [path]
     assert_same(nl.load(path), grouped())
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_saving_keeps_permissions_and_follows_links(mode, path, monkeypatch):
+    def watch(*arguments, write=np.lib.format.write_array, **options):
+        seen.update(file.stat().st_mode & 0o777 for file in path.parent.glob(".*"))
+        write(*arguments, **options)
+
+    seen, link = set(), path.parent / "links" / "latest"
+    link.parent.mkdir(), link.symlink_to(f"../{path.name}")
+    grouped().save(link)
+    path.chmod(mode)
+    monkeypatch.setattr(np.lib.format, "write_array", watch)
+    grouped("poisson").save(link)
+    assert link.is_symlink()
+    assert seen == {mode} == {path.stat().st_mode & 0o777}
+    assert_same(nl.load(path), grouped("poisson"))
+
+
+def test_only_an_ordinary_file_is_replaced(tmp_path):
+    with pytest.raises(nl.StorageError, match="not an ordinary file"):
+        grouped().save(tmp_path)

@@ -2,8 +2,8 @@
 
     python tests/storage/write_fixture.py
 
-Loading compiles a model again, so these files also pin the default priors of every family and
-term. Run this when the format's version rises. Files of released versions are never written again.
+Between them they use every family, term and preset. Run this when the format's version rises, or
+when a model is added here. A file that exists is never written again.
 """
 
 import json
@@ -95,8 +95,9 @@ MODELS |= {
 }
 
 
-def path_of(name):
-    return FOLDER / f"version-{VERSION}-{name}.nestlap"
+def fitted(name):
+    formula, options = MODELS[name]
+    return nl.fit(formula, table(), context=CONTEXT, **options)
 
 
 def figures(fit):
@@ -145,13 +146,12 @@ def thinned(fit):
     return nl.Fit(fit.model, replace(posterior, **parts))
 
 
-def main():
-    for name, (formula, options) in MODELS.items():
-        if path_of(name).exists():
-            continue
-        thinned(nl.fit(formula, table(), context=CONTEXT, **options)).save(path := path_of(name))
-        path.with_suffix(".json").write_text(json.dumps(figures(nl.load(path))) + "\n")
+def write(name, path):
+    thinned(fitted(name)).save(path)
+    path.with_suffix(".json").write_text(json.dumps(figures(nl.load(path))) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    for name in MODELS:
+        if not (path := FOLDER / f"version-{VERSION}-{name}.nestlap").exists():
+            write(name, path)

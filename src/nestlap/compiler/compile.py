@@ -1,10 +1,12 @@
 """From a formula and a table to a `Compiled` model."""
 
+import ast
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 
+from nestlap.compiler.companions import read_option
 from nestlap.compiler.compiled import Compiled, Part, place, total_offset
 from nestlap.compiler.defaults import PRESETS, Defaults
 from nestlap.compiler.families import bind_family
@@ -20,7 +22,7 @@ from nestlap.formula.coding import Coding
 from nestlap.formula.jzs_coding import check_slopes
 from nestlap.formula.scope import unknown_function
 from nestlap.joint.term import Term
-from nestlap.tables import column_names, read_table
+from nestlap.tables import Table, column_names, read_table
 
 
 def compile_model(
@@ -29,27 +31,35 @@ def compile_model(
     *,
     family: Any = "gaussian",
     link: str | None = None,
-    trials: str | None = None,
-    event: str | None = None,
+    trials: str | float | None = None,
+    event: str | float | None = None,
     priors: Any = None,
     context: Mapping[str, Any] | None = None,
     missing: str = "error",
-    presets: Mapping[str, Defaults] = PRESETS,
-    refuse_measured_slopes: bool = True,
 ) -> Compiled:
     """Check a model and turn it into arrays. Nothing in the result refers to `data`."""
-    _check_options(trials, event, context)
-    context, table = dict(context or {}), PriorTable(priors, presets)
+    if not isinstance(context, Mapping | None):
+        raise ModelError(f"`context` must be a dict such as {{'W': graph}}, not {context!r}.")
+    context = dict(context or {})
+    options = {"family": family, "link": link, "trials": trials, "event": event}
+    options |= {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
+    options |= {"context": context, "missing": missing}
     parsed = parse_formula(formula, column_names(data) if isinstance(formula, str) else (), context)
     for call in parsed.calls:
         if call.function not in BINDERS:
             raise unknown_function(call, [*BINDERS, "offset"])
-    scope = _read(parsed, data, context, [name for name in (trials, event) if name], missing)
+    return compile_table(parsed, _read(parsed, data, options), options, PRESETS)
 
-    if table.preset == "jzs" and refuse_measured_slopes:
+
+def compile_table(
+    parsed: Formula, data: Table, options: Mapping[str, Any], presets: Mapping[str, Defaults]
+) -> Compiled:
+    """The model of a table that has been read. `options` are those of `compile_model`."""
+    scope, table = Scope(data, options["context"]), PriorTable(options["priors"], presets)
+    if table.defaults.refuses_measured_slopes:
         check_slopes([parsed], scope)
-
-    offset = total_offset(parsed, scope)
+    trials, event = _companions(options, data)
+    offset, family, link = total_offset(parsed, scope), options["family"], options["link"]
     request = Request(family, link, parsed.response, trials, event, scope, offset, table)
     response = bind_family(request)
     inputs = TermInputs(scope, table, response.centre, response.spread)
@@ -61,11 +71,9 @@ def compile_model(
     terms = tuple(place(part, part.block.term, rows) for part in parts)
     _check_names(terms, parsed)
     table.check()
+    _drop_unused(options["context"], [parsed.response, *parsed.predictors, trials, event])
 
     notes = (*response.notes, *scope.table.notes, *inputs.notes)
-    options = {"family": family, "link": link, "trials": trials, "event": event}
-    options |= {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
-    options |= {"context": context, "missing": missing}
     return Compiled(
         y=y,
         offset=offset,
@@ -78,30 +86,36 @@ def compile_model(
         response=response,
         parts=tuple(parts),
         options=options,
+        trials=trials,
+        event=event,
     )
 
 
-def _check_options(trials: Any, event: Any, context: Any) -> None:
-    for option, value in (("trials", trials), ("event", event)):
-        if not isinstance(value, str | None):
-            raise ModelError(
-                f"`{option}` must be the name of a column, not {type(value).__name__}. "
-                "Add the values to the data."
-            )
-    if not isinstance(context, Mapping | None):
-        raise ModelError(f"`context` must be a dict such as {{'W': graph}}, not {context!r}.")
+def _companions(options: Mapping[str, Any], columns: Container[str]) -> list[Expression | None]:
+    return [read_option(name, options[name], columns) for name in ("trials", "event")]
 
 
-def _read(
-    formula: Formula, data: Any, context: dict[str, Any], with_response: list[str], missing: str
-) -> Scope:
+def _read(formula: Formula, data: Any, options: Mapping[str, Any]) -> Table:
     available = set(map(str, column_names(data)))
-    response = formula.response.columns(available, context)
-    covariates = [name for e in formula.predictors for name in e.columns(available, context)]
-    table = read_table(
-        data, covariates, response=response, with_response=with_response, missing=missing
+
+    def columns(*expressions: Expression | None) -> list[str]:
+        return [name for e in expressions if e for name in e.columns(available, options["context"])]
+
+    return read_table(
+        data,
+        columns(*formula.predictors),
+        response=columns(formula.response),
+        with_response=columns(*_companions(options, available)),
+        missing=options["missing"],
     )
-    return Scope(table, context)
+
+
+def _drop_unused(context: dict[str, Any], expressions: list[Expression | None]) -> None:
+    """A context may be a whole namespace, which the model should neither keep alive nor save."""
+    trees = (e.tree for e in expressions if e and context)
+    used = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    for name in context.keys() - used:
+        del context[name]
 
 
 def _parts(formula: Formula, response: Response, inputs: TermInputs) -> list[Part]:

@@ -10,12 +10,13 @@ import pandas as pd
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.compiler import companions
 from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.parts import Block, Response, on_rows
 from nestlap.compiler.response_key import ResponseKey
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.formula import Expression, Formula, Scope
-from nestlap.joint.term import Term
+from nestlap.joint import JointDensity, Term
 from nestlap.latent.coefficients import Coefficients
 from nestlap.likelihoods import Likelihood
 from nestlap.priors import Normal
@@ -36,7 +37,7 @@ class NewRows:
     """Rows to predict. Their predictor is `offset + Σ designs[k] @ x[k]`.
 
     `terms` are the model's, on the fitted rows, enlarged by any new groups or times. `y` has a
-    missing response, and the trials where the family has them (1 if the column is absent).
+    missing response, and the trials where the family has them (1 if their columns are absent).
     """
 
     terms: tuple[Term, ...]
@@ -66,6 +67,12 @@ class Compiled:
     response: Response
     parts: tuple[Part, ...]
     options: Mapping[str, Any]
+    trials: Expression | None
+    event: Expression | None
+
+    def joint(self) -> JointDensity:
+        """The model as one density on arrays."""
+        return JointDensity.of_terms(self.y, self.terms, self.likelihood, self.offset)
 
     @property
     def formula(self) -> str:
@@ -107,7 +114,7 @@ class Compiled:
     def response_key(self) -> ResponseKey:
         """Equal for two models of the same observations."""
         observed, y = self.scope.table.observed, np.atleast_2d(self.response.y)
-        events = y[-1] if self.options["event"] else np.ones(len(observed))
+        events = y[-1] if self.event else np.ones(len(observed))
         values = np.stack([y[0], events])[:, observed]
         return ResponseKey(self.parsed.response.text, values, self.index[observed])
 
@@ -139,8 +146,9 @@ class Compiled:
         reads += [e for p in self.parts if p.block.term.name not in excluded for e in p.reads]
         columns = [c for e in reads for c in e.columns(self.scope.table, self.scope.context)]
         self._check_groups_given(excluded, new_data)
-        trials = [name for name in column_names(new_data) if name == self.options["trials"]]
-        scope = self.scope.on(read_table(new_data, [*columns, *trials]))
+        trials = self._trials_in(new_data, columns)
+        columns += trials.columns(self.scope.table, self.scope.context) if trials else []
+        scope = self.scope.on(read_table(new_data, columns))
         count = len(scope.table)
 
         terms, designs = [], []
@@ -160,14 +168,21 @@ class Compiled:
         y = np.ones((*self.y.shape[:-1], count))
         np.atleast_2d(y)[0] = np.nan
         if trials and y.ndim == 2:
-            y[1] = scope.table[trials[0]].numbers()
+            y[1] = companions.values(trials, scope)
             if (invalid := (y[1] < 0) | (y[1] % 1 != 0)).any():
                 raise DataError(
-                    f"The trials {trials[0]!r} must be whole numbers, 0 or more, but are not in "
+                    f"The trials {trials.text!r} must be whole numbers, 0 or more, but are not in "
                     f"{scope.table.name_rows(invalid)}."
                 )
         offset = total_offset(self.parsed, scope)
         return NewRows(tuple(terms), tuple(designs), offset, y, scope.table.index)
+
+    def _trials_in(self, new_data: Any, read: list[str]) -> Expression | None:
+        """The trials, unless the new rows have none of the columns that only they read."""
+        if self.trials is None:
+            return None
+        own = set(self.trials.columns(self.scope.table, self.scope.context)) - set(read)
+        return None if own and own.isdisjoint(map(str, column_names(new_data))) else self.trials
 
     def _check_groups_given(self, excluded: list[str], new_data: Any) -> None:
         names = column_names(new_data)

@@ -14,6 +14,7 @@ from nestlap.arrays import Floats
 from nestlap.compiler import intervals
 from nestlap.formula.jzs_coding import COVARIATE_SCALE, FIXED_SCALE, RANDOM_SCALE
 from nestlap.geometry import Mesh
+from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
 from nestlap.priors import Prior
 
 #: A prior, or a function that gives one from facts of the data. Text says why there is none.
@@ -34,6 +35,8 @@ class Defaults:
     cox_edges: Callable[[Floats, float], Floats]
     #: Whether an ordered response keeps the declared levels that no row has.
     keeps_unused_levels: bool
+    #: Whether `(1 | ID:x)` is refused for a covariate x, which it would make a factor.
+    refuses_measured_slopes: bool
 
     def prior(self, role: str, *facts: object) -> Prior | str:
         """The default for a role, or why there is none."""
@@ -41,10 +44,12 @@ class Defaults:
         return default(*facts) if callable(default) else default
 
 
-def _weibull_intercept(centre: float, shape: float, times: Floats) -> Prior:
+def _weibull_intercept(y: Floats, offset: float) -> Prior:
     # The intercept is near −shape·log(time). A prior too narrow for that would make the shape
     # depend on the unit of time.
-    return p.Normal(centre, math.hypot(5, 10 * shape * float(np.log(times).mean())))
+    shape = pooled_shape(y)
+    width = math.hypot(5, 10 * shape * float(np.log(y[0]).mean()))
+    return p.Normal(pooled_log_hazard(y, shape) - offset, width)
 
 
 #: `spread` is the size of a large effect, and `pooled` a parameter's value without predictors.
@@ -77,7 +82,8 @@ DEFAULT = Defaults(
     standardised=True,
     mesh=Mesh.around,
     cox_edges=intervals.edges,
-    keeps_unused_levels=False,
+    keeps_unused_levels=True,
+    refuses_measured_slopes=False,
 )
 
 _PRECISION = p.GammaPrecision(1, 5e-5)
@@ -106,6 +112,7 @@ JZS = replace(
         "random.g": p.InverseGamma(0.5, RANDOM_SCALE**2 / 2),
         "covariates.g": p.InverseGamma(0.5, COVARIATE_SCALE**2 / 2),
     },
+    refuses_measured_slopes=True,
 )
 
 PRESETS = {"default": DEFAULT, "r-inla": R_INLA, "jzs": JZS}

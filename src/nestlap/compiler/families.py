@@ -9,10 +9,11 @@ from scipy import special
 
 from nestlap import likelihoods as lk
 from nestlap.arrays import Floats, log_sum_exp
-from nestlap.compiler import cox
+from nestlap.compiler import companions, cox
 from nestlap.compiler.own import register_parameters
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, LimitError, ModelError, listing
+from nestlap.formula import Expression
 from nestlap.likelihoods.counts import Counts
 from nestlap.likelihoods.links import LINKS
 from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
@@ -167,7 +168,9 @@ def _ordinal(request: Request, link: str) -> Response:
     scores = labels.levels.astype(float) if numeric else np.arange(float(labels.count))
     y = np.full(len(observed), np.nan)
     y[observed] = scores[labels.codes]
-    cutpoints = special.logit(np.cumsum(np.bincount(labels.codes))[:-1] / len(labels.codes))
+    counts = np.bincount(labels.codes, minlength=labels.count)
+    shares = np.cumsum(np.maximum(counts, 0.5))  # an empty level starts with half a row
+    cutpoints = special.logit(shares[:-1] / shares[-1])
     gaps = tuple(
         request.priors.hyperparameter(
             f"gap[{name}]", "ordinal.gap", labels.count, start=float(gap), also=("gap",)
@@ -177,11 +180,23 @@ def _ordinal(request: Request, link: str) -> Response:
     notes = (
         f"The levels are {' < '.join(labels.names)}{'' if numeric else ', scored from 0'}.",
         "The cutpoints average zero; the intercept gives their common position.",
+        *_skipped_numbers(scores),
     )
     centre = float(-cutpoints.mean() - request.offset.mean(where=observed))
     likelihood = lk.Ordinal(tuple(labels.names), gaps, tuple(scores))
     vanishes = np.stack([y > scores[0], y < scores[-1]])
     return Response(y, likelihood, link, centre, 1, notes, vanishes=vanishes)
+
+
+def _skipped_numbers(scores: Floats) -> list[str]:
+    """Numbers alone cannot tell a level that nobody chose from a scale with uneven steps."""
+    steps = np.diff(scores)
+    skipped = scores[:-1][steps > steps.min()]
+    note = (
+        f"The numbers jump after {listing([f'{score:g}' for score in skipped])}. If a level there "
+        "was never chosen, declare it with pd.Categorical(values, categories=[...])."
+    )
+    return [note] * bool(len(skipped))
 
 
 def _ordered_levels(request: Request) -> Labels:
@@ -198,6 +213,8 @@ def _ordered_levels(request: Request) -> Labels:
             "needs two or more levels in a known order: whole numbers, or "
             "pd.Categorical(values, categories=[lowest, ..., highest])."
         )
+    if column.levels is not None and request.priors.defaults.keeps_unused_levels:
+        labels = Labels(column.values[request.scope.table.observed], column.levels)
     if labels.count > MOST_LEVELS:
         raise LimitError(
             f"The ordinal response {column.name!r} has {labels.count:,} levels, past the limit of "
@@ -220,8 +237,11 @@ def _weibull(request: Request, link: str) -> Response:
     priors, times = request.priors, _observed(request, response.y)
     start = pooled_shape(times)
     shape = priors.hyperparameter("shape", "weibull.shape", start=start)
-    centre = _log_hazard(request, response.y, start)
-    intercept = priors.default("Intercept", "weibull.intercept", centre, start, times[0])
+    centre, offset = (
+        _log_hazard(request, response.y, start),
+        _observed(request, request.offset).mean(),
+    )
+    intercept = priors.default("Intercept", "weibull.intercept", times, offset)
     return replace(response, likelihood=lk.Weibull(shape), centre=centre, intercept=intercept)
 
 
@@ -249,10 +269,10 @@ def _numbers(request: Request, likelihood: lk.Likelihood) -> Floats:
     return y
 
 
-def _with_column(request: Request, response: Floats, name: str | None) -> Floats:
+def _with_column(request: Request, response: Floats, given: Expression | None) -> Floats:
     """The response above its trials or events, which are 1 unless given."""
     table = request.scope.table
-    second = table[name].numbers() if name else 1.0
+    second = companions.values(given, request.scope) if given else 1.0
     return np.stack([response, np.where(table.observed | np.isfinite(second), second, 1.0)])
 
 
@@ -277,7 +297,7 @@ def _check_support(request: Request, y: Floats, likelihood: lk.Likelihood) -> No
         family = request.family if isinstance(request.family, str) else type(likelihood).__name__
         found = [listing(row[invalid][:3].tolist()) for row in np.atleast_2d(y)]
         second = request.trials or request.event
-        beside = f" (with {second!r} {found[1]})" if second else ""
+        beside = f" (with {second.text!r} {found[1]})" if second else ""
         raise DataError(
             f"In the {family} family the response {request.response.text!r} must be "
             f"{likelihood.support}, but it is {found[0]} in {table.name_rows(invalid)}{beside}. "

@@ -63,13 +63,13 @@ class TermInputs:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """What a family is bound from. `trials` and `event` name columns of `scope.table`."""
+    """What a family is bound from."""
 
     family: Any
     link: str | None
     response: Expression
-    trials: str | None
-    event: str | None
+    trials: Expression | None
+    event: Expression | None
     scope: Scope
     offset: Floats
     priors: PriorTable

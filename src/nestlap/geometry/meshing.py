@@ -9,15 +9,15 @@ MOST_VERTICES = 1_000_000
 SMALLEST_ANGLE = np.radians(25)
 #: How much longer the edges of the margin are.
 COARSENING = 3
+#: On a line, each step of the margin is longer than the last by this share.
+GROWTH = 0.1
 
 
 def around(
     points: Floats, max_edge: float | None, margin: float | None
 ) -> tuple[Floats, Ints | None]:
     """Vertices and triangles, or knots on a line."""
-    low, extent = points.min(axis=0), float(np.linalg.norm(np.ptp(points, axis=0)))
-    # Rounded and sorted, the points are the same in any units and in any order.
-    unit = _distinct(np.round((points - low) / extent, 7))
+    unit, low, extent = normalised(points)
     on_line = points.shape[1] == 1
     pieces = np.clip(2 * len(unit), 100, 400) if on_line else np.clip(len(unit) ** 0.5, 25, 80)
     edge = 1 / pieces if max_edge is None else max_edge / extent
@@ -28,8 +28,17 @@ def around(
             f"This mesh would have about {expected:.2g} vertices, and the limit is "
             f"{MOST_VERTICES:,}. Raise max_edge: the points span {extent:.4g}."
         )
-    vertices, triangles = (_knots(edge, width), None) if on_line else _plane(unit, edge, width)
+    if on_line:
+        return low + extent * line(edge, width, GROWTH), None
+    vertices, triangles = plane(unit, edge, width, COARSENING, SMALLEST_ANGLE)
     return low + extent * vertices, triangles
+
+
+def normalised(points: Floats) -> tuple[Floats, Floats, float]:
+    """The distinct points from their lowest corner and in units of their extent, and those two."""
+    low, extent = points.min(axis=0), float(np.linalg.norm(np.ptp(points, axis=0)))
+    # Rounded and sorted, the points are the same in any units and in any order.
+    return _distinct(np.round((points - low) / extent, 7)), low, extent
 
 
 def _distinct(points: Floats) -> Floats:
@@ -40,18 +49,21 @@ def _distinct(points: Floats) -> Floats:
     return np.column_stack([numbers.real, numbers.imag])
 
 
-def _knots(edge: float, width: float) -> Floats:
-    """Even knots from 0 to 1, then steps that grow by a tenth until they cover `width`."""
+def line(edge: float, width: float, growth: float) -> Floats:
+    """Even knots from 0 to 1, then steps that grow until they cover `width`."""
     inner = np.linspace(0, 1, int(np.ceil(1 / edge - 1e-9)) + 1)
-    count = np.ceil(np.log1p(0.1 * width / inner[1]) / np.log(1.1))
-    outer = np.cumsum(inner[1] * 1.1 ** np.arange(count))
+    count = np.ceil(np.log1p(growth * width / inner[1]) / np.log(1 + growth))
+    outer = np.cumsum(inner[1] * (1 + growth) ** np.arange(count))
     return np.concatenate([-outer[::-1], inner, 1 + outer])[:, None]
 
 
-def _plane(points: Floats, edge: float, width: float) -> tuple[Floats, Ints]:
-    inner, _ = _refined(_thinned(points, edge / 3), _outline(points, edge, edge), edge)
-    coarse = COARSENING * edge
-    return _refined(inner, _outline(points, edge + max(width, coarse), coarse), coarse)
+def plane(
+    points: Floats, edge: float, width: float, coarsening: float, angle: float
+) -> tuple[Floats, Ints]:
+    """Triangles among the points, and coarser ones in a margin, none sharper than `angle`."""
+    inner, _ = _refined(_thinned(points, edge / 3), _outline(points, edge, edge), edge, angle)
+    coarse = coarsening * edge
+    return _refined(inner, _outline(points, edge + max(width, coarse), coarse), coarse, angle)
 
 
 def _thinned(points: Floats, spacing: float) -> Floats:
@@ -79,7 +91,7 @@ def _outline(points: Floats, distance: float, edge: float) -> Floats:
     return np.column_stack([ring.real, ring.imag])
 
 
-def _refined(inside: Floats, ring: Floats, edge: float) -> tuple[Floats, Ints]:
+def _refined(inside: Floats, ring: Floats, edge: float, angle: float) -> tuple[Floats, Ints]:
     """A Delaunay mesh of the ring's interior, with no large or sharp triangles."""
     cdt = import_extra("pythoncdt", "mesh")
     mesh = cdt.Triangulation(
@@ -91,7 +103,7 @@ def _refined(inside: Floats, ring: Floats, edge: float) -> tuple[Floats, Ints]:
     outside = mesh.collect_outer_triangles()
     criteria = cdt.RefinementCriterion
     mesh.refine_triangles(MOST_VERTICES, criteria.LARGEST_AREA, 0.35 * edge**2, outside)
-    mesh.refine_triangles(MOST_VERTICES, criteria.SMALLEST_ANGLE, SMALLEST_ANGLE, outside)
+    mesh.refine_triangles(MOST_VERTICES, criteria.SMALLEST_ANGLE, angle, outside)
     mesh.finalize_triangulation(outside)
     vertices = mesh.vertices_array()
     return np.column_stack([vertices["x"], vertices["y"]]), mesh.triangles_array()["vertices"]

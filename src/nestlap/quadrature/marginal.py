@@ -59,6 +59,19 @@ class Marginal:
         marginal = cls(z, -0.5 * z**2, lambda _: smooth, tail_index)
         return marginal.with_moments(float(w @ x), math.sqrt(w @ (x - w @ x) ** 2))
 
+    @classmethod
+    def from_table(cls, table: Floats, tail_index: float = math.inf) -> "Marginal":
+        """The inverse of `table`."""
+        result, (x, density, cumulative) = object.__new__(cls), table
+        result._t, result._density, result.tail_index = cumulative, np.ones(len(x)), tail_index
+        result._set_values(x)
+        result._pdf, result._cumulative = density, cumulative
+        return result
+
+    def table(self) -> Floats:
+        """Rising values, the density at them, and the distribution function: (3, points)."""
+        return np.stack([self._x, self._pdf, self._cumulative])
+
     def with_moments(self, mean: float, sd: float) -> "Marginal":
         """A copy that reports a mean and sd known more exactly than the table gives them."""
         result = copy.copy(self)

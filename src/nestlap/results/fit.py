@@ -28,11 +28,12 @@ from nestlap.results.report import Report
 from nestlap.results.result import Evidence, Result
 from nestlap.results.rows import Exclude, Rows
 from nestlap.results.sample import draw_sample
+from nestlap.results.saving import save
 from nestlap.results.simulation import parameter_draws, posterior_rows, prior_rows
 from nestlap.results.specification import Specification
 from nestlap.results.survival import survival
 from nestlap.results.validation import Validation
-from nestlap.storage import save_fit
+from nestlap.storage import Results
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,21 @@ class Mode:
 class Fit(Result):
     """Made by `nl.fit` or `Model.fit`."""
 
-    def __init__(self, model: Specification, posterior: Posterior) -> None:
+    def __init__(
+        self, model: Specification, posterior: Posterior, stored: Results | None = None
+    ) -> None:
+        """A loaded fit reports the results that were `stored` with it."""
         super().__init__(model)
-        self.posterior = posterior
+        self.posterior, self._stored = posterior, stored
+        if stored is not None:
+            value, error, gaussian = (stored.evidence[k] for k in ("value", "error", "gaussian"))
+            self.log_evidence = FitEvidence(value, error, value, gaussian)
+            self.diagnostics.doubts = stored.doubts
+            if stored.summary is not None:
+                self._summary = stored.summary
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self.model, self.posterior)
+        return Fit, (self.model, self.posterior, self._stored)
 
     @cached_property
     def log_evidence(self) -> FitEvidence:
@@ -90,6 +100,8 @@ class Fit(Result):
         return LatentMarginals(self.posterior)
 
     def _hyperparameter(self, name: str) -> Marginal:
+        if self._stored is not None:
+            return self._stored.hyperparameters[name]
         return self.posterior.hyperparameter(name)
 
     def _element(self, term: Term, position: int) -> Marginal:
@@ -247,7 +259,7 @@ class Fit(Result):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, with the columns that it uses, to a file that `nl.load` reads."""
-        save_fit(self.model, self.posterior, path)
+        save(self, self.posterior, self.diagnostics, path)
 
     def _report(self) -> Report:
         report, evidence = self._posterior_report("INLA fit"), self.log_evidence

@@ -1,177 +1,118 @@
-"""Values as JSON, with their arrays set aside. Only the types listed here can be rebuilt."""
+"""Records and values as JSON, with long arrays set aside and shared objects written once.
 
-import datetime
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
-from decimal import Decimal
+A JSON object is a plain mapping unless it has one of these keys:
+
+    {"$array": "3.npy"}                     a member of the archive
+    {"$value": kind, "parts": [...]}        one of `values.BUILDERS`
+    {"$record": kind, field: ..., ...}      one of `schema.RECORDS`
+    {"$same": 7}                            the earlier value or record that has "$id": 7
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import count
 from typing import Any
-from uuid import UUID
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
-from nestlap import likelihoods, priors
 from nestlap.errors import StorageError
-from nestlap.geometry import Graph, Mesh
+from nestlap.storage.archive import UnknownContent
+from nestlap.storage.schema import RECORDS
+from nestlap.storage.values import BUILDERS, parts_of
 
-#: The library's own priors and likelihoods, which are dataclasses of plain values.
-_RECORDS: dict[str, Any] = {
-    f"{prefix}.{name}": kind
-    for prefix, module in (("prior", priors), ("likelihood", likelihoods))
-    for name in module.__all__
-    if is_dataclass(kind := getattr(module, name))
-}
-_RECORD_NAMES = {kind: name for name, kind in _RECORDS.items()}
+#: Up to this many numbers are quicker to read from the JSON than from a member of their own.
+_SHORT = 64
+_KINDS = {record.type: kind for kind, record in RECORDS.items()}
 
 
-def _objects(items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))
+class Encoder:
+    """Collects `arrays`. What it encodes must be decoded in the same order."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        # Each object is held beside its JSON, so that no other can take its id.
+        self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._ids = count()
+
+    def member(self, array: np.ndarray) -> str:
+        """Set an array aside, and return the name of its member."""
+        self.arrays[name := f"{len(self.arrays)}.npy"] = array
+        return name
+
+    def encode(self, value: Any, where: str) -> Any:
+        """JSON for a value. `where` names it in an error."""
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float | np.floating):
+            number = float(value)
+            return number if math.isfinite(number) else _value("float", [str(number)])
+        if isinstance(value, list):
+            return [self.encode(item, where) for item in value]
+        if isinstance(value, Mapping) and all(type(k) is str and k[:1] != "$" for k in value):
+            return {key: self.encode(item, where) for key, item in value.items()}
+        if (key := id(value)) not in self._seen:
+            self._seen[key] = value, (node := self._node(value, where))
+            return node
+        node = self._seen[key][1]
+        return node if "$array" in node else {"$same": node.setdefault("$id", next(self._ids))}
+
+    def _node(self, value: Any, where: str) -> dict[str, Any]:
+        if kind := _KINDS.get(type(value)):
+            return {"$record": kind, **self.encode(RECORDS[kind].read(value), where)}
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            if value.size > _SHORT or value.dtype.char not in "?bilqd":
+                return {"$array": self.member(value)}
+            items = self.encode(value.ravel().tolist(), where)
+            return _value("short array", [items, value.dtype.name, list(value.shape)])
+        if (parts := parts_of(value)) is None:
+            what = "function" if callable(value) else type(value).__name__
+            raise StorageError(
+                f"Cannot save the {what} in {where}: a saved fit holds only plain values and "
+                "built-in parts, and no functions or classes of your own. Put plain values into "
+                "the data in its place, or use pickle for files that only you will open."
+            )
+        return _value(parts[0], self.encode(list(parts[1:]), where))
 
 
-def _zoned(values: Any, zone: str | float | None) -> Any:
-    if zone is None:
-        return values
-    offset = None if isinstance(zone, str) else datetime.timezone(datetime.timedelta(seconds=zone))
-    return values.tz_localize("UTC").tz_convert(offset or zone)
+def _value(kind: str, parts: list[Any]) -> dict[str, Any]:
+    return {"$value": kind, "parts": parts}
 
 
-def _unzoned(values: Any) -> tuple[Any, str | float | None]:
-    """Times in UTC, and the name of their zone or else its offset."""
-    if (zone := values.tz) is None:
-        return values.to_numpy(), None
-    fixed = isinstance(zone, datetime.timezone)
-    name = zone.utcoffset(None).total_seconds() if fixed else str(zone)
-    return values.tz_convert(None).to_numpy(), name
+class Decoder:
+    """The inverse of an `Encoder`. It builds nothing but the listed kinds."""
 
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = arrays
+        self._shared: dict[int, Any] = {}
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    "tuple": lambda *items: items,
-    "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
-    "range": range,
-    "scalar": lambda array: array[()],
-    "objects": _objects,
-    "bytes": bytes.fromhex,
-    "decimal": Decimal,
-    "uuid": UUID,
-    "date": datetime.date.fromisoformat,
-    "time": datetime.time.fromisoformat,
-    "timestamp": lambda value, zone: _zoned(pd.Timestamp(value), zone),
-    "timedelta": pd.Timedelta,
-    "period": pd.Period,
-    "interval": pd.Interval,
-    "missing": lambda: pd.NA,
-    "range index": lambda steps, name: pd.RangeIndex.from_range(steps, name=name),
-    "multi index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
-    "time index": lambda values, zone, step, name: pd.DatetimeIndex(
-        _zoned(pd.DatetimeIndex(values), zone), freq=step, name=name
-    ),
-    "category index": lambda codes, levels, ordered, name: pd.CategoricalIndex(
-        pd.Categorical.from_codes(codes, levels, ordered), name=name
-    ),
-    "index": lambda values, dtype, name: pd.Index(values, dtype, name=name, tupleize_cols=False),
-    "column": lambda index: index.array,
-    "series": lambda values, index: pd.Series(values, index),
-    "frame": lambda values, index, columns: pd.DataFrame(values, index, columns),
-    "sparse": lambda data, rows, columns, shape: sparse.csr_array((data, (rows, columns)), shape),
-    "graph": Graph.from_arrays,
-    "mesh": Mesh.from_arrays,
-}
-
-
-def _parts(value: Any) -> tuple[Any, ...] | None:
-    """The name of the builder of a value, and its arguments."""
-    match value:
-        case tuple():
-            return "tuple", *value
-        case Mapping():
-            return "dict", list(value), list(value.values())
-        case range():
-            return "range", value.start, value.stop, value.step
-        case np.generic():
-            return "scalar", np.asarray(value)
-        case np.ndarray(ndim=1):
-            return "objects", value.tolist()
-        case bytes():
-            return "bytes", value.hex()
-        case Decimal() | UUID():
-            return type(value).__name__.lower(), str(value)
-        case datetime.datetime():
-            return "timestamp", *_unzoned(pd.Timestamp(value))
-        case datetime.date() | datetime.time():
-            return type(value).__name__, value.isoformat()
-        case datetime.timedelta():
-            return "timedelta", pd.Timedelta(value).to_numpy()
-        case pd.Period():
-            return "period", str(value), value.freqstr
-        case pd.Interval():
-            return "interval", value.left, value.right, value.closed
-        case pd.Index():
-            return _index_parts(value)
-        case pd.api.extensions.ExtensionArray():
-            return "column", pd.Index(value)
-        case pd.Series():
-            return "series", value.to_numpy(), value.index
-        case pd.DataFrame():
-            return "frame", value.to_numpy(), value.index, value.columns
-        case Graph() | Mesh():
-            return "graph" if isinstance(value, Graph) else "mesh", *value.to_arrays().values()
-    if sparse.issparse(value):
-        entries = sparse.coo_array(value)
-        return "sparse", entries.data, entries.row, entries.col, entries.shape
-    if type(value) in _RECORD_NAMES:
-        return _RECORD_NAMES[type(value)], fields_of(value)
-    return ("missing",) if value is pd.NA else None
-
-
-def _index_parts(index: pd.Index) -> tuple[Any, ...]:
-    match index:
-        case pd.RangeIndex():
-            return "range index", range(index.start, index.stop, index.step), index.name
-        case pd.MultiIndex():
-            return "multi index", list(index.levels), list(index.codes), list(index.names)
-        case pd.DatetimeIndex():
-            return "time index", *_unzoned(index), index.freqstr, index.name
-        case pd.CategoricalIndex():
-            return "category index", index.codes, index.categories, index.ordered, index.name
-    plain = isinstance(index.dtype, np.dtype)
-    return "index", index.to_numpy(None if plain else object), str(index.dtype), index.name
-
-
-def fields_of(record: Any, *without: str) -> dict[str, Any]:
-    """The fields of a dataclass, by name."""
-    return {f.name: getattr(record, f.name) for f in fields(record) if f.name not in without}
-
-
-def encode(value: Any, arrays: list[np.ndarray], where: str) -> Any:
-    """JSON for a value, whose arrays are added to `arrays`. `where` names it in an error."""
-    if value is None or (isinstance(value, str | int | float) and type(value) is not np.float64):
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) if isinstance(item, list | dict) else item for item in node]
+        if not isinstance(node, dict):
+            return node
+        if "$array" in node:
+            return self._arrays[node["$array"]]
+        if "$same" in node:
+            return self._shared[node["$same"]]
+        if "$value" in node:
+            value = _known(BUILDERS, node["$value"])(*self.decode(node["parts"]))
+        elif "$record" in node:
+            value = self._record(node["$record"], node)
+        else:
+            return {key: self.decode(item) for key, item in node.items()}
+        if "$id" in node:
+            self._shared[node["$id"]] = value
         return value
-    if isinstance(value, np.floating):
-        return float(value)
-    if isinstance(value, list):
-        return [encode(item, arrays, where) for item in value]
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
-    if (parts := _parts(value)) is None:
-        what = "function" if callable(value) else type(value).__name__
-        raise StorageError(
-            f"Cannot save the {what} in {where}: a saved fit holds no code, and so no functions "
-            "or classes of your own. Put what it computes into the data, or use pickle for files "
-            "that only you will open."
-        )
-    return {parts[0]: encode(list(parts[1:]), arrays, where)}
+
+    def _record(self, kind: str, node: dict[str, Any]) -> Any:
+        record, names = _known(RECORDS, kind), [name for name in node if name[:1] != "$"]
+        for name in names:
+            if name not in record.fields:
+                raise UnknownContent(f"the field {name!r} in a record of kind {kind!r}")
+        return record.make({name: self.decode(node[name]) for name in names})
 
 
-def decode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """The inverse of `encode`."""
-    if isinstance(value, list):
-        return [decode(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((name, parts),) = value.items()
-    if name == "array":
-        return arrays[parts]
-    parts = decode(parts, arrays)
-    return _RECORDS[name](**parts[0]) if name in _RECORDS else _BUILDERS[name](*parts)
+def _known(table: Mapping[str, Any], kind: str) -> Any:
+    if kind not in table:
+        raise UnknownContent(f"a part of the kind {kind!r}")
+    return table[kind]

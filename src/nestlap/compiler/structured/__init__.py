@@ -66,7 +66,7 @@ def bind_call(expression: Expression, inputs: TermInputs) -> Block:
         axes.append(_over(arguments["over"], call))
     if "replicate" in arguments:
         axes.append(labelled.Groups.of(arguments["replicate"], scope, HELD))
-    return StructuredBlock(label, tuple(axes), multiplier, scope)
+    return StructuredBlock.of(label, tuple(axes), multiplier, scope)
 
 
 def _over(nested: Expression, call: Call) -> Axis:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -86,7 +86,7 @@ class _Factor(NamedTuple):
         return _Factor(latent, sparse.kron(self.matrix, other.matrix, format="csr"))
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class StructuredBlock(Block):
     """The product of `axes`, the last varying fastest, with each row times its `multiplier`.
 
@@ -95,69 +95,84 @@ class StructuredBlock(Block):
     latent vector comes first.
     """
 
-    name: str
+    term: Term
     axes: tuple[Axis, ...]
     multiplier: Expression | None
     fitted: Scope
+    #: Whether each axis is in free coordinates, and its length there.
+    free: list[bool]
+    sizes: list[int]
 
-    def __post_init__(self) -> None:
-        factors = [_Factor(axis.latent, axis.report) for axis in self.axes]
-        whole, self._sizes = self._product(factors)
-        self.term = self._term(self.axes, whole, self._design(self.axes, whole, self.fitted))
+    @classmethod
+    def of(
+        cls, name: str, axes: tuple[Axis, ...], multiplier: Expression | None, scope: Scope
+    ) -> "StructuredBlock":
+        """The term on the fitted rows."""
+        factors = [_Factor(axis.latent, axis.report) for axis in axes]
+        free = _worth_freeing([factor.latent for factor in factors])
+        whole, sizes = _product(name, factors, free)
+        term = _term(name, axes, whole, _design(axes, multiplier, whole, scope))
+        return cls(term, axes, multiplier, scope, free, sizes)
+
+    @property
+    def name(self) -> str:
+        return self.term.name
 
     def encode(self, scope: Scope) -> tuple[Term, Sparse]:
-        larger = [axis.covering(scope) for axis in self.axes]
+        name, larger = self.name, [axis.covering(scope) for axis in self.axes]
         if not any(larger):
             whole = _Factor(self.term.latent, self.term.report)
-            return self.term, self._design(self.axes, whole, scope)
+            return self.term, _design(self.axes, self.multiplier, whole, scope)
         axes = [new[0] if new else old for new, old in zip(larger, self.axes, strict=True)]
         factors = [_Factor(axis.latent, axis.report) for axis in axes]
         factors = [f.starting_with(n[1]) if n else f for f, n in zip(factors, larger, strict=True)]
-        whole, sizes = self._product(factors)
-        old = np.ravel_multi_index(np.indices(self._sizes, sparse=True), sizes)
+        whole, sizes = _product(name, factors, self.free)
+        old = np.ravel_multi_index(np.indices(self.sizes, sparse=True), sizes)
         whole = whole.starting_with(np.ravel(old))
-        term = self._term(axes, whole, widened(self.term.design, whole.latent.size))
-        return term, self._design(axes, whole, scope)
+        term = _term(name, axes, whole, widened(self.term.design, whole.latent.size))
+        return term, _design(axes, self.multiplier, whole, scope)
 
-    @cached_property
-    def _free(self) -> list[bool]:
-        models = [axis.latent for axis in self.axes]
-        total = prod(model.size for model in models)
-        return [
-            model.size <= SHORT_AXIS
-            and not model.flat_directions
-            and model.constraints().shape[0] * total / model.size > FEW_CONSTRAINTS
-            for model in models
-        ]
 
-    def _product(self, factors: list[_Factor]) -> tuple[_Factor, list[int]]:
-        if (total := prod(factor.latent.size for factor in factors)) > MOST_ELEMENTS:
-            raise LimitError(
-                f"The term {self.name!r} would have {total:,} elements, past the limit of "
-                f"{MOST_ELEMENTS:,}. Use fewer times, areas or replicates."
-            )
-        factors = [
-            factor.within(Rebased.unconstrained(factor.latent)) if free else factor
-            for factor, free in zip(factors, self._free, strict=True)
-        ]
-        return reduce(_Factor.times, factors), [factor.latent.size for factor in factors]
+def _worth_freeing(models: list[LatentModel]) -> list[bool]:
+    total = prod(model.size for model in models)
+    return [
+        model.size <= SHORT_AXIS
+        and not model.flat_directions
+        and model.constraints().shape[0] * total / model.size > FEW_CONSTRAINTS
+        for model in models
+    ]
 
-    def _term(self, axes: Sequence[Axis], whole: _Factor, design: Sparse) -> Term:
-        labels = ElementNames(self.name, *(axis.names for axis in axes))
-        return Term(self.name, design, whole.latent, labels, whole.report)
 
-    def _design(self, axes: Sequence[Axis], whole: _Factor, scope: Scope) -> Sparse:
-        rows, (columns, values) = len(scope.table), axes[0].weights(scope)
-        for axis in axes[1:]:
-            count, other = len(ElementNames("", axis.names)), axis.weights(scope)
-            columns = (columns[:, :, None] * count + other.columns[:, None]).reshape(rows, -1)
-            values = (values[:, :, None] * other.values[:, None]).reshape(rows, -1)
-        if self.multiplier is not None:
-            values = values * scope.numbers(self.multiplier)[:, None]
-        starts = np.arange(0, values.size + 1, values.shape[1])
-        width = whole.latent.size if whole.report is None else whole.report.shape[0]
-        design = sparse.csr_array(
-            (values.ravel(), columns.ravel(), starts), (rows, width), copy=True
+def _product(name: str, factors: list[_Factor], free: list[bool]) -> tuple[_Factor, list[int]]:
+    if (total := prod(factor.latent.size for factor in factors)) > MOST_ELEMENTS:
+        raise LimitError(
+            f"The term {name!r} would have {total:,} elements, past the limit of "
+            f"{MOST_ELEMENTS:,}. Use fewer times, areas or replicates."
         )
-        design.eliminate_zeros()
-        return design if whole.report is None else sparse.csr_array(design @ whole.report)
+    factors = [
+        factor.within(Rebased.unconstrained(factor.latent)) if is_free else factor
+        for factor, is_free in zip(factors, free, strict=True)
+    ]
+    return reduce(_Factor.times, factors), [factor.latent.size for factor in factors]
+
+
+def _term(name: str, axes: Sequence[Axis], whole: _Factor, design: Sparse) -> Term:
+    labels = ElementNames(name, *(axis.names for axis in axes))
+    return Term(name, design, whole.latent, labels, whole.report)
+
+
+def _design(
+    axes: Sequence[Axis], multiplier: Expression | None, whole: _Factor, scope: Scope
+) -> Sparse:
+    rows, (columns, values) = len(scope.table), axes[0].weights(scope)
+    for axis in axes[1:]:
+        count, other = len(ElementNames("", axis.names)), axis.weights(scope)
+        columns = (columns[:, :, None] * count + other.columns[:, None]).reshape(rows, -1)
+        values = (values[:, :, None] * other.values[:, None]).reshape(rows, -1)
+    if multiplier is not None:
+        values = values * scope.numbers(multiplier)[:, None]
+    starts = np.arange(0, values.size + 1, values.shape[1])
+    width = whole.latent.size if whole.report is None else whole.report.shape[0]
+    design = sparse.csr_array((values.ravel(), columns.ravel(), starts), (rows, width), copy=True)
+    design.eliminate_zeros()
+    return design if whole.report is None else sparse.csr_array(design @ whole.report)

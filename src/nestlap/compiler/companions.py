@@ -1,0 +1,46 @@
+"""`trials=` and `event=`: a column, a constant or an expression that goes with the response."""
+
+import ast
+from collections.abc import Container
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.errors import FormulaError, ModelError
+from nestlap.formula import Expression, Scope
+
+EXAMPLES = {"trials": "trials='wins + losses'", "event": "event='status == 2'"}
+
+
+def read_option(option: str, given: Any, columns: Container[str]) -> Expression | None:
+    """The name of a column is taken as it stands, whatever it looks like."""
+    if isinstance(given, Real | np.bool_):
+        return Expression(f"{given:g}", ast.Constant(float(given)))
+    if not isinstance(given, str | None):
+        raise ModelError(
+            f"`{option}` must be the name of a column, a number, or an expression such as "
+            f"{EXAMPLES[option]}, not {type(given).__name__}. Add the values to the data."
+        )
+    if not given or given in columns:
+        return Expression.column(given) if given else None
+    try:
+        return Expression.parse(given)
+    except FormulaError as error:
+        raise FormulaError(
+            f"{option}={given!r} is neither a column of the data nor an expression such as "
+            f"{EXAMPLES[option]}. {error}"
+        ) from None
+
+
+def values(expression: Expression, scope: Scope) -> Floats:
+    """One number a row."""
+    if expression.columns(scope.table, scope.context):
+        return scope.numbers(expression)
+    if not isinstance(constant := scope.constant(expression), Real | np.bool_):
+        raise ModelError(
+            f"{expression.text!r} must be one number or a column of the data, not "
+            f"{type(constant).__name__}. Add the values to the data."
+        )
+    return np.full(len(scope.table), float(constant))

@@ -1,0 +1,159 @@
+"""Every kind of record in format 2, with its fields.
+
+The names here are the format, and never change. When a class renames an attribute, map the old
+field to it. When it gains one, list it, with a default under which older files keep their model.
+"""
+
+from typing import Any
+
+from nestlap import latent, priors
+from nestlap import likelihoods as lk
+from nestlap.compiler import Compiled, cox, groups, jzs_preset, parts
+from nestlap.compiler.compiled import Part
+from nestlap.compiler.fixed import FixedBlock
+from nestlap.compiler.structured import StructuredBlock, field, grid, labelled, temporal
+from nestlap.formula import Expression, Formula, Group, Scope, coding, jzs_coding, variables
+from nestlap.formula.spans import Coded
+from nestlap.joint import Effect, Loading, Observations, Predictor, Term
+from nestlap.latent.coordinates import Rebased
+from nestlap.latent.scaled import NoiseScaled
+from nestlap.storage.records import Record, SavedModel
+from nestlap.tables import Column, Labels, Table
+
+
+def _coding(**learnt: Any) -> coding.Coding:
+    """The constructor would learn from the data again."""
+    restored = object.__new__(coding.Coding)
+    vars(restored).update(learnt)
+    return restored
+
+
+_MODEL = {
+    "model": Record(SavedModel, "effects observations rows formula"),
+    "effect": Record(Effect, "name latent labels report fixed"),
+    "observations": Record(Observations, "name likelihood data predictors"),
+    "predictor": Record(Predictor, "offset loadings"),
+    "loading": Record(Loading, "effect design"),
+    "hyperparameter": Record(priors.Hyperparameter, "name prior domain start reported"),
+    "element names": Record(
+        parts.ElementNames, "name axes", build=lambda name, axes: parts.ElementNames(name, *axes)
+    ),
+}
+
+_PRIORS = {
+    "normal prior": Record(priors.Normal, "mean sd"),
+    "flat prior": Record(priors.Flat),
+    "log-flat prior": Record(priors.LogFlat),
+    "log-normal prior": Record(priors.LogNormal, "log_mean log_sd"),
+    "exponential prior": Record(priors.Exponential, "rate"),
+    "half-normal prior": Record(priors.HalfNormal, "scale"),
+    "half-t prior": Record(priors.HalfT, "df scale"),
+    "gamma prior": Record(priors.Gamma, "shape rate"),
+    "inverse-gamma prior": Record(priors.InverseGamma, "shape rate"),
+    "gamma precision prior": Record(priors.GammaPrecision, "shape rate"),
+    "beta prior": Record(priors.Beta, "a b"),
+    "uniform prior": Record(priors.Uniform, "low high"),
+    "LKJ prior": Record(priors.LKJ, "eta"),
+    "PC sd prior": Record(priors.PCSd, "threshold probability"),
+    "PC range prior": Record(priors.PCRange, "threshold probability dimension"),
+    "PC correlation prior": Record(priors.PCCorrelation, "threshold probability"),
+    "PC persistence prior": Record(priors.PCPersistence, "threshold probability"),
+    "PC phi prior": Record(priors.PCPhi, "threshold probability spectrum"),
+}
+
+_LIKELIHOODS = {
+    "gaussian": Record(lk.Gaussian, "sigma"),
+    "lognormal": Record(lk.LogNormal, "sigma"),
+    "student t": Record(lk.StudentT, "sigma df"),
+    "gamma": Record(lk.Gamma, "shape"),
+    "beta": Record(lk.Beta, "precision link"),
+    "binomial": Record(lk.Binomial, "link"),
+    "beta binomial": Record(lk.BetaBinomial, "precision link"),
+    "poisson": Record(lk.Poisson),
+    "negative binomial": Record(lk.NegativeBinomial, "shape"),
+    "zero inflated": Record(lk.ZeroInflated, "counts zero_prob"),
+    "ordinal": Record(lk.Ordinal, "levels gaps scores"),
+    "exponential": Record(lk.Exponential),
+    "weibull": Record(lk.Weibull, "shape"),
+    "piecewise exponential": Record(lk.PiecewiseExponential),
+}
+
+_LATENT = {
+    "coefficients": Record(latent.Coefficients, "priors combinations"),
+    "iid": Record(latent.IID, "levels sd"),
+    "correlated": Record(latent.Correlated, "levels sds partials units mapping summaries"),
+    "noise scaled": Record(NoiseScaled, "effects g sigma"),
+    "structured": Record(latent.Structured, "structure sd"),
+    "structure": Record(
+        latent.Structure, "matrix rank log_pseudo_det null_space constraints anchor total_variance"
+    ),
+    "ar1": Record(latent.AR1, "times sd rho"),
+    "ar": Record(latent.AR, "length sd partials coefficient_names"),
+    "bym2": Record(latent.BYM2, "field sd phi"),
+    "leroux": Record(latent.Leroux, "adjacency sd phi"),
+    "matern": Record(latent.Matern, "mass stiffness dimension sd range"),
+    "kronecker": Record(latent.Kronecker, "main over"),
+    "rebased": Record(Rebased, "model basis"),
+}
+
+_FORMULA = {
+    "formula": Record(
+        Compiled,
+        "y offset terms priors improper notes parsed scope response parts options trials event",
+    ),
+    "parsed formula": Record(Formula, "text response fixed groups calls offsets"),
+    "bar": Record(Group, "effects factors correlated nested"),
+    "expression": Record(Expression, "text tree"),
+    "scope": Record(Scope, "table context fitted"),
+    "table": Record(Table, "columns index observed notes"),
+    "column": Record(Column, "name kind values levels zone ordered"),
+    "labels": Record(Labels, "codes levels"),
+    "response": Record(
+        parts.Response, "y likelihood link centre spread notes expansion intercept vanishes"
+    ),
+    "expansion": Record(parts.Expansion, "rows y offset", encoders="blocks"),
+    "term": Record(Term, "name design latent labels report fixed"),
+    "part": Record(Part, "reads expanded", encoder="block"),
+}
+
+_CODINGS = {
+    "fixed encoder": Record(FixedBlock, "term coding latent stated"),
+    "group encoder": Record(groups.GroupBlock, "term factors groups latent slopes"),
+    "slopes": Record(groups._Slopes, "coding units"),
+    "coding": Record(
+        coding.Coding,
+        "names size slices constant to_reported",
+        build=_coding,
+        reported="_reported",
+        standard="_standard",
+        edges="_edges",
+    ),
+    "standard columns": Record(coding._Standard, "factors origins shift scale"),
+    "coded variable": Record(Coded, "variable reduced"),
+    "factor": Record(
+        variables.FactorVariable, "expression levels reference contrasts contrast_names"
+    ),
+    "covariate": Record(variables.Covariate, "expression names mean sd"),
+    "JZS fixed encoder": Record(jzs_preset._FixedBlock, "term coding"),
+    "JZS random encoder": Record(jzs_preset._RandomBlock, "term coding latent"),
+    "JZS effects": Record(jzs_coding.Effects, "variables"),
+    "JZS random effects": Record(jzs_coding.RandomEffects, "name factors groups within"),
+    "JZS covariates": Record(jzs_coding.CovariateBlock, "terms mean whitening"),
+    "baseline encoder": Record(cox.Baseline, "term edges"),
+}
+
+_AXES = {
+    "structured encoder": Record(StructuredBlock, "term axes multiplier fitted free sizes"),
+    "group axis": Record(labelled.Groups, "expression labels sd"),
+    "listed axis": Record(labelled.Listed, "expression labels model graph"),
+    "mesh axis": Record(field.Field, "clocks mesh model"),
+    "walk axis": Record(temporal.Walk, "grid knots sd order core binned slope_sd"),
+    "cyclic axis": Record(temporal.CyclicWalk, "grid knots sd order"),
+    "ar1 axis": Record(temporal.FirstOrder, "grid knots sd rho"),
+    "ar axis": Record(temporal.HigherOrder, "grid knots sd partials coefficient_names"),
+    "seasonal axis": Record(temporal.Season, "grid knots sd period pattern_sd"),
+    "grid": Record(grid.Grid, "clock seen step regular tolerance"),
+    "clock": Record(grid.Clock, "expression origin shift zone"),
+}
+
+RECORDS: dict[str, Record] = _MODEL | _PRIORS | _LIKELIHOODS | _LATENT | _FORMULA | _CODINGS | _AXES
