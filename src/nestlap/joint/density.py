@@ -18,6 +18,7 @@ from nestlap.joint.stack import Stack
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
+from nestlap.linalg.copies import CopiedPattern, Copies
 from nestlap.linalg.design import block_rows
 from nestlap.runtime.executors import in_threads
 
@@ -38,13 +39,16 @@ class JointDensity:
         self.stack = stack = Stack(effects, observations)
         self.terms, self.likelihood = stack.terms, stack.likelihood
         self.response, self.given_offset, count = stack.response, stack.offset, stack.count
-        self.parameters = Parameters(self.terms, self.likelihood)
-        self.layout = Layout(self.terms)
+        self.parameters = Parameters(self.terms, self.likelihood, [c.scale for c in stack.copies])
+        placed = [*self.terms, *(each.term for each in stack.copies)]
+        self.layout = Layout(placed)
+        #: The elements that are others times a scale, if any are.
+        self.copies = _copies(stack, self.layout) if stack.copies else None
         self.prior_mean = np.zeros(self.layout.size)
         for term in self.terms:
             self.prior_mean[self.layout.spans[term.name]] = term.latent.mean()
         #: Every row, whether its response was observed or not.
-        self.all_rows = self.layout.join({term.name: term.design for term in self.terms}, count)
+        self.all_rows = self.layout.join({term.name: term.design for term in placed}, count)
         self.design, self.y = self.all_rows, self.response
         self.offset = self.all_rows.times(self.prior_mean)
         self.offset += self.given_offset
@@ -52,7 +56,7 @@ class JointDensity:
         if self._missing.any():
             self.design, self.y = self.all_rows.take(self.observed), self.y[..., self.observed]
             self.offset = self.offset[self.observed]
-        self.precision = PriorPrecision(self.terms, self.layout)
+        self.precision = PriorPrecision(self.terms, self.layout, len(stack.copies))
         #: Which of the observed rows this density covers; see `each_block`.
         self.rows = slice(None)
 
@@ -108,7 +112,15 @@ class JointDensity:
     @property
     def dimension(self) -> int:
         """How many free directions the latent field has."""
-        return self.layout.size - self.constraints.count
+        return sum(term.latent.size for term in self.terms) - self.constraints.count
+
+    def placed(self, x: Floats, coefficients: Floats) -> Floats:
+        """x with any copies set from their sources, as a change in θ requires."""
+        return self.copies.placed(x, coefficients) if self.copies else x
+
+    def folded(self, score: Floats, coefficients: Floats) -> Floats:
+        """A derivative in x, with the part of any copies passed to their sources."""
+        return self.copies.folded(score, coefficients) if self.copies else score
 
     def elements(self, term: Term) -> Design:
         """The elements of a term that users see, as combinations of the field."""
@@ -129,7 +141,10 @@ class JointDensity:
         entries = [design.needed_entries() for design in (self.all_rows, *reports)]
         entries.append((rows[below], prior.columns[below]))
         rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        spans = [(s.start, s.stop) for s in layout.spans.values() if s.start < layout.inner]
+        free = self.copies.span.start if self.copies else layout.inner
+        spans = [(s.start, s.stop) for s in layout.spans.values() if s.start < free]
+        if self.copies:
+            return CopiedPattern(self.copies, layout.size - layout.inner, rows, columns, spans)
         return Pattern(layout.inner, layout.size - layout.inner, rows, columns, spans)
 
     @cached_property
@@ -185,7 +200,7 @@ class JointDensity:
         """The factor of Q + `gram`, where `gram` is Aᵀ W A on the pattern."""
         values = self._prior_maps[0].transposed(coefficients)
         values += gram
-        return Factor(self.pattern, self.constraints, values)
+        return Factor(self.pattern, self.constraints, values, coefficients)
 
     def traces(self, covariance: Floats) -> Floats:
         """tr(Σ Sₖ) for every structure."""
@@ -217,5 +232,12 @@ class JointDensity:
     def log_density(self, theta: Floats, x: Floats) -> Floats:
         """log p(y, x, θ) for a batch of points."""
         setting = self.parameters.at(theta)
+        x = self.placed(x, setting.coefficients)
         kernel = self.likelihood.log_kernel(self.y, self.predictor(x), *setting.family).sum(-1)
         return self.log_prior(setting, x) + kernel + self.likelihood_constant(setting.family)
+
+
+def _copies(stack: Stack, layout: Layout) -> Copies:
+    sources = [np.r_[layout.spans[each.source]] for each in stack.copies]
+    scales = np.repeat(np.arange(len(sources)), list(map(len, sources)))
+    return Copies(layout.inner - len(scales), np.concatenate(sources), scales)

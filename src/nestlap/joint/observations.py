@@ -11,6 +11,7 @@ from nestlap.arrays import Floats, Matrix
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.latent import LatentModel
 from nestlap.likelihoods import Likelihood
+from nestlap.priors import Hyperparameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +27,14 @@ class Effect:
 
 @dataclass(frozen=True, eq=False)
 class Loading:
-    """Adds `design @ x` to a predictor, for the vector x of the effect with this name.
+    """Adds `scale · design @ x` to a predictor, for the vector x of the effect with this name.
 
-    An effect is dense if all of its designs are NumPy arrays; see `Term`.
+    An effect is dense if all of its designs are NumPy arrays without a scale; see `Term`.
     """
 
     effect: str
     design: Matrix
+    scale: Hyperparameter | None = None
 
 
 @dataclass(frozen=True, eq=False)

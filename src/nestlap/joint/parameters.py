@@ -23,7 +23,7 @@ STEP = 1e-5
 class Setting(NamedTuple):
     """A batch of points θ, as the algebra reads them."""
 
-    #: The cₖ of every term: (batch, structures).
+    #: The cₖ of every term, and then the scale of each copy: (batch, structures).
     coefficients: Floats
     #: log p(θ), plus the log normalising constants of the terms.
     log_constant: Floats
@@ -39,13 +39,15 @@ class Setting(NamedTuple):
 
 
 class Parameters:
-    """The distinct hyperparameters: the terms' in order, and then the likelihood's."""
+    """The distinct hyperparameters: the terms' in order, the loadings', and the likelihood's."""
 
-    def __init__(self, terms: Sequence[Term], likelihood: Likelihood) -> None:
+    def __init__(
+        self, terms: Sequence[Term], likelihood: Likelihood, scales: Sequence[Hyperparameter] = ()
+    ) -> None:
         self._latents, self._likelihood = [term.latent for term in terms], likelihood
         shared = likelihood.hyperparameters
         found: dict[str, Hyperparameter] = {}
-        for parameter in (*(h for m in self._latents for h in m.hyperparameters), *shared):
+        for parameter in (*(h for m in self._latents for h in m.hyperparameters), *scales, *shared):
             if found.setdefault(parameter.name, parameter) != parameter:
                 raise ModelError(
                     f"Two different hyperparameters are named {parameter.name!r}. Set name= on "
@@ -62,6 +64,10 @@ class Parameters:
         self._reads = [[index[h.name] for h in m.hyperparameters] for m in self._latents]
         #: Which entries of θ the likelihood reads.
         self.family = [index[parameter.name] for parameter in shared]
+        #: Which entry of θ scales each copy of a term.
+        self.scales = [index[parameter.name] for parameter in scales]
+        #: The entries of θ that enter the rows, through the likelihood or the design.
+        self.of_rows = list(dict.fromkeys(self.family + self.scales))
         self._rank = sum(
             m.size - m.constraints().shape[0] - m.flat_directions for m in self._latents
         )
@@ -89,6 +95,8 @@ class Parameters:
             coefficients.extend(latent.coefficients(*own))
             if factoring or not _is_factored(latent):
                 log_constant += 0.5 * latent.log_det(*own)
+        # Derivatives are taken in the log of a scale, which must not be exactly zero.
+        coefficients.extend(np.where(values[i] == 0, 1e-50, values[i]) for i in self.scales)
         table = np.empty((len(theta), len(coefficients)))
         for k, coefficient in enumerate(coefficients):
             table[:, k] = coefficient
@@ -131,6 +139,8 @@ class Parameters:
             (self._likelihood, self.family),
         ]
         for part, reads in parts:
+            if part is self._likelihood:
+                out |= {self.all[i].name: values[i] for i in self.scales if self.all[i].reported}
             mine = [i for i in reads if part is self._likelihood or i not in self.family]
             derived = part.derived(*(values[i] for i in reads))
             out |= {name: np.broadcast_to(value, len(theta)) for name, value in derived.items()}

@@ -16,9 +16,12 @@ MOST_BORDER_CELLS = 100_000_000
 
 
 class PriorPrecision:
-    """Every term's matrices Sₖ, in the order of the terms, stacked for one sparse product."""
+    """Every term's matrices Sₖ, in the order of the terms, stacked for one sparse product.
 
-    def __init__(self, terms: Sequence[Term], layout: Layout) -> None:
+    The scale of each of the `copies` is a coefficient too, whose matrix is empty.
+    """
+
+    def __init__(self, terms: Sequence[Term], layout: Layout, copies: int = 0) -> None:
         lengths, columns, values, self._spans = [], [], [], []
         for term in terms:
             span = layout.spans[term.name]
@@ -33,6 +36,8 @@ class PriorPrecision:
                 columns.append(own_columns + span.start)
                 values.append(own_values)
                 self._spans.append(span)
+        self._spans += [slice(0, 0)] * copies
+        lengths += [lengths[0][:0]] * copies
         self.count, self._size = len(self._spans), layout.size
         self.columns = np.concatenate(columns, dtype=np.int32)
         self._values = np.concatenate(values)

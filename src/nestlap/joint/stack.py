@@ -1,9 +1,10 @@
 """Every predictor of every block, one below another, as the rows of one model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,15 @@ from nestlap.errors import ModelError, listing
 from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.term import Term
 from nestlap.likelihoods.stacked import Stacked, stacked_data
+from nestlap.priors import Hyperparameter
+
+
+class Copy(NamedTuple):
+    """An effect times a scale. It takes a place in the field, so that the design is fixed."""
+
+    term: Term
+    source: str
+    scale: Hyperparameter
 
 
 class Stack:
@@ -41,6 +51,7 @@ class Stack:
                 self.spans[block.name, name] = slice(self.count, self.count + block.count)
                 self._predictors.append((block.predictors[name], block.count))
                 self.count += block.count
+        self.copies = [copy for effect in effects for copy in self._copies(effect)]
         self.terms = tuple(map(self._term, effects))
         self.likelihood, self.response = blocks[0].likelihood, blocks[0].y
         if len(blocks) > 1:
@@ -55,18 +66,35 @@ class Stack:
         return np.concatenate([np.broadcast_to(*offset) for offset in offsets])
 
     def _term(self, effect: Effect | Term) -> Term:
-        """The effect with its design on all the rows."""
-        designs = [
-            [loading.design for loading in predictor.loadings if loading.effect == effect.name]
-            for predictor, _ in self._predictors
-        ]
-        design = self._design(designs, effect.latent.size)
+        """The effect with its design on all the rows, apart from the loadings with a scale."""
+        design = self._design(effect, None)
+        if any(copy.source == effect.name for copy in self.copies):
+            design = sparse.csr_array(design)
         if isinstance(effect, Term) and effect.design is design:
             return effect
         return Term(effect.name, design, effect.latent, effect.labels, effect.report, effect.fixed)
 
-    def _design(self, designs: list[list[Matrix]], size: int) -> Matrix:
-        """From the designs that each predictor adds up."""
+    def _copies(self, effect: Effect | Term) -> Iterator[Copy]:
+        loadings = (each for predictor, _ in self._predictors for each in predictor.loadings)
+        scales = [each.scale for each in loadings if each.scale and each.effect == effect.name]
+        if scales and effect.latent.mean().any():
+            raise ModelError(
+                f"{effect.name!r} is scaled by {scales[0].name!r}, so its prior mean must be zero. "
+                "Leave the mean to an intercept."
+            )
+        for k, scale in enumerate(scales):
+            if scale not in scales[:k]:
+                design = sparse.csr_array(self._design(effect, scale))
+                term = Term(f"{scale.name} × {effect.name}", design, effect.latent)
+                yield Copy(term, effect.name, scale)
+
+    def _design(self, effect: Effect | Term, scale: Hyperparameter | None) -> Matrix:
+        """The sum of the effect's loadings with this scale."""
+        size, wanted = effect.latent.size, (effect.name, scale)
+        designs = [
+            [each.design for each in predictor.loadings if (each.effect, each.scale) == wanted]
+            for predictor, _ in self._predictors
+        ]
         if len(designs) == len(designs[0]) == 1:
             return designs[0][0]
         given = [design for own in designs for design in own]
@@ -77,7 +105,11 @@ class Stack:
         return sparse.vstack(parts, format="csr")
 
     def under(self, terms: Sequence[Term]) -> list[Observations]:
-        """The same blocks with the loadings of other terms, whose designs are on all the rows."""
+        """The same blocks with the loadings of other terms, whose designs are on all the rows.
+
+        Those of the terms that have loadings with a scale keep them.
+        """
+        names = {term.name for term in terms}
 
         def predictor(block: Observations, name: str) -> Predictor:
             rows = self.spans[block.name, name]
@@ -85,7 +117,9 @@ class Stack:
                 Loading(term.name, term.design if len(self.spans) == 1 else term.design[rows])
                 for term in terms
             ]
-            return replace(block.predictors[name], loadings=loadings)
+            old = block.predictors[name]
+            scaled = [each for each in old.loadings if each.scale and each.effect in names]
+            return replace(old, loadings=loadings + scaled)
 
         return [
             replace(

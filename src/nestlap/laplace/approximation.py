@@ -59,6 +59,9 @@ class Approximation:
         joint = self.joint
         slopes, gradient = joint.parameters.slopes(self.theta)
         forms = joint.precision.forms(mode + 2 * shift, mode) + joint.traces(self.factor.covariance)
+        if copies := joint.copies:
+            in_scales = copies.in_scales(self._in_multipliers(), self.setting.coefficients)
+            forms[:, -copies.count :] = -2 * in_scales
         gradient -= 0.5 * np.vecdot(slopes, forms[:, None])
         if own := joint.parameters.family:
             nudged = [joint.parameters.nudged_family(self.theta, index) for index in own]
@@ -66,9 +69,19 @@ class Approximation:
             gradient[:, own] += (fits[::2] - fits[1::2]).T / (2 * STEP)
         return gradient
 
+    def _in_multipliers(self) -> Floats:
+        """The derivative of `log_density` in the log of a multiplier of each sparse column of A."""
+        raise NotImplementedError
+
     def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
         """The log likelihood under each set of values, to second order and averaged over q."""
         raise NotImplementedError
+
+
+def own_shares(joint: JointDensity, covariance: Floats, precision: Floats) -> Floats:
+    """The diagonal of Σ AᵀWA over the sparse elements."""
+    design, together = joint.design, joint.products.with_own_columns(covariance)
+    return design.sum_by_column(together * design.values * design.at_entries(precision))
 
 
 def log_volume(joint: JointDensity, factor: Factor) -> Floats:

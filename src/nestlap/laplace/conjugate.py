@@ -10,7 +10,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.joint import JointDensity
 from nestlap.joint.parameters import STEP
-from nestlap.laplace.approximation import Approximation, log_volume
+from nestlap.laplace.approximation import Approximation, log_volume, own_shares
 from nestlap.likelihoods import GaussianSite
 
 
@@ -71,6 +71,13 @@ class Exact(Approximation):
             squares[:, index] += np.vecdot(share, self.residual_squares)
         return squares
 
+    def _in_multipliers(self) -> Floats:
+        joint, site = self.joint, self.noise.site()
+        residual = site.centre - joint.predictor(self.x)
+        precision = np.broadcast_to(site.precision(self.coefficients), residual.shape)
+        fit = self.x * joint.design.transposed(precision * residual)
+        return fit[:, : joint.layout.inner] - own_shares(joint, self.factor.covariance, precision)
+
     def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
         noise, family = self.noise, tuple(np.array(families).swapaxes(0, 1))
         squares = self.residual_squares + self.factor.covariance @ noise.doubled
@@ -87,6 +94,9 @@ class Conjugate:
 
     def _centre_on(self, x: Floats) -> None:
         site = self._noise.site()
+        if copies := self.joint.copies:  # only zero is its own copy under every scale
+            x = x.copy()
+            x[copies.span] = x[copies.source[copies.span]] = 0
         residual = site.centre - self.joint.predictor(x)
         weighted = residual[None] if site.weights is None else site.weights * residual
         self._centre, self._squares = x, weighted @ residual

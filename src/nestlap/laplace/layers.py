@@ -119,13 +119,19 @@ def _beside_a_field(
     return np.sqrt(share * shared(sites) ** 2 + (1 - share) * np.clip(squares, 0, 1))
 
 
+def _sources(block: JointDensity) -> Ints:
+    """The column of each sparse entry, with a copy counted as the element that it follows."""
+    return block.copies.source[block.design.columns] if block.copies else block.design.columns
+
+
 def _leading(span: slice, block: JointDensity) -> Ints:
     """Each row's first element within the span, or −1."""
     design = block.design
-    own = np.flatnonzero((design.columns >= span.start) & (design.columns < span.stop))
+    columns = _sources(block)
+    own = np.flatnonzero((columns >= span.start) & (columns < span.stop))
     rows, leaders = entry_rows(design.indptr)[own], np.full(design.count, -1)
     first = np.diff(rows, prepend=-1) > 0
-    leaders[rows[first]] = design.columns[own[first]]
+    leaders[rows[first]] = columns[own[first]]
     return leaders
 
 
@@ -149,7 +155,7 @@ class _SharedPart:
             lambda b: sparse.csr_array((b.design.values + 1j, self._cells(b)), shape=shape)
         )
         owner = entry_rows(sums.indptr)
-        shared = sums.data.imag == clusters.sizes[owner]
+        shared = sums.data.imag >= clusters.sizes[owner]
         owner, columns = owner[shared], sums.indices[shared]
         means, indptr = sums.data.real[shared] / clusters.sizes[owner], row_starts(owner, shape[0])
         dense = joint.sum_blocks(lambda b: clusters.sum(b.design.dense, b.rows)) / clusters.sizes
@@ -159,7 +165,7 @@ class _SharedPart:
     def _cells(self, block: JointDensity) -> tuple[Ints, Ints]:
         """The cluster and the column of each sparse entry."""
         labels = self._clusters.labels[block.rows]
-        return np.repeat(labels, block.design.lengths), block.design.columns
+        return np.repeat(labels, block.design.lengths), _sources(block)
 
     @cached_property
     def _all_weights(self) -> Floats:
@@ -170,6 +176,12 @@ class _SharedPart:
             return np.ones_like(sites.eta)
         clusters, design, rows = self._clusters, sites.joint.design, sites.joint.rows
         weights = self._all_weights if rows == ALL_ROWS else self._sparse[self._cells(sites.joint)]
+        if copies := sites.joint.copies:
+            # A row may have an element both as it is and as a copy.
+            cells = design.rows * design.inner + _sources(sites.joint)
+            _, cell, times = np.unique(cells, return_inverse=True, return_counts=True)
+            multipliers = copies.multipliers(sites.setting.coefficients).take(design.columns, 1)
+            weights = weights / (times[cell] * multipliers)
         shared = design.sum_by_row(sites.with_own_columns * weights)
         for k, means in enumerate(self.means.design.dense):
             shared += sites.with_border[:, k] * clusters.spread(means, rows)

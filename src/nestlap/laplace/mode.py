@@ -11,7 +11,7 @@ import numpy as np
 from nestlap.arrays import Floats, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.joint.parameters import STEP
-from nestlap.laplace.approximation import Sites
+from nestlap.laplace.approximation import Sites, own_shares
 from nestlap.runtime.threads import unlocked_property
 
 _Result = TypeVar("_Result")
@@ -63,6 +63,24 @@ class AtMode(Sites):
     def gradient(self) -> Floats:
         return self._gradient(self.x + self.last_step, self.shift)
 
+    def in_offsets(self, part: "AtMode") -> Floats:
+        """The derivative of `log_density` in the offset of each row of one of `each_block`."""
+        moved = part.joint.design.times(self.shift + self.last_step)
+        return part.slope + 0.5 * part.third * part.variance - part.precision * moved
+
+    def _in_multipliers(self) -> Floats:
+        """A multiplier moves the rows as an offset would, and also their score and curvature."""
+        x, shift, inner = self.x + self.last_step, self.shift, self.joint.layout.inner
+
+        def under(part: AtMode) -> Floats:
+            design = part.joint.design
+            out = x * design.transposed(self.in_offsets(part)) + shift * design.transposed(
+                part.slope
+            )
+            return out[:, :inner] - own_shares(part.joint, self.factor.covariance, part.precision)
+
+        return total(self.each_block(under))
+
     def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
         likelihood, step = self.joint.likelihood, self.shift + self.last_step
 
@@ -80,7 +98,8 @@ class AtMode(Sites):
     def velocity(self) -> Floats:
         """The derivative of the mode in θ: (batch, θ, size)."""
         joint, parameters = self.joint, self.joint.parameters
-        pulls = -joint.precision.times(parameters.slopes(self.theta)[0], self.x[:, None])
+        slopes = parameters.slopes(self.theta)[0]
+        pulls = -joint.precision.times(slopes, self.x[:, None])
 
         def pull(index: int, block: JointDensity) -> Floats:
             eta = block.predictor(self.x, self.setting.offset)
@@ -92,7 +111,20 @@ class AtMode(Sites):
 
         for index in parameters.family:
             pulls[:, index] += joint.sum_blocks(partial(pull, index))
-        return self.factor.solve(pulls)
+        if not (copies := joint.copies):
+            return self.factor.solve(pulls)
+        scales = self.setting.coefficients[:, None], slopes
+        direct = copies.change(self.x[:, None], *scales)
+
+        def through_scales(block: JointDensity) -> Floats:
+            design, (_, precision, slope, _) = (
+                block.design,
+                sites_at(block, self.x, self.setting, self.floor),
+            )
+            gained = copies.change(design.transposed(slope)[:, None], *scales)
+            return gained - design.transposed(precision[:, None] * design.times(direct))
+
+        return direct + self.factor.solve(pulls + joint.sum_blocks(through_scales))
 
 
 def sites_at(

@@ -74,6 +74,7 @@ class Newton:
 
     def _point(self, setting: Setting, x: Floats) -> _Point:
         joint, likelihood = self.joint, self.joint.likelihood
+        x = joint.placed(x, setting.coefficients)
 
         def under(block: JointDensity) -> _Point:
             eta = block.predictor(x, setting.offset)

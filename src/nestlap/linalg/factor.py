@@ -29,7 +29,13 @@ class Factor:
     A matrix that is not positive definite on the subspace gives NaN.
     """
 
-    def __init__(self, pattern: Pattern, constraints: Constraints, values: Floats) -> None:
+    def __init__(
+        self,
+        pattern: Pattern,
+        constraints: Constraints,
+        values: Floats,
+        coefficients: Floats | None = None,
+    ) -> None:
         self._pattern = pattern
         entries, rows, square = pattern.split(values)
         batch, border, pins = len(values), pattern.border, constraints.pins
@@ -45,7 +51,7 @@ class Factor:
             square = np.pad(square, ((0, 0), (0, len(pins)), (0, len(pins))))
             rows[:, extra, pins], square[:, extra, extra] = 1, 1 / strength
             log_det = np.log(strength).sum(-1)
-        self._inner = pattern.solver.factor(entries)
+        self._inner = pattern.factor_inner(entries, coefficients)
         self._u = self._constraint_rows = None
         if constraints.count:
             c = np.broadcast_to(constraints.rows, (batch, *constraints.rows.shape))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -97,6 +98,10 @@ class Pattern:
             return Blocks(self.inner, self.rows, self.columns, span)
         self._refuse_large_crossing()
         return sparse_solver(self.inner, self.rows, self.columns)
+
+    def factor_inner(self, entries: Floats, coefficients: Floats | None) -> Any:
+        """Only a pattern with copies reads the coefficients."""
+        return self.solver.factor(entries)
 
     def _refuse_large_crossing(self) -> None:
         """The ordering that would show such a factor to be too large is itself slow."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from nestlap.arrays import Floats, Sparse
+from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.joint import JointDensity, Term
 from nestlap.mcmc.basis import Basis, Reflection, Rotation
 from nestlap.mcmc.frames import ArrowFrame, Segment
@@ -44,7 +44,7 @@ class _Diagonal(NamedTuple):
 
 def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
     """Small terms share a border, which is exact. Long terms are each made diagonal."""
-    parts, design = _parts(joint), _sparse_design(joint)
+    parts, design = _parts(joint), _sparse_design(joint, local.coefficients)
     gram = sparse.csr_array(design.T @ sparse.diags_array(local.weights) @ design)
     long, short = _split(parts, gram)
     weight = len(local.coefficients)
@@ -105,7 +105,6 @@ def arrow_frame(joint: JointDensity, local: LocalFit) -> ArrowFrame:
         coupling @ inner + np.tensordot(features, corners, 1) @ outer,
     ]
     scores[weight] = np.concatenate(wanted) - features @ scores
-    segments.sort(key=lambda segment: segment.span.start)
     coupling = np.ascontiguousarray(coupling)
     return ArrowFrame(origin, segments, diagonals, coupling, corners, scores, weight)
 
@@ -121,9 +120,13 @@ def _parts(joint: JointDensity) -> list[_Part]:
     return parts
 
 
-def _sparse_design(joint: JointDensity) -> Sparse:
-    design = joint.design
-    inner = sparse.csr_array((design.values, design.columns, design.indptr), design.sparse.shape)
+def _sparse_design(joint: JointDensity, coefficients: Floats) -> Sparse:
+    """With the columns of any copies moved to their sources, at the scales of the local fit."""
+    design, values = joint.design, joint.design.values
+    columns: Ints = design.columns
+    if copies := joint.copies:
+        values, columns = values * copies.multipliers(coefficients)[columns], copies.source[columns]
+    inner = sparse.csr_array((values, columns, design.indptr), design.sparse.shape)
     return sparse.hstack([inner, sparse.csr_array(design.dense.T)], format="csr")
 
 

@@ -115,8 +115,9 @@ class Framed(LogPosterior):
 
     def locate(self, points: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         theta = self._centre + points[:, : self._count] @ self._root.T
-        features = self._features(theta, self.joint.parameters.at(theta))
-        return theta, self._frame.place(features, points[:, self._count :]).x
+        setting = self.joint.parameters.at(theta)
+        x = self._frame.place(self._features(theta, setting), points[:, self._count :]).x
+        return theta, self.joint.placed(x, setting.coefficients)
 
     def evaluate(self, points: Floats, gradient: bool) -> tuple[Floats, Floats]:
         joint, batch, count = self.joint, len(points), self._count
@@ -128,7 +129,9 @@ class Framed(LogPosterior):
             terms = terms + self._log_share(theta)
         x, log_jacobian, pull_back = self._frame.place(features[:batch], points[:, count:])
 
-        eta, coefficients = joint.predictor(x), setting.coefficients[:batch]
+        coefficients = setting.coefficients[:batch]
+        x = joint.placed(x, coefficients)
+        eta = joint.predictor(x)
         products = self._structures.times(x).reshape(batch, -1, x.shape[1])
         forms = -0.5 * np.vecdot(products, x[:, None])
         family = tuple(v.reshape(-1, batch, 1)[: self._family_steps] for v in setting.family)
@@ -141,9 +144,11 @@ class Framed(LogPosterior):
 
         slopes = joint.likelihood.derivatives(joint.y, eta, *(v[0] for v in family)).first
         in_x = joint.design.transposed(slopes) - (coefficients[:, None] @ products)[:, 0]
-        in_z, in_features = pull_back(in_x)
+        in_z, in_features = pull_back(joint.folded(in_x, coefficients))
         if not count:
             return value, in_z
+        if copies := joint.copies:
+            forms[:, -copies.count :] = copies.in_scales(in_x * x, coefficients)
         in_features[:, : forms.shape[1]] += forms
         moved = np.vecdot(features.reshape(len(steps), batch, -1), in_features)
         moved += terms.reshape(-1, batch)
@@ -159,5 +164,6 @@ def _stacked_structures(joint: JointDensity) -> LinearMap:
         start = joint.layout.spans[term.name].start
         select = sparse.eye_array(term.latent.size, joint.layout.size, k=start)
         matrices += [select.T @ matrix @ select for matrix in term.latent.structures()]
+    matrices += [sparse.csr_array((joint.layout.size,) * 2) for _ in joint.parameters.scales]
     stack = sparse.vstack(matrices, format="csr")
     return LinearMap(*compressed_rows(stack), stack.shape[1])

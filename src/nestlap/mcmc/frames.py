@@ -116,8 +116,9 @@ class ArrowFrame:
         solve = self._with_diagonal if self._diagonals.ndim == 2 else self._with_blocks
         solve = solve if self._long else self._border_alone
         free, log_jacobian, back = solve(features, corner, score, z)
-        x = np.concatenate([b.basis.expand(free[:, b.free]) for b in self._segments], axis=1)
-        x += self._origin
+        x = self._origin[None].repeat(len(z), axis=0)
+        for span, own, basis in self._segments:
+            x[:, span] += basis.expand(free[:, own])
 
         def pull_back(gradient: Floats) -> tuple[Floats, Floats]:
             reduced = np.empty_like(z)

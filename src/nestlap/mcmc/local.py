@@ -15,14 +15,14 @@ _MOST_PROPAGATED_ROWS = 20_000
 class LocalFit:
     """One Gaussian site a row, fitted at `theta`, and how the sites move with θ.
 
-    All precisions share one factor w(θ). With δ the change in the family's hyperparameters,
+    All precisions share one factor w(θ). With δ the change in those of θ that enter the rows,
     the score moves by w·(δ, δ²) @ `drifts`. The *features* of θ are (cₖ, w, w·δ, w·δ²): the
     surrogate's precision and score are linear in them.
     """
 
     def __init__(self, joint: JointDensity, theta: Floats, sd: Floats) -> None:
-        self.joint, self._gaussian = joint, joint.equal_noise
-        self._family = [] if self._gaussian else joint.parameters.family
+        self.joint, self._gaussian = joint, joint.equal_noise and not joint.copies
+        self._family = [] if self._gaussian else joint.parameters.of_rows
         self._newton = Newton(joint, inexact=False)
         self._newton.follow(self._newton.at(theta[None]))
         sites = self._sites(theta)
@@ -61,8 +61,9 @@ class LocalFit:
         design, prior = self.joint.design, self.joint.precision
         totals = [np.maximum(side.precision, 0).sum() for side in (up, down)]
         growth = 0.5 * np.log(totals[0] / totals[1])
-        x = np.array([up.x[0], down.x[0], self.x])
+        x = self.joint.placed(np.array([up.x[0], down.x[0], self.x]), self.coefficients)
         scores = design.transposed(self.weights * design.times(x - self.x))
+        scores = self.joint.folded(scores, self.coefficients)
         scores += prior.times(self.coefficients, x) * np.exp([[-growth], [growth], [0]])
         return growth, (scores[0] - scores[1]) / 2, (scores[0] + scores[1]) / 2 - scores[2]
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse, total
-from nestlap.errors import ConvergenceError, ModelError
+from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.joint import JointDensity, Term
 from nestlap.joint.parameters import STEP
 from nestlap.laplace import Approximation, AtMode, Newton, laplace_for
@@ -67,6 +67,11 @@ class _Problem:
     def __init__(self, joint: JointDensity) -> None:
         self.random = [term for term in joint.terms if not term.fixed]
         fixed = [term for term in joint.terms if term.fixed]
+        if scaled := {each.source for each in joint.stack.copies} & {term.name for term in fixed}:
+            raise ModelError(
+                "Maximum likelihood cannot put a scale on the fixed effects "
+                f"{listing(sorted(scaled))}. Use fit()."
+            )
         flat = [
             replace(
                 t,
@@ -199,12 +204,9 @@ class _Problem:
             mode = newton.at(theta, (centre + z @ axes.T) @ self.columns)
             newton.follow(mode)
             value, slope = self._without_prior(theta, mode.log_density, mode.gradient())
-            step = mode.shift + mode.last_step
 
             def pull(part: AtMode) -> Floats:
-                scores = part.slope + 0.5 * part.third * part.variance
-                scores -= part.precision * part.joint.design.times(step)
-                return scores @ self.columns[:, part.joint.rows].T
+                return mode.in_offsets(part) @ self.columns[:, part.joint.rows].T
 
             return value, np.hstack([total(mode.each_block(pull)) @ axes, slope])
 

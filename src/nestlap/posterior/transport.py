@@ -33,20 +33,21 @@ class Transport:
         self._traces = joint.traces(part.covariance)
         self._terms = np.cumsum([0, *(len(term.latent.structures()) for term in joint.terms)])
         #: H⁻¹Sₖm for every structure.
-        self._pulls = self._solved(joint.precision.times(np.eye(self._terms[-1]), part.mean))
-        count = len(joint.parameters.family)
+        self._pulls = self._solved(joint.precision.times(np.eye(joint.precision.count), part.mean))
+        count = len(joint.parameters.of_rows)
         #: For each parameter of the likelihood: d log ρ/dθ, dm/dθ, and d log(dm/dθ)/dθ.
         self._growth, self._bend = np.full(count, -2.0), np.zeros(count)
         self._velocity: Floats = np.zeros((count, joint.layout.size))
-        if count and not posterior.costs.exact:
+        if count and (joint.copies or not joint.equal_noise):
             self._follow_likelihood()
 
     def __call__(self, departures: Floats, theta: Floats) -> Floats:
         """The field, given each draw's departure from the component's mean."""
-        joint, step = self._joint, (theta - self._theta)[:, self._joint.parameters.family]
+        joint, step = self._joint, (theta - self._theta)[:, self._joint.parameters.of_rows]
         ratio = np.exp(step @ self._growth)[:, None]
         path = step * special.exprel(self._bend * step)
-        force, gain = self._force(joint.parameters.at(theta).coefficients / ratio)
+        coefficients = joint.parameters.at(theta).coefficients
+        force, gain = self._force(coefficients / ratio)
         x = self._mean + force @ self._pulls + departures / np.sqrt(ratio)
         change = self._solved(joint.precision.times(force, x))
         if (np.sqrt((force**2).mean(axis=0)) > _SHORT * np.abs(self._coefficients)).any():
@@ -55,7 +56,7 @@ class Transport:
             second = self._solved(again)
             length = np.sqrt(np.vecdot(second, second) / (np.vecdot(change, change) + 1e-300))
             x += second * (1.5 / (1 + 5 / 3 * length))[:, None]
-        return x + change + path @ self._velocity
+        return joint.placed(x + change + path @ self._velocity, coefficients)
 
     def _force(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """The coefficients of H(T − I), and 1/√r − 1 for a term that is r times as precise."""
@@ -89,13 +90,14 @@ class Transport:
     def _scores(self, velocity: Floats) -> tuple[Floats, Floats]:
         """The likelihood's gradient and total curvature: a step back, none, and a step forward."""
         parameters, steps = self._joint.parameters, np.array([-_STEP, 0, _STEP])[:, None, None]
-        theta = self._theta + steps * np.eye(parameters.count)[parameters.family]
-        family = parameters.family_values(np.concatenate(theta))
-        x = np.concatenate(self._mean + steps * velocity)
+        theta = self._theta + steps * np.eye(parameters.count)[parameters.of_rows]
+        coefficients, _, family, _ = parameters.at(np.concatenate(theta), factoring=False)
+        x = self._joint.placed(np.concatenate(self._mean + steps * velocity), coefficients)
 
         def under(block: JointDensity) -> Floats:
             first, second, _ = block.likelihood.derivatives(block.y, block.predictor(x), *family)
-            return np.column_stack([block.design.transposed(first), np.abs(second).sum(-1)])
+            score = block.folded(block.design.transposed(first), coefficients)
+            return np.column_stack([score, np.abs(second).sum(-1)])
 
         found = self._joint.sum_blocks(under).reshape(3, len(velocity), -1)
         return found[..., :-1], found[..., -1]

@@ -15,6 +15,7 @@ from nestlap.errors import LimitError
 from nestlap.joint import JointDensity
 from nestlap.linalg import Pattern
 from nestlap.linalg.blocks import Blocks
+from nestlap.linalg.copies import CopiedPattern
 from nestlap.linalg.looped import Looped
 
 #: Numbers in one block of right-hand sides.
@@ -26,7 +27,10 @@ _LITTLE_WORK, MOST_WORK = 2e7, 1e11
 def widened(joint: JointDensity, rows: Ints, columns: Ints) -> JointDensity:
     """The same density, whose covariances also cover the given entries below the diagonal."""
     wide = joint.with_terms(joint.terms)
-    wide.pattern = _WiderPattern(joint.pattern, rows, columns)
+    if isinstance(joint.pattern, CopiedPattern):
+        wide.pattern = joint.pattern.including(rows, columns)
+    else:
+        wide.pattern = _WiderPattern(joint.pattern, rows, columns)
     return wide
 
 

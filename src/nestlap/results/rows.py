@@ -74,6 +74,7 @@ class Rows:
         elif not excluded:
             return cls(joint, joint.all_rows, offset, y, model.index)
         kept = {name: matrix for name, matrix in matrices.items() if name not in excluded}
+        kept |= {c.term.name: c.term.design for c in joint.stack.copies if c.source in kept}
         return cls(joint, joint.layout.join(kept, len(model.index)), offset, y, model.index)
 
     @classmethod
