@@ -31,6 +31,8 @@ class Defaults:
     standardised: bool
     #: The mesh of a `matern` term that names none, from its points.
     mesh: Callable[[Floats], Mesh]
+    #: From the observed times, the one whose log cumulative hazard "weibull.intercept" is for.
+    weibull_reference: Callable[[Floats], float]
     #: The edges of a Cox baseline's pieces, from the event times and the last time.
     cox_edges: Callable[[Floats, float], Floats]
     #: Whether an ordered response keeps the declared levels that no row has.
@@ -45,11 +47,7 @@ class Defaults:
 
 
 def _weibull_intercept(y: Floats, offset: float) -> Prior:
-    # The intercept is near −shape·log(time). A prior too narrow for that would make the shape
-    # depend on the unit of time.
-    shape = pooled_shape(y)
-    width = math.hypot(5, 10 * shape * float(np.log(y[0]).mean()))
-    return p.Normal(pooled_log_hazard(y, shape) - offset, width)
+    return p.Normal(pooled_log_hazard(y, pooled_shape(y)) - offset, 5)
 
 
 #: `spread` is the size of a large effect, and `pooled` a parameter's value without predictors.
@@ -81,6 +79,7 @@ DEFAULT = Defaults(
     },
     standardised=True,
     mesh=Mesh.around,
+    weibull_reference=lambda times: float(np.exp(np.log(times).mean())),
     cox_edges=intervals.edges,
     keeps_unused_levels=True,
     refuses_measured_slopes=False,

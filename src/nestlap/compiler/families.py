@@ -237,12 +237,15 @@ def _weibull(request: Request, link: str) -> Response:
     priors, times = request.priors, _observed(request, response.y)
     start = pooled_shape(times)
     shape = priors.hyperparameter("shape", "weibull.shape", start=start)
-    centre, offset = (
-        _log_hazard(request, response.y, start),
-        _observed(request, request.offset).mean(),
+    reference = priors.defaults.weibull_reference(times[0])
+    scaled, offset = times / [[reference], [1]], _observed(request, request.offset).mean()
+    return replace(
+        response,
+        likelihood=lk.Weibull(shape),
+        centre=_log_hazard(request, response.y, start),
+        intercept=priors.default("Intercept", "weibull.intercept", scaled, offset),
+        reference_time=reference,
     )
-    intercept = priors.default("Intercept", "weibull.intercept", times, offset)
-    return replace(response, likelihood=lk.Weibull(shape), centre=centre, intercept=intercept)
 
 
 def _cox(request: Request, link: str) -> Response:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy import linalg
@@ -46,9 +47,11 @@ class FixedBlock(Block):
             )
 
     def marginal_priors(self) -> dict[str, Normal]:
-        """The prior of each reported coefficient, where it is proper."""
+        """The prior of each reported coefficient, where it is a fixed normal."""
         to_reported = self.coding.to_reported
         means, sds = to_reported @ self.latent.mean(), self.latent.marginal_sds(to_reported)
+        for slope in self.latent.slopes.values():  # a mean that moves makes a mixture of normals
+            sds[np.abs(to_reported @ slope) > 1e-9] = math.inf
         priors = {
             name: Normal(float(mean), float(sd))
             for name, mean, sd in zip(self.coding.names, means, sds, strict=True)
@@ -107,7 +110,7 @@ def _prior(
     """
     if len(stated) == coding.size:
         return Coefficients([stated[name] for name in coding.names], coding.to_reported)
-    slope, level = _default_slope(inputs), response.intercept or _default_intercept(inputs)
+    slope, (level, slopes) = _default_slope(inputs), _level(coding, stated, inputs, response)
     assert isinstance(slope, Normal) and isinstance(level, Normal)
     priors: list[Prior] = [slope] * coding.size
     means, sds = np.zeros(coding.size), np.full(coding.size, slope.sd)
@@ -115,12 +118,14 @@ def _prior(
         means[constant], sds[constant], priors[constant] = level.mean, level.sd, level
         if "Intercept" not in stated:
             where = " at the average covariates and levels" * (coding.size > 1)
+            if slopes:
+                where += f", less shape × log({response.reference_time:.4g})"
             name = "Intercept" if "Intercept" in coding.names else "mean of the predictor"
             inputs.priors.used[name] = f"{priors[constant]!r}{where}"
     if any(name != "Intercept" and name not in stated for name in coding.names):
         inputs.priors.used["fixed"] = f"{slope!r} on standardised covariates and contrasts"
     if not stated:
-        return Coefficients(priors)
+        return Coefficients(priors, None, slopes)
 
     combinations = np.eye(coding.size)
     for own in coding.slices:
@@ -134,7 +139,22 @@ def _prior(
     for j, name in enumerate(coding.names):
         if name in stated:
             combinations[j], priors[j] = coding.to_reported[j], stated[name]
-    return Coefficients(priors, combinations)
+    return Coefficients(priors, combinations, slopes)
+
+
+def _level(
+    coding: Coding, stated: dict[str, Prior], inputs: TermInputs, response: Response
+) -> tuple[Prior, dict[str, Floats]]:
+    """The default prior of the constant, and how the coefficients' mean moves with the shape."""
+    if response.intercept is not None and response.reference_time == 1:
+        return response.intercept, {}
+    if response.intercept is not None and coding.constant is not None:
+        constant = np.eye(1, coding.size, coding.constant)[0]
+        moving = compress(coding.names, np.abs(coding.to_reported @ constant) > 1e-9)
+        # A stated prior is on a reported coefficient, whose mean must then stay where it is.
+        if stated.keys().isdisjoint(moving):
+            return response.intercept, {"shape": -math.log(response.reference_time) * constant}
+    return _default_intercept(inputs), {}
 
 
 def _record_flat(coding: Coding, stated: dict[str, Prior], inputs: TermInputs) -> None:

@@ -106,6 +106,8 @@ class Response:
     expansion: Expansion | None = None
     #: The default prior of the intercept, if the family has its own.
     intercept: Prior | None = None
+    #: That prior is for the intercept plus the Weibull shape times the log of this time.
+    reference_time: float = 1.0
     #: Whether each row's likelihood goes to zero as its predictor falls, and as it rises:
     #: (2, rows). None if all do both.
     vanishes: Bools | None = None

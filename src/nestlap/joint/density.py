@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nestlap.arrays import Floats, Ints, total
+from nestlap.errors import ModelError
 from nestlap.joint.layout import Layout
 from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.parameters import Parameters, Setting
@@ -49,6 +50,12 @@ class JointDensity:
             self.prior_mean[self.layout.spans[term.name]] = term.latent.mean()
         #: Every row, whether its response was observed or not.
         self.all_rows = self.layout.join({term.name: term.design for term in placed}, count)
+        #: The likelihood of predictors that include all of the prior mean. `likelihood` itself adds
+        #: the part of that mean which moves with its parameters, so `offset` need not move.
+        self.family = self.likelihood
+        self._mean_slopes = np.zeros((self.parameters.count, 0))
+        if any(term.latent.mean_slopes() for term in self.terms):
+            self._absorb_mean_slopes()
         self.design, self.y = self.all_rows, self.response
         self.offset = self.all_rows.times(self.prior_mean)
         self.offset += self.given_offset
@@ -59,6 +66,32 @@ class JointDensity:
         self.precision = PriorPrecision(self.terms, self.layout, len(stack.copies))
         #: Which of the observed rows this density covers; see `each_block`.
         self.rows = slice(None)
+
+    def _absorb_mean_slopes(self) -> None:
+        names = [parameter.name for parameter in self.parameters.all]
+        self._mean_slopes = np.zeros((len(names), self.layout.size))
+        for term in self.terms:
+            for name, slope in term.latent.mean_slopes().items():
+                rows = term.design @ slope
+                own = name in (parameter.name for parameter in self.family.hyperparameters)
+                if not own or not np.allclose(rows, rows[0], 1e-12, 0):
+                    raise ModelError(
+                        f"The prior mean of {term.name!r} moves with {name!r}, which must be a "
+                        "parameter of the likelihood and must move every row alike."
+                    )
+                self._mean_slopes[names.index(name), self.layout.spans[term.name]] = slope
+                self.likelihood = self.likelihood.shifted(name, float(rows[0]))
+
+    def moved(self, theta: Floats, x: Floats) -> Floats:
+        """A batch of fields, plus the part of the prior mean that `prior_mean` lacks at each θ."""
+        if not self._mean_slopes.size:
+            return x
+        values = np.transpose(self.parameters.natural(theta.reshape(-1, theta.shape[-1])))
+        return x + (values @ self._mean_slopes).reshape(x.shape)
+
+    def with_mean(self, theta: Floats, x: Floats) -> Floats:
+        """A batch of fields with their prior means, as users see them."""
+        return self.moved(theta, x) + self.prior_mean
 
     @classmethod
     def of_terms(

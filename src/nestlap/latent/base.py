@@ -1,7 +1,7 @@
 """The contract of a latent Gaussian model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -75,6 +75,13 @@ class LatentModel(ABC):
     def mean(self) -> Floats:
         """The prior mean, which must meet the constraints."""
         return np.zeros(self.size)
+
+    def mean_slopes(self) -> Mapping[str, Floats]:
+        """What the prior mean gains per unit of some of the likelihood's parameters, by name.
+
+        Each must move the predictor of every row by the same amount.
+        """
+        return {}
 
     def derived(self, /, *values: Any, **unused: Any) -> dict[str, Floats]:
         """Reported quantities that are functions of several hyperparameters, by name."""

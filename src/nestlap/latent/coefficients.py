@@ -1,7 +1,7 @@
 """Regression coefficients with fixed normal or flat priors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,8 @@ class Coefficients(LatentModel):
 
     priors: Sequence[Prior]
     combinations: Floats | None = None
+    #: See `mean_slopes`.
+    slopes: Mapping[str, Floats] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for position, prior in enumerate(self.priors):
@@ -74,6 +76,9 @@ class Coefficients(LatentModel):
 
     def mean(self) -> Floats:
         return self._inverse @ [p.mean if isinstance(p, Normal) else 0.0 for p in self.priors]
+
+    def mean_slopes(self) -> Mapping[str, Floats]:
+        return self.slopes
 
     def marginal_sds(self, rows: Floats) -> Floats:
         """The prior sd of each entry of `rows @ x`; infinite where a flat direction enters."""

@@ -154,6 +154,10 @@ class Likelihood(ABC):
         """−log P(the response exceeds `time`), in a family where it is proportional to exp(eta)."""
         raise self._lacks("cumulative_hazard")
 
+    def shifted(self, name: str, slope: float) -> "Likelihood":
+        """The same family, with `slope` times its parameter `name` added to every predictor."""
+        raise self._lacks("shifted")
+
     def gaussian_site(self, y: Floats) -> GaussianSite | None:
         """The kernel, if it is Gaussian in `eta`.
 

@@ -1,6 +1,7 @@
 """Times to an event, with right-censoring and proportional hazards."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -63,19 +64,37 @@ class Exponential(Likelihood):
 
 @dataclass(frozen=True)
 class Weibull(Exponential):
-    """y = (time, event) with hazard shape·time^(shape − 1)·exp(eta)."""
+    """y = (time, event) with cumulative hazard (time/unit)^shape·exp(eta)."""
 
     shape: Hyperparameter
+    unit: float = 1.0
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return (self.shape,)
 
+    def shifted(self, name: str, slope: float) -> "Weibull":
+        return replace(self, unit=self.unit * math.exp(-slope))
+
+    def cumulative_hazard(self, time: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        return super().cumulative_hazard(time / self.unit, eta, shape)
+
     def log_constant(self, y: Floats, shape: Floats) -> Floats:
-        return y[1] * (np.log(shape) + (shape - 1) * np.log(y[0]))
+        return y[1] * (np.log(shape / self.unit) + (shape - 1) * np.log(y[0] / self.unit))
 
     def start(self, y: Floats) -> Floats:
-        return pooled_log_hazard(y, self.shape.start) + np.zeros(y.shape[-1])
+        level = pooled_log_hazard(y, self.shape.start) + self.shape.start * math.log(self.unit)
+        return np.full(y.shape[-1], level)
+
+    def mean(self, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        return self.unit * super().mean(eta, shape)
+
+    def draw(
+        self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats | float = 1.0
+    ) -> Floats:
+        return self.unit * super().draw(rng, y, eta, shape)
+
+    moments = Exponential.moments  # it holds in any unit, though `draw` is new
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class LogPosterior(ABC):
         """
         rng = np.random.default_rng(seed)
         theta, x = self._over(point, lambda block: self.locate(block, rng))
-        return theta, x + self.joint.prior_mean
+        return theta, self.joint.with_mean(theta, x)
 
     def _over(
         self, point: ArrayLike, function: Callable[[Floats], tuple[Floats, Floats]]

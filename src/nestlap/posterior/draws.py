@@ -44,7 +44,7 @@ class Sampler:
                 if (failed := ~np.isfinite(x).all(axis=1)).any():  # at the rule's far edge
                     source = rng.choice(np.flatnonzero(~failed), failed.sum())
                     x[failed], theta[block[failed]] = x[source], theta[block[source]]
-                yield block, theta[block], x + joint.prior_mean
+                yield block, theta[block], joint.with_mean(theta[block], x)
             return
         chosen = _nearest(posterior.rule, posterior.components.theta, theta)
         by_rows = posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
@@ -63,7 +63,7 @@ class Sampler:
                 elif part.third.size:
                     self._shape_elements(x, k)
                 x = transport(x, theta[block]) if transport else x + part.mean
-                yield block, theta[block], x + joint.prior_mean
+                yield block, theta[block], joint.with_mean(theta[block], x)
 
     @cached_property
     def _element_shapes(self) -> Floats:

@@ -73,7 +73,7 @@ class LatentMarginals:
         joint, posterior = self._joint, self.posterior
         products = joint.products if targets is joint.design else Products(targets, joint.pattern)
         weights, components = posterior.weights, posterior.components
-        x, covariance = components.mean, components.covariance
+        x, covariance = self._means, components.covariance
         if pooled:
             assert self._pooled is not None
             weights, (x, covariance) = np.ones(1), self._pooled
@@ -92,6 +92,10 @@ class LatentMarginals:
             )
 
     @cached_property
+    def _means(self) -> Floats:
+        return self._joint.moved(self.posterior.components.theta, self.posterior.components.mean)
+
+    @cached_property
     def _shapes(self) -> Shapes:
         return Shapes(self.posterior)
 
@@ -104,10 +108,10 @@ class LatentMarginals:
         weights, components = self.posterior.weights, self.posterior.components
         pattern = self._joint.pattern
         sd = np.sqrt(np.maximum(pattern.diagonal(components.covariance), 0))
-        _, _, skew, kurtosis = SkewMixture(weights, components.mean, sd).moments
+        _, _, skew, kurtosis = SkewMixture(weights, self._means, sd).moments
         # The two terms of the Cornish–Fisher expansion at 2.5%, in sds.
         if components.propagated or (0.47 * np.abs(skew) + 0.07 * np.abs(kurtosis)).max() > 0.025:
             return None
-        mean = weights @ components.mean
-        apart = np.sqrt(weights)[:, None] * (components.mean - mean)
+        mean = weights @ self._means
+        apart = np.sqrt(weights)[:, None] * (self._means - mean)
         return mean[None], weights @ components.covariance + pattern.outer(apart[None])

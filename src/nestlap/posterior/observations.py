@@ -132,7 +132,7 @@ class NewObservations:
 
     def __init__(self, targets: Targets, y: Floats) -> None:
         posterior, self._targets, self._y = targets.posterior, targets, y
-        self._likelihood, theta = posterior.joint.likelihood, posterior.components.theta
+        self._likelihood, theta = posterior.joint.family, posterior.components.theta
         self._family = posterior.joint.parameters.family_values(theta)
         self._normal = self._likelihood.normal
         self._kept: Ints = np.arange(len(theta))

@@ -37,7 +37,7 @@ def prior_blocks(
             )
         x = x[good].reshape(-1, x.shape[-1])[: count - done]
         theta = np.repeat(theta[good], share, axis=0)[: len(x)]
-        yield done + np.arange(len(x)), theta, x + prior.prior_mean
+        yield done + np.arange(len(x)), theta, prior.with_mean(theta, x)
         done += len(x)
 
 

@@ -70,6 +70,6 @@ def _by_solves(posterior: Posterior, design: Design, offset: Floats) -> Mixture:
         third = np.zeros_like(variance)
         if part.third.size:
             third = np.vecdot(joint.design.times(solved) ** 3, part.third[:, None])
-        mean = design.times(part.mean + joint.prior_mean) + offset
+        mean = design.times(joint.with_mean(part.theta, part.mean)) + offset
         parts.append((mean, np.sqrt(variance), third / variance**1.5))
     return SkewMixture(posterior.weights, *map(np.concatenate, zip(*parts, strict=True)))

@@ -47,10 +47,10 @@ def to_arviz(
             field[positions] = np.concatenate([d.times(x) for d in designs.values()], axis=1)
             thetas[positions], family = theta, joint.parameters.family_values(theta)
             if pointwise:
-                log_density = joint.likelihood.log_density(joint.y, eta, *family)
+                log_density = joint.family.log_density(joint.y, eta, *family)
                 tables["log_likelihood"][positions] = np.add.reduceat(log_density, starts, axis=1)
             if "posterior_predictive" in tables:
-                replicates = joint.likelihood.draw(noise, rows.y, eta, *family)
+                replicates = joint.family.draw(noise, rows.y, eta, *family)
                 tables["posterior_predictive"][positions] = replicates
         hyperparameters = model.reported(thetas)
 

@@ -35,7 +35,7 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
         elif scale == "link":
             figures = link_summary(targets)
         elif scale == "response":
-            figures = ExpectedResponse(targets, rows.joint.likelihood).summary()
+            figures = ExpectedResponse(targets, rows.joint.family).summary()
         else:
             figures = NewObservations(targets, rows.y).summary()
     figures[1, np.isinf(figures[0])] = np.inf
@@ -75,7 +75,7 @@ def exceedance(rows: Rows, fitted: LatentMarginals, threshold: Any, scale: str) 
         if scale == "link":
             above = link_exceedance(targets, limits)
         elif scale == "response":
-            above = ExpectedResponse(targets, rows.joint.likelihood).exceedance(limits)
+            above = ExpectedResponse(targets, rows.joint.family).exceedance(limits)
         else:
             above = NewObservations(targets, rows.y).exceedance(limits)
     return pd.Series(above, rows.index, name="exceedance")

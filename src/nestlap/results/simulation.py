@@ -127,9 +127,9 @@ def _row_draws(
         (positions, theta, _, eta), stream = item
         family = joint.parameters.family_values(theta)
         if scale == "observation":
-            out[positions] = joint.likelihood.draw(stream, rows.y, eta, *family)
+            out[positions] = joint.family.draw(stream, rows.y, eta, *family)
         else:
-            out[positions] = eta if scale == "link" else joint.likelihood.mean(eta, *family)
+            out[positions] = eta if scale == "link" else joint.family.mean(eta, *family)
 
     # Each block has a stream of its own, so that the threads' order does not matter.
     in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors(rows, blocks)))

@@ -42,7 +42,7 @@ def survival(model: Specification, rows: Rows, fitted: LatentMarginals, times: A
         for positions, theta, x, eta in predictors(rows, draws):
             risk[positions], shape = np.exp(eta), joint.parameters.family_values(theta)
             if baseline is None:
-                hazard[positions] = joint.likelihood.cumulative_hazard(times, np.zeros(1), *shape)
+                hazard[positions] = joint.family.cumulative_hazard(times, np.zeros(1), *shape)
             else:
                 hazard[positions] = np.exp(levels.times(x)) @ at_risk
         ranks = np.round(np.array(QUANTILES) * (DRAWS - 1)).astype(int)

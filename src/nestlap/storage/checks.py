@@ -26,7 +26,8 @@ def figures(model: Resolved, posterior: Mapping[str, Any]) -> dict[str, Floats]:
     x = field(joint, {name: means[heaviest] for name, means in points["means"].items()})
     out = {"log density": joint.log_density(theta, x) - log_slopes(joint, theta).sum(1)}
     out |= {f"value of {name}": value for name, value in joint.parameters.reported(theta).items()}
-    effects = {name: (x[0] + joint.prior_mean)[span] for name, span in joint.layout.spans.items()}
+    whole = joint.with_mean(theta, x)[0]
+    effects = {name: whole[span] for name, span in joint.layout.spans.items()}
     out |= {f"elements of {t.name}": _elements(t, effects[t.name]) for t in joint.terms}
     if compiled is not None:
         out["predictions"] = _predictions(compiled, effects)

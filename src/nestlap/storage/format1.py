@@ -88,6 +88,7 @@ _DEFAULT = Defaults(
     },
     standardised=True,
     mesh=_mesh,
+    weibull_reference=lambda times: 1.0,
     cox_edges=_cox_edges,
     keeps_unused_levels=False,
     refuses_measured_slopes=False,

@@ -74,12 +74,12 @@ _LIKELIHOODS = {
     "zero inflated": Record(lk.ZeroInflated, "counts zero_prob"),
     "ordinal": Record(lk.Ordinal, "levels gaps scores"),
     "exponential": Record(lk.Exponential),
-    "weibull": Record(lk.Weibull, "shape"),
+    "weibull": Record(lk.Weibull, "shape unit"),
     "piecewise exponential": Record(lk.PiecewiseExponential),
 }
 
 _LATENT = {
-    "coefficients": Record(latent.Coefficients, "priors combinations"),
+    "coefficients": Record(latent.Coefficients, "priors combinations slopes"),
     "iid": Record(latent.IID, "levels sd"),
     "correlated": Record(latent.Correlated, "levels sds partials units mapping summaries"),
     "noise scaled": Record(NoiseScaled, "effects g sigma"),
@@ -109,7 +109,8 @@ _FORMULA = {
     "column": Record(Column, "name kind values levels zone ordered"),
     "labels": Record(Labels, "codes levels"),
     "response": Record(
-        parts.Response, "y likelihood link centre spread notes expansion intercept vanishes"
+        parts.Response,
+        "y likelihood link centre spread notes expansion intercept reference_time vanishes",
     ),
     "expansion": Record(parts.Expansion, "rows y offset", encoders="blocks"),
     "term": Record(Term, "name design latent labels report fixed"),
