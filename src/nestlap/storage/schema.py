@@ -33,7 +33,7 @@ _MODEL = {
     "effect": Record(Effect, "name latent labels report fixed"),
     "observations": Record(Observations, "name likelihood data predictors"),
     "predictor": Record(Predictor, "offset loadings"),
-    "loading": Record(Loading, "effect design"),
+    "loading": Record(Loading, "effect design scale"),
     "hyperparameter": Record(priors.Hyperparameter, "name prior domain start reported"),
     "element names": Record(
         parts.ElementNames, "name axes", build=lambda name, axes: parts.ElementNames(name, *axes)
