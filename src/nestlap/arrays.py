@@ -30,3 +30,9 @@ def log_sum_exp(values: Floats, axis: int = -1) -> Any:
 def cube(values: Floats) -> Floats:
     """NumPy sends `values**3` through the general power function, which is far slower."""
     return values * values * values
+
+
+def distinct_rows(table: Floats) -> tuple[Ints, Ints]:
+    """The first of each set of equal rows, and which of those each row is."""
+    keys = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]

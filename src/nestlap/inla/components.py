@@ -21,6 +21,7 @@ class Components:
 
     It is the prior times a site exp(natural·η − precision·η²/2) for each observed row. Under
     equal Gaussian noise `precision` has one column, and the other arrays over rows have none.
+    After importance sampling each is a particle: `mean` is its field, and there is nothing else.
     """
 
     theta: Floats
@@ -44,6 +45,10 @@ class Components:
         empty: dict[str, Any] = {field.name: np.zeros((len(theta), 0)) for field in fields(cls)[3:]}
         empty["level"] = empty["level"].astype(np.int8)
         return cls(theta, mean, covariance, **empty | given)
+
+    @classmethod
+    def particles(cls, theta: Floats, x: Floats) -> "Components":
+        return cls.of(theta, x, x[:, :0])
 
     @classmethod
     def exact(cls, exact: Approximation) -> "Components":
@@ -95,6 +100,11 @@ class Components:
         linear = "theta", "mean", "covariance", "precision", "natural", "third", "mode"
         arrays = {name: getattr(self, name) for name in linear}
         return replace(self, **{name: a + combination @ a for name, a in arrays.items()})
+
+    @property
+    def sampled(self) -> bool:
+        """Whether they are particles."""
+        return not (self.precision.size or self.mode.size)
 
     @property
     def propagated(self) -> bool:

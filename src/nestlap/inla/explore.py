@@ -9,6 +9,7 @@ import numpy as np
 from nestlap.errors import ModelError, listing
 from nestlap.inla.correction import Corrector
 from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.importance import needs_sampling, sampled_posterior
 from nestlap.inla.integration import Integrator
 from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.rounds import settle
@@ -28,7 +29,9 @@ def explore(
     if strategy not in STRATEGIES:
         raise ModelError(f"`strategy` must be one of {listing(STRATEGIES)}, not {strategy!r}.")
     with one_blas_thread(), np.errstate(all="ignore"), Progress() as progress:
-        return _explore(Evaluator(joint, executor, progress), strategy)
+        evaluator = Evaluator(joint, executor, progress)
+        hard = strategy == "auto" and needs_sampling(joint)
+        return (sampled_posterior(evaluator) if hard else None) or _explore(evaluator, strategy)
 
 
 def _explore(evaluator: Evaluator, strategy: str) -> Posterior:

@@ -9,10 +9,12 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
+from nestlap.inla.particles import enlarged
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule, spread_of
+from nestlap.quadrature.samples import SampleMixture
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,20 @@ class Posterior:
             return self.joint.parameters.reported(self.rule.points)
 
     def hyperparameter(self, name: str) -> Marginal:
+        if self.components.sampled:
+            marginal = SampleMixture(self.rule.weights, self.reported[name][:, None]).marginal()
+            names = (parameter.name for parameter in self.joint.parameters.all)
+            marginal.tail_index = dict(zip(names, self.tail_indices, strict=True)).get(name, np.inf)
+            return marginal
         return hyperparameter_marginal(
             self.joint, name, self.reported[name], self.rule, self.tail_indices
         )
 
     def on(self, joint: JointDensity) -> "Posterior":
         """The same sites under a model of the same rows with more elements, or a wider pattern."""
+        if self.components.sampled:
+            weights, particles = enlarged(self.joint, joint, self.weights, self.components)
+            return replace(self, joint=joint, weights=weights, components=particles)
         moved = replace(self, joint=joint)
         means, covariances = [], []
         for batch in moved.batches():

@@ -76,7 +76,7 @@ def _check_noise(joint: JointDensity, peak: Peak) -> None:
     if joint.equal_noise and len(joint.parameters.family) == 1:
         sigma = joint.parameters.family_values(peak.point[None])[0].item()
         if sigma < 1e-14 * np.abs(joint.likelihood.start(joint.y)).max():
-            raise _improper_error(joint.likelihood.hyperparameters[0], 0)
+            raise improper_error(joint.likelihood.hyperparameters[0], 0)
 
 
 def _prior_mode(parameter: Hyperparameter) -> float:
@@ -134,10 +134,10 @@ def _runaway_error(joint: JointDensity, peak: Peak) -> Exception:
             f"{parameter.name!r} at {value:.3g}. Give that parameter a more informative prior, "
             "or simplify the model."
         )
-    return _improper_error(parameter, value)
+    return improper_error(parameter, value)
 
 
-def _improper_error(parameter: Hyperparameter, value: float) -> ModelError:
+def improper_error(parameter: Hyperparameter, value: float) -> ModelError:
     return ModelError(
         f"The posterior is improper, or nearly so: it does not fall away as {parameter.name!r} "
         f"goes to {value:.3g} under the prior {parameter.prior!r}. Either the model fits the "
@@ -155,7 +155,7 @@ def check_proper(joint: JointDensity, rule: Rule, peak: Peak) -> None:
             apart = np.abs(values - centre)
             edge = apart > min(0.9 * apart.max(), FARTHEST)
             if apart.max() > 8 and rule.weights[edge].sum() > 5e-3:
-                raise _improper_error(parameter, float(parameter.natural(values[apart.argmax()])))
+                raise improper_error(parameter, float(parameter.natural(values[apart.argmax()])))
 
 
 def tail_indices(evaluator: Evaluator, peak: Peak) -> Floats:
@@ -184,5 +184,5 @@ def tail_indices(evaluator: Evaluator, peak: Peak) -> Floats:
         found = prior + np.round(2 * (near - far - prior)) / 2
         indices[heavy] = np.where(found < 8, np.maximum(found, prior), math.inf)
     for index in np.flatnonzero(indices < 0.05):
-        raise _improper_error(parameters[index], math.inf)
+        raise improper_error(parameters[index], math.inf)
     return indices

@@ -35,6 +35,9 @@ class Sampler:
     def blocks(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Positions among the draws, with θ and the field (prior mean included) at each."""
         posterior, joint = self._posterior, self._joint
+        if posterior.components.sampled:
+            yield from self._particles(count, rng)
+            return
         theta = draw_theta(posterior.rule, count, rng)
         if posterior.costs.exact and count * posterior.costs.laplace < _AFFORDABLE:
             laplace, size = laplace_for(joint), posterior.costs.batch()
@@ -54,7 +57,7 @@ class Sampler:
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
             chain = Hamiltonian(sites) if sites and part.propagated else None
-            transport = Transport(posterior, part, factor) if theta.shape[1] else None
+            transport = Transport(joint, part, factor) if theta.shape[1] else None
             for block in np.array_split(positions, -(-len(positions) // size)):
                 x = factor.draw(rng, len(block))[0]
                 if sites:
@@ -64,6 +67,20 @@ class Sampler:
                     self._shape_elements(x, k)
                 x = transport(x, theta[block]) if transport else x + part.mean
                 yield block, theta[block], joint.with_mean(theta[block], x)
+
+    def _particles(
+        self, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Ints, Floats, Floats]]:
+        """Systematic resampling in a random order, which repeats as few of them as it can."""
+        particles, order = self._posterior.components, rng.permutation(len(self._posterior.weights))
+        ends = np.cumsum(self._posterior.weights[order])
+        steps = (rng.permutation(count) + rng.random()) / count
+        chosen = order[np.searchsorted(ends[:-1], steps * ends[-1])]
+        for block in np.array_split(
+            np.arange(count), min(count, 1 + count * particles.mean.shape[1] // _BLOCK)
+        ):
+            own = particles[chosen[block]]
+            yield block, own.theta, own.mean + self._joint.prior_mean
 
     @cached_property
     def _element_shapes(self) -> Floats:

@@ -17,6 +17,7 @@ from nestlap.errors import LimitError
 from nestlap.inla.posterior import Posterior
 from nestlap.linalg import Design, LinearMap, Pattern, Products
 from nestlap.linalg.maps import ranges
+from nestlap.posterior.particles import group_log_likelihoods, log_predictives
 from nestlap.posterior.scores import (
     Conditional,
     RowSites,
@@ -25,6 +26,7 @@ from nestlap.posterior.scores import (
     family_of,
     left_out_weights,
     log_predictive,
+    over_particles,
     over_theta,
     row_sites,
 )
@@ -135,6 +137,10 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
     If the groups may be `folds`, few and large, only the left-out scores are sure to be given.
     """
     joint, weights = posterior.joint, posterior.weights
+    if posterior.components.sampled:
+        totals = group_log_likelihoods(posterior, labels)
+        by_row = log_predictives(posterior, left_out_weights(weights, totals)[0], labels)
+        return GroupScores(over_particles(weights, totals), by_row, np.ones(totals.shape[1]))
     groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
     every = RowSites(
         *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))

@@ -14,6 +14,7 @@ from nestlap.linalg.design import block_rows
 from nestlap.posterior.shapes import Shapes
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.mixture import Mixture, SkewMixture
+from nestlap.quadrature.samples import SampleMixture
 from nestlap.runtime.executors import in_threads
 from nestlap.runtime.threads import one_blas_thread
 
@@ -71,6 +72,10 @@ class LatentMarginals:
 
     def _block(self, targets: Design, offset: Floats, pooled: bool) -> _Mixtures:
         joint, posterior = self._joint, self.posterior
+        if posterior.components.sampled:
+            values = targets.times(posterior.components.mean) + offset
+            yield slice(None), SampleMixture(posterior.weights, values)
+            return
         products = joint.products if targets is joint.design else Products(targets, joint.pattern)
         weights, components = posterior.weights, posterior.components
         x, covariance = self._means, components.covariance
@@ -106,6 +111,8 @@ class LatentMarginals:
         That holds in most large models, and then the rows need one pass instead of one a point.
         """
         weights, components = self.posterior.weights, self.posterior.components
+        if components.sampled:
+            return None
         pattern = self._joint.pattern
         sd = np.sqrt(np.maximum(pattern.diagonal(components.covariance), 0))
         _, _, skew, kurtosis = SkewMixture(weights, self._means, sd).moments

@@ -18,6 +18,8 @@ from nestlap.runtime.executors import in_threads
 
 #: Components times rows, past which fewer components stand for all.
 _MOST_CELLS = 3_000
+#: The same for particles, each of which is one node.
+_MOST_PARTICLES = 30_000
 #: The quantiles of smaller counts come from adding up probabilities.
 _MOST_COUNTED = 60
 
@@ -38,8 +40,11 @@ class _Predictive:
     def _response(self, values: Floats, rows: Ints) -> Floats:
         return np.vstack([values, self.y[1:, rows]]) if self.y.ndim == 2 else values
 
+    def _family_of(self, rows: Ints | Bools) -> tuple[Floats, ...]:
+        return tuple(v if v.shape[-1] == 1 else v[..., rows] for v in self.family)
+
     def _arguments(self, values: Floats, rows: Ints) -> tuple[Floats, ...]:
-        return self._response(values, rows), self.eta.take(rows, axis=-1), *self.family
+        return self._response(values, rows), self.eta.take(rows, axis=-1), *self._family_of(rows)
 
     def cdf(self, values: Floats, rows: Ints, centre: Floats) -> Floats:
         """Outside the support, where a family's cdf is undefined, the side of `centre` decides."""
@@ -61,7 +66,9 @@ class _Predictive:
         if self.likelihood.discrete and not self.likelihood.in_support(negative)[0]:
             rest = self._count_up(np.flatnonzero(mean + 2 * sd < _MOST_COUNTED), out)
         if rest.any():
-            part = replace(self, y=self.y[..., rest], eta=self.eta[..., rest])
+            part = replace(
+                self, y=self.y[..., rest], eta=self.eta[..., rest], family=self._family_of(rest)
+            )
             out[:-1, rest] = quantiles = part.quantiles(mean[rest], sd[rest])
             out[-1, rest] = part.mode(quantiles[0], quantiles[-1])
         return out
@@ -138,7 +145,7 @@ class NewObservations:
         self._kept: Ints = np.arange(len(theta))
         self._weights = posterior.weights
         count = max(4 * theta.shape[1] + 3, _MOST_CELLS // targets.design.count)
-        if len(theta) > count:
+        if len(theta) > count and not posterior.components.sampled:
             rule = Rule(theta, np.log(posterior.weights + 1e-300), 0.0)
             self._kept = spread_points(rule, count)
             self._weights = weights_for(theta[self._kept], rule, np.zeros(theta.shape[1]))
@@ -146,7 +153,17 @@ class NewObservations:
     def _noisy(self, mixture: Mixture) -> Mixture:
         return SkewMixture(mixture.weights, mixture.mean, np.hypot(mixture.sd, self._family[0]))
 
+    def _stratified(self, sample: Mixture, y: Floats) -> _Predictive:
+        """For each row, particles at even steps through the order of its predictor."""
+        count = int(np.clip(_MOST_PARTICLES // self._targets.design.count, 300, 3000))
+        order, steps = np.argsort(sample.mean.T), (np.arange(count) + 0.5) / count
+        kept = np.array([o[np.searchsorted(np.cumsum(sample.weights[o]), steps)] for o in order]).T
+        eta, family = np.take_along_axis(sample.mean, kept, 0), [v[kept, 0] for v in self._family]
+        return _Predictive(self._likelihood, y, eta[None], np.full(count, 1 / count), (*family,))
+
     def _blocks(self, mixture: Mixture, y: Floats) -> list[tuple[Ints, _Predictive]]:
+        if self._targets.posterior.components.sampled:
+            return [(np.arange(y.shape[-1]), self._stratified(mixture, y))]
         likelihood, kept = self._likelihood, self._kept if len(mixture.weights) > 1 else [0]
         weights = self._weights if len(mixture.weights) > 1 else mixture.weights
         mean, sd, skew = mixture.mean[kept], mixture.sd[kept], mixture.skew[kept]

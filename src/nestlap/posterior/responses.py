@@ -8,6 +8,7 @@ from nestlap.arrays import Floats, Ints
 from nestlap.likelihoods import Likelihood
 from nestlap.posterior.targets import Targets
 from nestlap.quadrature.mixture import Mixture, SkewMixture
+from nestlap.quadrature.samples import SampleMixture
 
 
 class ExpectedResponse:
@@ -49,11 +50,21 @@ class ExpectedResponse:
                 mixture = SkewMixture(mixture.weights, centre, np.sqrt(variance), skew)
             yield positions, mixture, mean, sd
 
+    def _samples(self) -> Iterator[tuple[Ints, Mixture]]:
+        """Of the response itself, where the posterior is a sample."""
+        for positions, sample in self._targets.mixtures():
+            values = self._likelihood.mean(sample.mean, *self._family)
+            yield positions, SampleMixture(sample.weights, values)
+
     def summary(self) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
         if self._identity:
             return link_summary(self._targets)
         out = np.empty((6, self._targets.design.count))
+        if self._targets.posterior.components.sampled:
+            for positions, sample in self._samples():
+                out[:, positions] = sample.summary()
+            return out
         for positions, mixture, mean, sd in self._mixtures():
             link = mixture.summary()
             quantiles = self._g(link[2:5])[:: int(self._sign)]
@@ -79,6 +90,10 @@ class ExpectedResponse:
         if self._identity:
             return link_exceedance(self._targets, threshold)
         out = np.empty(len(threshold))
+        if self._targets.posterior.components.sampled:
+            for positions, sample in self._samples():
+                out[positions] = 1 - sample.at(threshold[positions])[0]
+            return np.clip(out, 0, 1)
         for positions, mixture, _, _ in self._mixtures():
             below = mixture.at(self._inverse(threshold[positions], mixture))[0]
             out[positions] = 1 - below if self._sign > 0 else below

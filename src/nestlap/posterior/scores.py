@@ -18,6 +18,7 @@ from nestlap.laplace.clusters import row_correlations
 from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Products
 from nestlap.posterior.nodes import normal_rules, sharpness
+from nestlap.posterior.particles import over_rows
 from nestlap.runtime.executors import in_threads
 
 #: Components times rows that are held at once.
@@ -26,6 +27,8 @@ _CELLS = 300_000
 _PAIRS = 40_000_000
 #: The least share of a predictor's precision that is taken to come from the other rows.
 _LEAST_SHARE = 1e-9
+#: This many effective particles count as an efficiency of 1.
+_AMPLE = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +154,15 @@ def over_theta(weights: Floats, given: Conditional) -> Scores:
     return Scores(mean, variance, log_within, log_out, 1 / (1 / (weights + 1e-300) @ moved**2))
 
 
+def over_particles(weights: Floats, log_likelihood: Floats) -> Scores:
+    """The same for particles, each of which has one value of the log likelihood."""
+    none = np.zeros_like(log_likelihood)
+    scores = over_theta(weights, Conditional(log_likelihood, none, log_likelihood, log_likelihood))
+    # Unlike θ's few points, a sample can lose most of its efficiency and still be large enough.
+    effective = 1 / (left_out_weights(weights, log_likelihood)[0] ** 2).sum(axis=0)
+    return scores._replace(efficiency=np.minimum(effective / _AMPLE, 1))
+
+
 def _skew_from_others(posterior: Posterior) -> Floats | None:
     """The skewness that the other rows give each row's predictor, if all pairs are affordable."""
     joint, components, count = (
@@ -170,6 +182,10 @@ def _skew_from_others(posterior: Posterior) -> Floats | None:
 
 def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
     """Every observed row's scores, and the share of its precision that other rows give."""
+    if posterior.components.sampled:
+        runs = over_rows(posterior, posterior.joint.likelihood.log_density)
+        figures = np.hstack([over_particles(posterior.weights, values) for _, values in runs])
+        return Scores(*figures), np.ones(figures.shape[1])
     skew = _skew_from_others(posterior)
 
     def score(sites: RowSites) -> tuple[Floats, ...]:
@@ -189,6 +205,13 @@ def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
 def probability_transforms(posterior: Posterior) -> Floats:
     """P(a new response ≤ the observed one | the other rows), for every observed row."""
     likelihood, family = posterior.joint.likelihood, family_of(posterior)
+
+    def left_out(y: Floats, eta: Floats, *values: Floats) -> Floats:
+        weights = left_out_weights(posterior.weights, likelihood.log_density(y, eta, *values))[0]
+        return (weights * np.nan_to_num(likelihood.cdf(y, eta, *values))).sum(axis=0)
+
+    if posterior.components.sampled:
+        return np.clip(np.concatenate([run for _, run in over_rows(posterior, left_out)]), 0, 1)
 
     def transform(sites: RowSites) -> Floats:
         mean, variance = sites.cavity

@@ -16,8 +16,8 @@ from nestlap.quadrature.mixture import Mixture, SkewMixture
 _LONG = 60
 #: New covariances times components that are held at once.
 _MOST_ENTRIES = 12_000_000
-#: Components times targets in one piece of work.
-_PIECE = 20_000
+#: Components times targets in one piece of work, and the fewest targets.
+_PIECE, _FEWEST = 20_000, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Targets:
     def mixtures(self, pooled: bool = True) -> Iterator[tuple[Ints, Mixture]]:
         """Small mixtures that cover each target once, with the positions of their targets."""
         for positions, mixture in self._mixtures(pooled):
-            size = max(1, _PIECE // len(mixture.weights))
+            size = max(_FEWEST, _PIECE // len(mixture.weights))
             for start in range(0, len(positions), size):
                 piece = slice(start, start + size)
                 yield positions[piece], mixture if size >= len(positions) else mixture.take(piece)
@@ -44,6 +44,10 @@ class Targets:
         design, posterior = self.design, self.posterior
         joint, positions = posterior.joint, np.arange(design.count)
         offset = np.broadcast_to(self.offset, design.count)
+        if posterior.components.sampled:
+            for chosen, mixture in self.marginals.mixtures(design, offset):
+                yield positions[chosen], mixture
+            return
         if design.lengths.max() > _LONG:
             size = max(1, 2_000_000 // max(joint.layout.size, joint.design.count))
             for block in np.array_split(positions, -(-design.count // size)):

@@ -13,7 +13,6 @@ from scipy import special
 
 from nestlap.arrays import Floats
 from nestlap.inla.components import Components
-from nestlap.inla.posterior import Posterior
 from nestlap.joint import JointDensity
 from nestlap.linalg import Factor
 
@@ -26,8 +25,8 @@ _SHORT = 0.1
 class Transport:
     """From one component, whose precision has this `factor`."""
 
-    def __init__(self, posterior: Posterior, part: Components, factor: Factor) -> None:
-        self._joint = joint = posterior.joint
+    def __init__(self, joint: JointDensity, part: Components, factor: Factor) -> None:
+        self._joint = joint
         self._theta, self._mean, self._factor = part.theta, part.mean, factor
         self._coefficients = joint.parameters.at(part.theta).coefficients
         self._traces = joint.traces(part.covariance)

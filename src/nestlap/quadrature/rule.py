@@ -17,7 +17,7 @@ class Rule:
     points: Floats
     log_weights: Floats
     #: Of `log_mass`.
-    error: float
+    error: float = 0.0
     #: On a lattice, each point's cell width along each axis; None for scattered points.
     widths: Floats | None = None
 

@@ -75,7 +75,7 @@ class Criteria(Shown):
             self._out = None if labels is None else self._leave_out(*labels)
             at_mean = log_likelihood_at_mean(posterior)
         self._scores, self._reliable = scores, _reliable(scores, share)
-        if posterior.accuracy.method != "exact":
+        if posterior.accuracy.method != "exact" and not posterior.components.sampled:
             self._reliable &= scores.variance < MOST_SURPRISE
 
         #: The effective number of parameters, as each criterion counts it.

@@ -8,6 +8,7 @@ import pandas as pd
 from nestlap.arrays import Floats
 from nestlap.inla import Posterior
 from nestlap.inla.correction import QUIET
+from nestlap.posterior.particles import sensitivity
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 
@@ -17,6 +18,7 @@ _METHODS = {
     "laplace": "Laplace, with corrected means and skewness",
     "expansion": "Laplace, corrected to second order",
     "ep": "expectation propagation, corrected for dependent rows",
+    "importance": "importance sampling, together with the hyperparameters",
 }
 _CHECK = "Run fit.validate() to compare with MCMC, or use model.sample()."
 #: A `prior_sensitivity` above this is pointed out.
@@ -84,11 +86,10 @@ class Diagnostics(Shown):
         which the mean moves in sds and the log variance changes, as one Euclidean length.
         """
         posterior, joint = self._posterior, self._posterior.joint
-        weights, components, out = posterior.weights, posterior.components, []
+        weights, components, out = posterior.weights, posterior.components, list[Floats]()
         log_prior = self._log_prior(components.theta)
         log_prior -= weights @ log_prior
         coefficients = joint.parameters.at(components.theta).coefficients
-        square = joint.pattern.split(components.covariance)[2]
         border = slice(joint.pattern.inner, None)
         # Only a prior with no hyperparameter of its own is the user's to strengthen.
         stated = np.zeros(joint.layout.size)
@@ -97,6 +98,10 @@ class Diagnostics(Shown):
         for term in self._model.fixed_terms:
             targets = joint.elements(term)
             mean = targets.times(components.mean)
+            if components.sampled:
+                out.extend(sensitivity(posterior, mean, log_prior))
+                continue
+            square = joint.pattern.split(components.covariance)[2]
             spread = np.zeros((len(weights), targets.count, joint.layout.size))
             spread[..., border] = targets.dense.T @ square
             pulled = joint.precision.times(coefficients[:, None], spread * stated)

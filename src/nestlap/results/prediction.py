@@ -28,6 +28,9 @@ def engine() -> Iterator[None]:
 def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
     """The columns of a summary, for each row."""
     check_scale(scale)
+    index = rows.index
+    # Each row sorts all the particles, so equal rows are worth finding.
+    rows, which = rows.distinct() if fitted.posterior.components.sampled else (rows, slice(None))
     with engine():
         targets = rows.targets(fitted)
         if scale == "link" and rows.design is rows.joint.all_rows:
@@ -38,13 +41,14 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
             figures = ExpectedResponse(targets, rows.joint.family).summary()
         else:
             figures = NewObservations(targets, rows.y).summary()
+    figures = figures[:, which]
     figures[1, np.isinf(figures[0])] = np.inf
     if (lost := np.isnan(figures).any(axis=0)).any():
         raise DataError(
-            f"The predictions for the rows {listing(rows.index[lost].tolist())} are too large to "
+            f"The predictions for the rows {listing(index[lost].tolist())} are too large to "
             f"compute on the {scale} scale. Check the units of their covariates and offsets."
         )
-    return summary_frame(figures, rows.index)
+    return summary_frame(figures, index)
 
 
 def as_elements(values: Any, term: str, elements: pd.Index) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nestlap.arrays import Floats, Matrix
+from nestlap.arrays import Floats, Ints, Matrix, distinct_rows
 from nestlap.compiler.compiled import Compiled, total_offset
 from nestlap.errors import ModelError, listing
 from nestlap.joint import JointDensity
@@ -93,6 +93,14 @@ class Rows:
         """Other combinations of the same field."""
         given = np.ones((*self.given.shape[:-1], design.count))
         return replace(self, design=design, offset=offset, given=given, index=index)
+
+    def distinct(self) -> tuple["Rows", Ints]:
+        """One of each set of rows that have the same predictions, and which of those each is."""
+        probes = self.design.times(np.random.default_rng(0).random((2, self.joint.layout.size)))
+        offset, second = np.broadcast_to(self.offset, len(self.index)), np.atleast_2d(self.y)[1:]
+        first, which = distinct_rows(np.vstack([probes, offset, second]).T)
+        parts = self.design.take(first), offset[first], self.given[..., first], self.index[first]
+        return Rows(self.joint, *parts), which
 
     def marginals(self, fitted: LatentMarginals) -> LatentMarginals:
         """A fit's marginals, carried over to this field."""

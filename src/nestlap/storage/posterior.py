@@ -2,6 +2,7 @@
 
 Hyperparameters go by name, on their natural scale. The field goes by effect, less its prior mean.
 Covariances are not saved: the Gaussian sites give them again, at one factorisation a point.
+Points without any sites are the particles of an importance sample, and have no spread.
 """
 
 import math
@@ -88,6 +89,8 @@ def restore(joint: JointDensity, section: Mapping[str, Any]) -> Posterior:
     accuracy = Accuracy(**{name: section["accuracy"][key] for key, name in _ACCURACY.items()})
     peaks, tails = _peaks(joint, names, section["modes"]), integration["tail indices"][order]
     posterior = Posterior(joint, rule, peaks, tails, points["weights"], components, accuracy)
+    if components.sampled:
+        return posterior
     parts = [components[batch].factor(joint).covariance for batch in posterior.batches()]
     return replace(posterior, components=replace(components, covariance=np.concatenate(parts)))
 

@@ -1,0 +1,148 @@
+"""Importance sampling of θ and the field together, for fields that are small and hard."""
+
+import numpy as np
+
+from nestlap.arrays import Floats, distinct_rows
+from nestlap.inla.components import Components
+from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.posterior import Accuracy, Posterior
+from nestlap.inla.search import improper_error, tail_indices
+from nestlap.inla.starts import Standardised, search
+from nestlap.joint import JointDensity
+from nestlap.laplace import laplace_for
+from nestlap.laplace.small import SmallField, regular
+from nestlap.quadrature.adaptive import Sampled, adaptive_sample
+from nestlap.quadrature.check import Errors
+from nestlap.quadrature.particles import representatives, sample_peaks, sampling_errors
+from nestlap.quadrature.rule import Rule
+
+#: Elements and hyperparameters together. Past this, too few draws of a proposal keep any weight.
+MOST_SAMPLED = 40
+#: Distinct rows, which every point reads, and all rows, which every particle's scores read.
+MOST_SAMPLED_ROWS = 1000, 20_000
+#: Points, and points times distinct rows: each takes a few seconds.
+SAMPLING_BUDGET = 700_000, 250_000_000
+#: So many leave a 95% limit of any combination a standard error of about 0.025 sd.
+PARTICLES = 12_000
+#: Expectation propagation follows one direction with a larger squared skewness, but not two.
+MOST_SQUARED_SKEW = 1.0
+#: The likelihood's convexity near the mode, as a share of the precision, that may split it.
+MOST_CONVEXITY = 0.25
+#: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
+PROBE = 3.0
+
+
+def can_sample(joint: JointDensity) -> bool:
+    """Whether the model is small enough, with a fixed design, and not exact anyway."""
+    distinct, rows = MOST_SAMPLED_ROWS
+    if joint.layout.size + joint.parameters.count > MOST_SAMPLED or joint.design.count > rows:
+        return False
+    if joint.exact or joint.copies:
+        return False
+    if joint.design.count <= distinct:
+        return True
+    probe = joint.predictor(np.sin(np.arange(1.0, joint.layout.size + 1) ** 2)[None])[0]
+    # The probe alone shows most tables to be too long, for much less.
+    return (
+        len(np.unique(probe)) <= distinct
+        and len(distinct_rows(np.column_stack([probe, joint.y.T]))[0]) <= distinct
+    )
+
+
+def needs_sampling(joint: JointDensity) -> bool:
+    """Whether the field is small, and may have several modes or is skewed in several directions."""
+    if not can_sample(joint):
+        return False
+    field, theta = SmallField(joint), joint.parameters.start[None]
+    setting = joint.parameters.at(theta)
+
+    def derivatives(eta: Floats) -> tuple[Floats, Floats, Floats]:
+        return joint.likelihood.derivatives(field.y, eta, *setting.family)
+
+    reach = max(1.0, float(np.ptp(field.rough))) * np.array([[0], [-10], [10]])
+    first, second, _ = derivatives(field.rough + reach)
+    # A row with a peak and convex tails can be given up as an outlier, which makes a new mode.
+    if ((first[0] == 0) & (second[0] < 0) & (second[1:] > 0).all(axis=0)).any():
+        return True
+    mode = field.modes(theta, field.least_squares(theta, np.ones(1)), 30)
+    if not np.isfinite(mode.log_mass[0]):
+        return False
+    covariance = np.linalg.inv(regular(mode.precision[0]))
+    variance = np.vecdot(field.design @ covariance, field.design)
+    around = field.predictor(mode.x) + np.sqrt(variance) * np.array([[-2], [0], [2]])
+    _, second, third = derivatives(around)
+    # Where one set of like rows decides a direction, its eigenvalue is the squared skewness.
+    squares = np.nan_to_num(third[1] ** 2 * variance / np.maximum(-second[1], np.abs(third[1])))
+    grams = field.gram(np.vstack([squares, second]))
+    skews, *convexities = np.linalg.eigvals(np.nan_to_num(covariance @ grams)).real
+    return bool((skews > MOST_SQUARED_SKEW).sum() > 1 or np.max(convexities) > MOST_CONVEXITY)
+
+
+def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
+    """For any model that `can_sample`. None if the field has no mode, as when it is improper."""
+    joint = evaluator.joint
+    evaluator.progress.stage("Importance sampling")
+    flat = any(term.latent.flat_directions for term in joint.terms)
+    if flat and not np.isfinite(laplace_for(joint).log_density(joint.parameters.start[None])[0]):
+        return None
+    modes = search(field := SmallField(joint))
+    if not np.isfinite(modes.log_mass.max()):
+        return None
+    density, found = Standardised(field, modes), list[Errors]()
+
+    def shortfall(sampled: Sampled) -> float:
+        found.append(
+            sampling_errors(sampled, _watched(joint, *density.natural(sampled.rule.points)))
+        )
+        return max(_shortfall(found[-1]), sampled.pareto_k / 0.7)
+
+    points, cells = SAMPLING_BUDGET
+    budget = min(points, int(cells / len(field.counts) / joint.likelihood.expense**0.5))
+    sampled = adaptive_sample(density.log_density, density.proposal(modes), shortfall, budget)
+    if sampled is None:
+        return None
+    theta, x = density.natural(sampled.rule.points)
+    kept, weights = representatives(sampled.rule.weights, _watched(joint, theta, x), PARTICLES)
+    _check_proper(field, theta[kept], x[kept])
+    rule = Rule(theta[kept], np.log(weights) + sampled.rule.log_mass)
+    peaks, errors = sample_peaks(rule), found[-1]
+    tails = tail_indices(evaluator, peaks[0])
+    accuracy = Accuracy(
+        method="importance",
+        integration=f"{len(theta):,} Sobol points, worth {sampled.effective:,.0f} draws",
+        evaluations=sampled.evaluations,
+        # Eight replicates may understate it by chance.
+        integration_error=2 * errors.log_mass,
+        alarm=0.0,
+        correction=0.0,
+        correction_spread=0.0,
+        approximation_error=0.0,
+        error_spread=0.0,
+        residual=float(_shortfall(errors) > 2 or sampled.pareto_k > 0.7),
+    )
+    particles = Components.particles(rule.points, x[kept])
+    return Posterior(joint, rule, tuple(peaks), tails, weights, particles, accuracy)
+
+
+def _shortfall(errors: Errors) -> float:
+    return max(errors.worst / 0.03, errors.sd / 0.015, errors.log_mass / 0.015)
+
+
+def _watched(joint: JointDensity, theta: Floats, x: Floats) -> Floats:
+    """θ, and the elements that users see."""
+    return np.hstack([theta, *(joint.elements(term).times(x) for term in joint.terms)])
+
+
+def _check_proper(field: SmallField, theta: Floats, x: Floats) -> None:
+    """Beyond the outermost particle on each side, the mass must fall."""
+    for axis, parameter in enumerate(field.joint.parameters.all):
+        for side in -1, 1:
+            last, heights = (side * theta[:, axis]).argmax(0, keepdims=True), []
+            point, start = theta[last], x[last] @ field.basis
+            for _ in range(3):
+                mode = field.modes(point, start, 30)
+                heights.append(mode.log_mass[0])
+                point, start = point + side * PROBE * (np.arange(len(theta.T)) == axis), mode.x
+            # A proper prior may be very flat, and yet it falls in the end.
+            if np.diff(heights).min() > (0 if parameter.prior.proper else -0.05 * PROBE):
+                raise improper_error(parameter, float(parameter.natural(np.array(side * np.inf))))

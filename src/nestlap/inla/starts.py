@@ -1,0 +1,105 @@
+"""Where importance sampling starts: modes of a small field at many θ, and coordinates to suit."""
+
+import numpy as np
+from scipy import linalg, special
+
+from nestlap.arrays import Floats
+from nestlap.joint import Setting
+from nestlap.laplace.small import Modes, SmallField, regular
+from nestlap.quadrature.proposal import Kernel, Proposal
+
+#: Fresh starts, and the spread of their θ round the data's scale.
+_STARTS, _SPREAD = 192, 2.0
+#: The best modes are followed by steps in θ of these lengths.
+_STRIDES = 1.2, 0.8, 0.5, 0.3
+_FOLLOWED = 64
+#: Modes further than this many log units below the best are dropped.
+_DEPTH = 20.0
+_KERNELS = 8
+
+
+def search(field: SmallField) -> Modes:
+    """Modes from fits to random subsets of the rows, which find those that ignore the outliers.
+
+    The smallest subsets are elemental: they have one row for each coefficient.
+    """
+    rng, start = np.random.default_rng(0), field.joint.parameters.start
+    theta = start + _SPREAD * rng.standard_normal((_STARTS, len(start)))
+    # Outliers inflate the data's scale, so the likelihood's parameters mostly start below it.
+    theta[:, field.joint.parameters.family] -= _SPREAD / 2
+    rows = len(field.counts)
+    sizes = np.minimum(field.joint.layout.size - field.joint.layout.inner + 1, rows)
+    sizes = (sizes - 1) * (rows / sizes) ** (rng.random((_STARTS, 1)) ** 3) + 1
+    turns = (rng.standard_exponential((_STARTS, rows)) / field.counts).argsort().argsort()
+    weights = np.where(turns < sizes, field.counts.sum() / sizes / field.counts, 1e-9)
+    found = field.modes(theta, field.least_squares(theta, weights), 12)
+    for stride in _STRIDES if len(start) else ():
+        parents = found.take(np.resize(_distinct(found, _FOLLOWED // 3, 1.0), _FOLLOWED))
+        theta = parents.theta + stride * rng.standard_normal(parents.theta.shape)
+        followed = field.modes(theta, parents.x, 8)
+        found = Modes(*map(np.concatenate, zip(found, followed, strict=True)))
+    return found
+
+
+def _distinct(found: Modes, count: int, widths: Floats | float) -> list[int]:
+    """Modes that are high, and far from those before them."""
+    chosen, gaps = [int(found.log_mass.argmax())], np.full(len(found.x), np.inf)
+    drop = found.log_mass[chosen[0]] - found.log_mass
+    while len(chosen) < count:
+        apart = found.x - found.x[chosen[-1]]
+        gap = np.vecdot(apart @ found.precision[chosen[-1]], apart) / apart.shape[1]
+        gap += (((found.theta - found.theta[chosen[-1]]) / widths) ** 2).sum(axis=1)
+        gaps = np.fmin(gaps, gap)
+        appeal = np.where(
+            (drop < _DEPTH) & (gaps > 0.1), np.log(np.minimum(gaps, 100)) - drop / 3, -np.inf
+        )
+        if not appeal.max() > -np.inf:
+            break
+        chosen.append(int(appeal.argmax()))
+    return chosen
+
+
+class Standardised:
+    """Points (θ, z), where x = centre(θ) + spread(θ)·z.
+
+    An element's centre and spread are those of its prior times one Gaussian site. So it is
+    non-centred where its prior decides, as when an sd nears zero, and centred where the data do.
+    """
+
+    def __init__(self, field: SmallField, found: Modes) -> None:
+        self._field, self._parameters = field, field.joint.parameters
+        best = found.take(found.log_mass.argmax(0, keepdims=True))
+        slope, weights = field.sites(self._parameters.at(best.theta), best.x)
+        self._diagonals = field.structures.diagonal(axis1=1, axis2=2)
+        self._precision = field.gram(weights)[0].diagonal()
+        self._natural = self._precision * best.x[0] + (slope[0] * field.counts) @ field.design
+
+    def _frame(self, setting: Setting) -> tuple[Floats, Floats]:
+        variance = 1 / (np.abs(setting.coefficients @ self._diagonals) + self._precision)
+        return variance * self._natural, np.sqrt(variance)
+
+    def log_density(self, points: Floats) -> Floats:
+        theta, z = np.split(points, [self._parameters.count], axis=1)
+        centre, spread = self._frame(setting := self._parameters.at(theta))
+        return self._field.log_density(setting, centre + spread * z) + np.log(spread).sum(axis=1)
+
+    def natural(self, points: Floats) -> tuple[Floats, Floats]:
+        """With the field as the model lays it out."""
+        theta, z = np.split(points, [self._parameters.count], axis=1)
+        centre, spread = self._frame(self._parameters.at(theta))
+        return theta, (centre + spread * z) @ self._field.basis.T
+
+    def proposal(self, found: Modes) -> Proposal:
+        """A kernel for the Laplace approximation at each of a few distinct modes."""
+        weights = special.softmax(found.log_mass)
+        widths = np.clip(np.sqrt(weights @ (found.theta - weights @ found.theta) ** 2), 0.25, 1)
+        found = found.take(np.array(_distinct(found, _KERNELS, widths)))
+        centres, spreads = self._frame(self._parameters.at(found.theta))
+        kernels = []
+        for theta, x, precision, centre, spread in zip(*found[:3], centres, spreads, strict=True):
+            values, vectors = np.linalg.eigh(regular(precision * spread * spread[:, None]))
+            upper = np.linalg.qr((vectors / np.sqrt(np.maximum(values, 1e-12))).T).R
+            root = linalg.block_diag(np.diag(widths), 1.2 * upper.T * np.sign(upper.diagonal()))
+            growth = np.zeros((len(x), len(theta)))
+            kernels.append(Kernel(np.append(theta, (x - centre) / spread), root, growth))
+        return Proposal(kernels, special.softmax(found.log_mass / 4))

@@ -1,0 +1,158 @@
+"""A mixture of Student's t distributions, fitted to weighted points by EM (Cappé and others, 2008).
+
+Points are columns. Their first entries are scale parameters: within a kernel, the spread of each
+other entry grows exponentially with them, so that one kernel can follow a funnel.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from nestlap.arrays import Floats, log_sum_exp
+
+#: Each kernel is itself a mixture, by share, degrees of freedom and scale. The second part is the
+#: defence: it bounds the weights wherever the target's tails are lighter than a wide t's.
+_RADIAL = (0.92, 12.0, 1.0), (0.08, 3.0, 1.5)
+#: A kernel's spread stops growing about this many sds from its centre.
+_REACH = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    centre: Floats
+    #: Lower triangular.
+    root: Floats
+    #: The slopes of the log spreads: (other entries, scale parameters).
+    growth: Floats
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return linalg.solve_triangular(self.root, np.eye(len(self.root)), lower=True)
+
+    def _log_spreads(self, white: Floats) -> Floats:
+        return self.growth @ _levelled(white[: self.growth.shape[1]])
+
+    def points(self, standard: Floats) -> Floats:
+        white = standard.copy()
+        white[self.growth.shape[1] :] *= np.exp(self._log_spreads(white))
+        return self.centre[:, None] + self.root @ white
+
+    def distance(self, points: Floats) -> tuple[Floats, Floats]:
+        """The squared standardised distance, and the log volume of a standard unit there."""
+        white = self._inverse @ (points - self.centre[:, None])
+        log_spreads = self._log_spreads(white)
+        white[self.growth.shape[1] :] *= np.exp(-log_spreads)
+        log_volume = np.log(self.root.diagonal()).sum() + log_spreads.sum(axis=0)
+        return np.einsum("ij,ij->j", white, white), log_volume
+
+    def refitted(self, points: Floats, weights: Floats, distance: Floats) -> "Kernel":
+        """One M step. The kernel as it stands counts for a few points, which keeps it regular."""
+        size, scales, df = len(points), self.growth.shape[1], _RADIAL[0][1]
+        weights = weights / weights.sum()
+        effective = 1 / (weights @ weights)
+        own = self.points(math.sqrt(size) * np.hstack([np.eye(size), -np.eye(size)]))
+        points = np.hstack([points, own])
+        weights = np.append(weights * effective * (df + size) / (df + distance), np.ones(2 * size))
+        weights /= effective + 2 * size
+        # In the old kernel's own frame, every matrix is well conditioned.
+        upper, rest = np.split(self._inverse @ (points - self.centre[:, None]), [scales])
+        middle = upper @ weights / weights.sum()
+        upper_root = _root(upper - middle[:, None], weights)
+        upper = np.linalg.inv(upper_root) @ (upper - middle[:, None])
+        level, shared = _levelled(upper), self.growth.mean(axis=0)
+        precise = weights * np.exp(-2 * shared @ level)
+        basis = np.vstack([np.ones(len(weights)), upper])
+        slopes = np.linalg.solve(basis * precise @ basis.T, basis * precise @ rest.T).T
+        rest = rest - slopes @ basis
+        rest_root = _root(rest, precise)
+        squares = (np.linalg.inv(rest_root) @ rest) ** 2
+        scores = (squares * precise - weights) @ level.T / 2
+        growth = np.clip(shared + scores * effective / (effective + 10 * size), -0.8, 0.8)
+        rest_root *= np.sqrt((squares * np.exp(-2 * growth @ level)) @ weights)
+        root = np.block([[upper_root, np.zeros((scales, len(rest)))], [slopes[:, 1:], rest_root]])
+        centre = self.centre + self.root @ np.append(middle, slopes[:, 0])
+        return Kernel(centre, self.root @ root, growth)
+
+
+def _levelled(white: Floats) -> Floats:
+    return white / np.sqrt(1 + (white / _REACH) ** 2)
+
+
+def _root(apart: Floats, weights: Floats) -> Floats:
+    covariance = apart * weights @ apart.T
+    return np.linalg.cholesky(covariance + 1e-10 * np.diag(covariance.diagonal()))
+
+
+def _log_radial(distance: Floats, size: int) -> Floats:
+    parts = []
+    for share, df, scale in _RADIAL:
+        width = df * scale**2
+        constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) + math.log(share)
+        constant -= size / 2 * math.log(math.pi * width)
+        parts.append(constant - (df + size) / 2 * np.log(1 + distance / width))
+    return parts[1] + np.log(1 + np.exp(parts[0] - parts[1]))
+
+
+@cache
+def _stretches() -> tuple[Floats, Floats]:
+    """The normal scores and the logs of the factor that makes a normal point a kernel's."""
+    logs = np.linspace(-2, 8, 8001)
+    above = sum(s * special.chdtr(df, df * (w * np.exp(-logs)) ** 2) for s, df, w in _RADIAL)
+    scores = -special.ndtri(above)
+    return scores[np.abs(scores) < 7], logs[np.abs(scores) < 7]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    kernels: Sequence[Kernel]
+    shares: Floats
+
+    def points(self, count: int, seed: int) -> Floats:
+        """From a scrambled Sobol sequence, of which every eighth part is itself evenly spread."""
+        from scipy.stats import qmc
+
+        size = len(self.kernels[0].centre)
+        uniform = qmc.Sobol(size + 2, rng=np.random.default_rng(seed)).random(count).T + 2.0**-31
+        normal = special.ndtri(uniform[1:])
+        out = np.ascontiguousarray(normal[1:] * np.exp(np.interp(normal[0], *_stretches())))
+        chosen = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[0])
+        for index, kernel in enumerate(self.kernels):
+            own = np.flatnonzero(chosen == index)
+            out[:, own] = kernel.points(out[:, own])
+        return out
+
+    def _terms(self, points: Floats) -> tuple[Floats, Floats]:
+        """Each kernel's part of the density, as a log, and its distances."""
+        distance, log_volume = np.array([k.distance(points) for k in self.kernels]).swapaxes(0, 1)
+        log_shares = np.log(self.shares)[:, None]
+        return _log_radial(distance, len(points)) - log_volume + log_shares, distance
+
+    def log_density(self, points: Floats) -> Floats:
+        return log_sum_exp(self._terms(points)[0], 0)
+
+    def refitted(self, points: Floats, weights: Floats, least: float) -> "Proposal":
+        """One step of EM, without the kernels that have less than the `least` share."""
+        terms, distance = self._terms(points)
+        belonging = np.exp(terms - log_sum_exp(terms, 0))
+        shares = belonging @ weights / weights.sum()
+        kernels = []
+        for index in (kept := np.flatnonzero(shares > least).tolist()):
+            mass = belonging[index] * weights
+            own = np.flatnonzero(mass > 1e-3 * (mass @ mass) / mass.sum())
+            kernel = self.kernels[index]
+            kernels.append(kernel.refitted(points[:, own], mass[own], distance[index, own]))
+        return Proposal(kernels, shares[kept] / shares[kept].sum())
+
+    def with_kernel_at(self, point: Floats, share: float) -> "Proposal":
+        """With one more kernel, of the shape that the nearest has there."""
+        nearest = self.kernels[int(self._terms(point[:, None])[0].argmax())]
+        added = replace(nearest, centre=point)
+        return Proposal([*self.kernels, added], np.append(self.shares * (1 - share), share))
+
+    def evened(self, power: float) -> "Proposal":
+        """With shares raised to a power, so that light kernels get enough points."""
+        return Proposal(self.kernels, self.shares**power / (self.shares**power).sum())
