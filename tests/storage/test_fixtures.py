@@ -50,7 +50,9 @@ def test_a_fixture_opens_as_its_own_model_and_saves_again(saved, path, monkeypat
     assert_round_trip(fit, path)
 
 
-@pytest.mark.parametrize("name", ["slopes", "automatic-mesh", "weibull", "cox-tied", "jzs"])
+@pytest.mark.parametrize(
+    "name", ["slopes", "automatic-mesh", "weibull", "cox-tied", "jzs", "r-inla-slopes"]
+)
 def test_a_new_file_keeps_its_numbers_when_the_defaults_change(name, path, monkeypatch):
     write_fixture.write(name, path)
     change_every_default(monkeypatch)

@@ -93,6 +93,13 @@ MODELS |= {
         *("ordinal", "weibull", "cox"),
     )
 }
+# These have no counterpart in R-INLA.
+for name, stated in {
+    "matern": {"field.sd": nl.PCSd(1, 0.01), "field.range": nl.PCRange(0.5, 0.05)},
+    "student-t": {"sigma": nl.HalfNormal(1)},
+    "ordinal": {"gap": nl.Gamma(2, 1)},
+}.items():
+    MODELS[f"r-inla-{name}"][1]["priors"] = {"preset": "r-inla"} | stated
 
 
 def fitted(name):

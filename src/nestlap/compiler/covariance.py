@@ -10,7 +10,17 @@ from nestlap.errors import ModelError
 from nestlap.formula import Group
 from nestlap.formula.coding import Coding
 from nestlap.latent.correlated import Correlated
-from nestlap.priors import CORRELATION, LKJ, Hyperparameter, Prior
+from nestlap.latent.wishart import Bartlett
+from nestlap.priors import (
+    CORRELATION,
+    LKJ,
+    POSITIVE,
+    REAL,
+    GammaPrecision,
+    Hyperparameter,
+    Normal,
+    Prior,
+)
 
 CENTRED = "with centred slopes"
 
@@ -30,6 +40,7 @@ class Covariance:
         self._sds: list[Hyperparameter] = []
         self._units: list[float] = []
         self._partials: dict[tuple[int, int], Hyperparameter] = {}
+        self._scales: dict[tuple[int, int], float] = {}
         self._summaries: dict[str, tuple[int, int]] = {}
 
     def add(self, bar: Group, coding: Coding) -> Floats | None:
@@ -40,6 +51,10 @@ class Covariance:
             sds = [f"{self.name}.sd"]
         pairs = combinations(range(coding.size), 2) if bar.correlated else ()
         cors = {(i, j): f"{self.name}.cor[{effects[i]},{effects[j]}]" for i, j in pairs}
+
+        names = *sds, *self._all_sds, f"{self.name}.cor", *cors.values()
+        if cors and coding.size in self.priors.defaults.wishart and not self.priors.given(*names):
+            return self._add_wishart(sds, cors, coding.reported_units(self.inputs.scope))
 
         diagonal = np.diag(coding.to_reported)
         direct = (np.count_nonzero(coding.to_reported, axis=1) == 1) & (diagonal != 0)
@@ -55,7 +70,7 @@ class Covariance:
             units, signs = 1 / np.where(direct, np.abs(diagonal), 1), np.sign(diagonal) * direct
         else:
             units, signs = coding.reported_units(self.inputs.scope), np.ones(coding.size)
-        self._add_sds(sds, units, signs != 0)
+        self._add_sds(sds, units, signs != 0, "correlated.sd" if cors else "sd")
         for (i, j), name in cors.items():
             prior = self._partial_prior(name, i, coding.size)
             if i == 0 and signs[i] * signs[j] > 0:
@@ -76,15 +91,41 @@ class Covariance:
     def latent(self, levels: int, mapping: Floats) -> Correlated:
         """The model of all the bars, whose reported effects are `mapping` times its own."""
         units = np.array(self._units)
-        return Correlated(levels, tuple(self._sds), self._partials, units, mapping, self._summaries)
+        parts = levels, tuple(self._sds), self._partials, units, mapping, self._summaries
+        return Bartlett(*parts, self._scales) if self._scales else Correlated(*parts)
 
-    def _add_sds(self, names: list[str], units: Floats, direct: Bools) -> None:
+    def _add_wishart(
+        self, sds: list[str], cors: dict[tuple[int, int], str], units: Floats
+    ) -> Floats:
+        """The entries of `Bartlett`, from which the reported parameters are derived."""
+        first, degrees = len(self._sds), self.priors.defaults.wishart[len(sds)]
+        spreads = (self.inputs.spread / units).tolist()
+        for i, name in enumerate(sds):
+            prior = GammaPrecision((degrees - len(sds) + 1 + i) / 2, 0.5)
+            self._sds.append(
+                Hyperparameter(f"{name} (factor)", prior, POSITIVE, spreads[i] / 2, False)
+            )
+            self._summaries[name] = first + i, first + i
+        for (i, j), name in cors.items():
+            # An entry is standard normal, and the data put it near 1/spread: the scale evens that.
+            self._summaries[name] = pair = first + i, first + j
+            self._scales[pair] = scale = max(spreads[i], 1.0)
+            self._partials[pair] = Hyperparameter(
+                f"{name} (factor)", Normal(0, scale), REAL, 0, False
+            )
+        for name in (*sds, *cors.values()):
+            self.priors.claim(name)
+        self.priors.used[", ".join(sds)] = f"Wishart({degrees}, I) on the precision matrix"
+        self._units += units.tolist()
+        return units
+
+    def _add_sds(self, names: list[str], units: Floats, direct: Bools, role: str) -> None:
         for name, unit, is_reported in zip(names, units.tolist(), direct, strict=True):
             spread = self.inputs.spread / unit
             if is_reported:
-                sd = self.priors.sd(name, spread, also=self._all_sds)
+                sd = self.priors.sd(name, spread, role, also=self._all_sds)
             else:
-                prior = self.priors.default(name, "sd", spread)
+                prior = self.priors.default(name, role, spread)
                 sd = Hyperparameter(f"{name} (centred)", prior, start=spread / 2, reported=False)
                 self.priors.claim(name)
                 self.priors.used[name] = f"{prior!r} {CENTRED}"

@@ -29,6 +29,9 @@ class Defaults:
     #: Whether the priors of coefficients and group slopes are on centred and scaled columns,
     #: and not on the reported ones.
     standardised: bool
+    #: By the number of correlated effects, the degrees of freedom of a Wishart prior on their
+    #: precision, with the identity as its scale. It gives way to any prior that is stated.
+    wishart: Mapping[int, int]
     #: The mesh of a `matern` term that names none, from its points.
     mesh: Callable[[Floats], Mesh]
     #: From the observed times, the one whose log cumulative hazard "weibull.intercept" is for.
@@ -78,6 +81,7 @@ DEFAULT = Defaults(
         "weibull.intercept": _weibull_intercept,
     },
     standardised=True,
+    wishart={},
     mesh=Mesh.around,
     weibull_reference=lambda times: float(np.exp(np.log(times).mean())),
     cox_edges=intervals.edges,
@@ -85,20 +89,45 @@ DEFAULT = Defaults(
     refuses_measured_slopes=False,
 )
 
+
+def _r_inla_pacf(lag: int) -> Prior | str:
+    if lag > 10:
+        return "R-INLA's ar stops at 10 lags"
+    return p.PCCorrelation(0.5, max(6 - lag, 1) / 10)
+
+
 _PRECISION = p.GammaPrecision(1, 5e-5)
+_WISHART = "R-INLA has only a joint prior on all the sds and correlations of 2 to 5 effects"
+#: From R-INLA's `models.R`, where a normal prior is given by its precision.
 R_INLA = replace(
     DEFAULT,
     priors={
-        **DEFAULT.priors,
-        "intercept": p.Flat(),
+        **dict.fromkeys(["intercept", "weibull.intercept", "trend"], p.Flat()),
         "coefficient": p.Normal(0, math.sqrt(1000)),
-        "sigma": _PRECISION,
-        "sd": _PRECISION,
-        "correlations": p.LKJ(1),
-        "trend": p.Flat(),
-        "baseline.sd": _PRECISION,
+        **dict.fromkeys(["sigma", "sd"], _PRECISION),
+        **dict.fromkeys(["correlated.sd", "correlations"], _WISHART),
+        # Its scale for a correlation is twice Fisher's.
+        "ar1.rho": p.FisherNormal(0, 0.5 / math.sqrt(0.15)),
+        "uneven ar1.rho": "R-INLA's ar1 needs evenly spaced times",
+        "ar.sd": p.PCSd(3, 0.01),
+        "ar.pacf": _r_inla_pacf,
+        "bym2.sd": p.PCSd(1, 0.01),
+        "bym2.phi": p.PCPhi(0.5, 0.5),
+        "leroux.sd": p.GammaPrecision(1, 5e-4),
+        "leroux.phi": p.LogitNormal(0, 1 / math.sqrt(0.45)),
+        **dict.fromkeys(["matern.sd", "matern.range"], "inla.spde2.pcmatern has no default"),
+        "student_t.sigma": "R-INLA's is on the variance, which depends on df too",
+        "student_t.df": p.PCDegrees(15, 0.5),
+        "gamma.shape": p.Gamma(1, 0.01),
+        "beta.precision": p.Gamma(1, 0.1),
+        "beta_binomial.precision": p.LogNormal(0, 1 / math.sqrt(0.4)),
+        "negative_binomial.shape": p.PCDispersion(7),
+        "zero_prob": p.LogitNormal(-1, 1 / math.sqrt(0.2)),
+        "ordinal.gap": "R-INLA's is on the levels' probabilities (the key 'gap' covers all)",
+        "weibull.shape": p.PCWeibull(5),
     },
     standardised=False,
+    wishart={2: 4, 3: 7, 4: 11, 5: 16},
 )
 
 JZS = replace(

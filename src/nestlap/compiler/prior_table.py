@@ -50,7 +50,7 @@ class PriorTable:
         self.improper: dict[str, str] = {}
         self._asked: dict[str, None] = {}
         self._claimed: set[str] = set()
-        self._lacking: dict[str, list[str]] = {}
+        self._lacking: dict[str, dict[str, None]] = {}
 
     def given(self, *names: str) -> Prior | None:
         """The user's prior under the first of these names that has one. All become valid names."""
@@ -69,7 +69,7 @@ class PriorTable:
         if isinstance(found, Prior):
             return found
         # A placeholder lets the compiler go on, so that `check` can name every such parameter.
-        self._lacking.setdefault(found, []).append(name)
+        self._lacking.setdefault(found, {})[name] = None
         return Exponential(1)
 
     def hyperparameter(
@@ -123,8 +123,10 @@ class PriorTable:
                     f"{suggestion(str(name), known)} Priors can be given for {listing(known, 20)}."
                 )
         if self._lacking:
-            gaps = (f"{listing(names, 20)}: {reason}" for reason, names in self._lacking.items())
-            first = next(iter(self._lacking.values()))[0]
+            gaps = (
+                f"{listing(list(names), 20)}: {reason}" for reason, names in self._lacking.items()
+            )
+            first = next(name for names in self._lacking.values() for name in names)
             raise ModelError(
                 f"The preset {self.preset!r} has no prior for {'; nor for '.join(gaps)}. State "
                 f"each one, as in priors={{'preset': {self.preset!r}, {first!r}: ...}}."

@@ -2,11 +2,13 @@
 
 from nestlap.priors.base import Prior
 from nestlap.priors.complexity import PCCorrelation, PCPersistence, PCPhi, PCRange, PCSd
+from nestlap.priors.family_complexity import PCDegrees, PCDispersion, PCWeibull
 from nestlap.priors.hyperparameter import CORRELATION, POSITIVE, REAL, UNIT, Hyperparameter
 from nestlap.priors.standard import (
     LKJ,
     Beta,
     Exponential,
+    FisherNormal,
     Flat,
     Gamma,
     GammaPrecision,
@@ -14,6 +16,7 @@ from nestlap.priors.standard import (
     HalfT,
     InverseGamma,
     LogFlat,
+    LogitNormal,
     LogNormal,
     Normal,
     Uniform,
@@ -27,6 +30,7 @@ __all__ = [
     "UNIT",
     "Beta",
     "Exponential",
+    "FisherNormal",
     "Flat",
     "Gamma",
     "GammaPrecision",
@@ -36,12 +40,16 @@ __all__ = [
     "InverseGamma",
     "LogFlat",
     "LogNormal",
+    "LogitNormal",
     "Normal",
     "PCCorrelation",
+    "PCDegrees",
+    "PCDispersion",
     "PCPersistence",
     "PCPhi",
     "PCRange",
     "PCSd",
+    "PCWeibull",
     "Prior",
     "Uniform",
 ]

@@ -19,7 +19,9 @@ from nestlap.priors.standard import Exponential
 
 
 @dataclass(frozen=True, repr=False)
-class _TailStated(Prior):
+class TailStated(Prior):
+    """A prior that is stated by the probability on one side of a threshold."""
+
     threshold: float
     probability: float
 
@@ -34,7 +36,7 @@ class _TailStated(Prior):
 
 
 @dataclass(frozen=True, repr=False)
-class PCSd(_TailStated):
+class PCSd(TailStated):
     """P(sd > threshold) = probability: an exponential that shrinks toward no effect."""
 
     @property
@@ -49,7 +51,7 @@ class PCSd(_TailStated):
 
 
 @dataclass(frozen=True, repr=False)
-class PCRange(_TailStated):
+class PCRange(TailStated):
     """P(range < threshold) = probability: range^(−dimension/2) is exponential.
 
     It shrinks toward a constant field. A `matern` term sets the dimension.
@@ -73,7 +75,7 @@ class PCRange(_TailStated):
 
 
 @dataclass(frozen=True, repr=False)
-class PCCorrelation(_TailStated):
+class PCCorrelation(TailStated):
     """P(|rho| > threshold) = probability, shrinking toward 0: the distance is √−log(1 − rho²)."""
 
     support = (-1.0, 1.0)
@@ -93,7 +95,7 @@ class PCCorrelation(_TailStated):
 
 
 @dataclass(frozen=True, repr=False)
-class _BoundedDistance(_TailStated):
+class _BoundedDistance(TailStated):
     """The distance has a largest value, so the exponential is cut there.
 
     `probability` is that of lying nearer to the base model than the threshold does.

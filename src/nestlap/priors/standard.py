@@ -71,6 +71,39 @@ class LogNormal(Prior):
 
 
 @dataclass(frozen=True, repr=False)
+class LogitNormal(Prior):
+    """On a share: log(x/(1 − x)) is normal with the given mean and standard deviation."""
+
+    mean: float
+    sd: float
+    signed = ("mean",)
+    support = (0.0, 1.0)
+
+    def log_density(self, x: Floats) -> Floats:
+        x = np.clip(x, 1e-300, 1 - 1e-16)
+        return Normal(self.mean, self.sd).log_density(special.logit(x)) - np.log(x * (1 - x))
+
+    def cdf(self, x: Floats) -> Floats:
+        return Normal(self.mean, self.sd).cdf(special.logit(x))
+
+
+@dataclass(frozen=True, repr=False)
+class FisherNormal(Prior):
+    """On a correlation: Fisher's z = artanh x is normal with the given mean and sd."""
+
+    mean: float
+    sd: float
+    signed = ("mean",)
+    support = (-1.0, 1.0)
+
+    def log_density(self, x: Floats) -> Floats:
+        return LogitNormal(2 * self.mean, 2 * self.sd).log_density((1 + x) / 2) - math.log(2)
+
+    def cdf(self, x: Floats) -> Floats:
+        return LogitNormal(2 * self.mean, 2 * self.sd).cdf((1 + x) / 2)
+
+
+@dataclass(frozen=True, repr=False)
 class Exponential(Prior):
     """Density rate·exp(−rate·x)."""
 

@@ -87,6 +87,7 @@ _DEFAULT = Defaults(
         "weibull.intercept": _weibull_intercept,
     },
     standardised=True,
+    wishart={},
     mesh=_mesh,
     weibull_reference=lambda times: 1.0,
     cox_edges=_cox_edges,

@@ -17,6 +17,7 @@ from nestlap.formula.spans import Coded
 from nestlap.joint import Effect, Loading, Observations, Predictor, Term
 from nestlap.latent.coordinates import Rebased
 from nestlap.latent.scaled import NoiseScaled
+from nestlap.latent.wishart import Bartlett
 from nestlap.storage.records import Record, SavedModel
 from nestlap.tables import Column, Labels, Table
 
@@ -45,6 +46,8 @@ _PRIORS = {
     "flat prior": Record(priors.Flat),
     "log-flat prior": Record(priors.LogFlat),
     "log-normal prior": Record(priors.LogNormal, "log_mean log_sd"),
+    "logit-normal prior": Record(priors.LogitNormal, "mean sd"),
+    "Fisher-normal prior": Record(priors.FisherNormal, "mean sd"),
     "exponential prior": Record(priors.Exponential, "rate"),
     "half-normal prior": Record(priors.HalfNormal, "scale"),
     "half-t prior": Record(priors.HalfT, "df scale"),
@@ -58,6 +61,9 @@ _PRIORS = {
     "PC range prior": Record(priors.PCRange, "threshold probability dimension"),
     "PC correlation prior": Record(priors.PCCorrelation, "threshold probability"),
     "PC persistence prior": Record(priors.PCPersistence, "threshold probability"),
+    "PC dispersion prior": Record(priors.PCDispersion, "rate"),
+    "PC degrees prior": Record(priors.PCDegrees, "threshold probability"),
+    "PC Weibull prior": Record(priors.PCWeibull, "rate"),
     "PC phi prior": Record(priors.PCPhi, "threshold probability spectrum"),
 }
 
@@ -82,6 +88,7 @@ _LATENT = {
     "coefficients": Record(latent.Coefficients, "priors combinations slopes"),
     "iid": Record(latent.IID, "levels sd"),
     "correlated": Record(latent.Correlated, "levels sds partials units mapping summaries"),
+    "bartlett": Record(Bartlett, "levels sds partials units mapping summaries scales"),
     "noise scaled": Record(NoiseScaled, "effects g sigma"),
     "structured": Record(latent.Structured, "structure sd"),
     "structure": Record(
