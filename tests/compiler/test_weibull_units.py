@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import nestlap as nl
+from nestlap.inla import explore
 
 SECONDS = 86400.0
 OPTIONS = {"family": "weibull", "event": "died"}
@@ -51,8 +52,11 @@ def test_what_is_said_of_times_follows_their_unit():
     np.testing.assert_allclose(answers(SECONDS), answers(1), rtol=0.01)
 
 
-@pytest.mark.parametrize("unit", [1 / 365.25, SECONDS])
-def test_the_intercept_and_evidence_are_those_of_a_grid(unit):
+@pytest.mark.parametrize(
+    ("unit", "sampled"), [(1 / 365.25, False), (SECONDS, False), (SECONDS, True)]
+)
+def test_the_intercept_and_evidence_are_those_of_a_grid(unit, sampled, monkeypatch):
+    monkeypatch.setitem(explore.__globals__, "needs_sampling", lambda joint: sampled)
     data = patients(unit)
     fit, reference = nl.fit("t ~ 1", data, **OPTIONS), stats.gmean(data.t)
     (prior,) = fit.model.joint.terms[0].latent.priors

@@ -16,6 +16,7 @@ from nestlap.compiler.jzs_preset import jzs_blocks
 from nestlap.compiler.parts import Request, Response, TermInputs
 from nestlap.compiler.prior_table import PriorTable, name_clash
 from nestlap.compiler.structured import BINDERS
+from nestlap.compiler.trends import check_trends
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Expression, Formula, Group, Product, Scope, parse_formula
 from nestlap.formula.coding import Coding
@@ -71,6 +72,7 @@ def compile_table(
     terms = tuple(place(part, part.block.term, rows) for part in parts)
     _check_names(terms, parsed)
     table.check()
+    check_trends([part.block for part in parts], scope)
     _drop_unused(options["context"], [parsed.response, *parsed.predictors, trials, event])
 
     notes = (*response.notes, *scope.table.notes, *inputs.notes)

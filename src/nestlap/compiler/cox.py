@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Matrix
+from nestlap.compiler.intervals import Division
 from nestlap.compiler.parts import Block, ElementNames, Expansion
 from nestlap.compiler.prior_table import PriorTable
 from nestlap.compiler.structured.call import weak_sd
@@ -27,26 +28,34 @@ class Baseline(Block):
         return self.term, sparse.csr_array((len(scope.table), self.term.latent.size))
 
 
-def expand(y: Floats, priors: PriorTable) -> Expansion:
-    """One row for each interval that each row spends at risk; one in all if its time is missing.
+def expand(y: Floats, division: Division, priors: PriorTable) -> Expansion:
+    """One row for each piece that each row spends at risk; one in all if its time is missing.
 
-    The baseline is a second-order walk in log time, so it shrinks toward a Weibull hazard.
+    An event that is known only to an interval gets a further row, for that interval. The baseline
+    is a second-order walk in log time, so it shrinks toward a Weibull hazard.
     """
-    time, event = y
-    edges = priors.defaults.cox_edges(time[np.isfinite(time) & (event == 1)], np.nanmax(time))
-    known = np.isfinite(time)
-    counts = np.where(known, np.searchsorted(edges, time), 1)
-    rows = np.repeat(np.arange(len(time)), counts)
-    interval = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-    at_risk = np.minimum(time[rows], edges[interval + 1]) - edges[interval]
-    happened = event[rows] * (interval == counts[rows] - 1)
+    edges, known = division.edges, np.isfinite(y[0])
+    survived, loose = y[0].copy(), known & (y[1] == 1) & (division.intervals is not None)
+    if division.intervals is not None:
+        survived[loose] = division.intervals[0]
+    counts = np.where(known, np.searchsorted(edges, survived), 1) + loose
+    rows, last = np.repeat(np.arange(len(known)), counts), np.cumsum(counts) - 1
+    piece = np.arange(len(rows)) - (last + 1 - counts)[rows]
+    piece[last[loose]] = np.searchsorted(edges, survived[loose], side="right") - 1
+    at_risk, happened = (
+        np.minimum(survived[rows], edges[piece + 1]) - edges[piece],
+        np.zeros(len(rows)),
+    )
+    happened[last] = y[1]
+    if division.intervals is not None:
+        at_risk[last[loose]] = division.intervals[1] - division.intervals[0]
 
     knots = np.log((edges[:-1] + edges[1:]) / 2)
     sd = priors.sd("baseline.sd", 0.5, role="baseline.sd")
     slope_sd = weak_sd(priors, "baseline.slope", 1.0, knots.std())
     latent = Structured(random_walk(knots, 2, slope_sd=slope_sd), sd)
     report = slope_report(knots, np.arange(len(knots)))[:, : latent.size]
-    picks = sparse.csr_array((1.0 * known[rows], interval, np.arange(len(rows) + 1)))
+    picks = sparse.csr_array((1.0 * known[rows], piece, np.arange(len(rows) + 1)))
     names = ElementNames("baseline", [f"{low:.6g} to {high:.6g}" for low, high in pairwise(edges)])
     baseline = Baseline(Term("baseline", picks @ report, latent, names, report), edges)
     return Expansion(rows, np.stack([at_risk, happened]), np.zeros(len(rows)), (baseline,))

@@ -11,7 +11,7 @@ import numpy as np
 
 from nestlap import priors as p
 from nestlap.arrays import Floats
-from nestlap.compiler import intervals
+from nestlap.compiler import intervals, ties
 from nestlap.formula.jzs_coding import COVARIATE_SCALE, FIXED_SCALE, RANDOM_SCALE
 from nestlap.geometry import Mesh
 from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
@@ -36,8 +36,10 @@ class Defaults:
     mesh: Callable[[Floats], Mesh]
     #: From the observed times, the one whose log cumulative hazard "weibull.intercept" is for.
     weibull_reference: Callable[[Floats], float]
-    #: The edges of a Cox baseline's pieces, from the event times and the last time.
-    cox_edges: Callable[[Floats, float], Floats]
+    #: A Cox baseline's pieces and the events' intervals, from the event times and the last time.
+    cox_division: Callable[[Floats, float], intervals.Division]
+    #: Where the default prior of Student's sigma is cut, from the responses and their spread.
+    least_sigma: Callable[[Floats, float], float]
     #: Whether an ordered response keeps the declared levels that no row has.
     keeps_unused_levels: bool
     #: Whether `(1 | ID:x)` is refused for a covariate x, which it would make a factor.
@@ -84,7 +86,8 @@ DEFAULT = Defaults(
     wishart={},
     mesh=Mesh.around,
     weibull_reference=lambda times: float(np.exp(np.log(times).mean())),
-    cox_edges=intervals.edges,
+    cox_division=intervals.divide,
+    least_sigma=ties.rounding_sd,
     keeps_unused_levels=True,
     refuses_measured_slopes=False,
 )

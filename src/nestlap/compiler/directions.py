@@ -8,7 +8,7 @@ from nestlap.arrays import Bools, Floats
 #: Columns are collinear when a combination of them keeps less than this share of its variance.
 COLLINEAR = 1e-11
 #: Rows that are tried first. If they stop every direction, so do all the rows.
-_FEW_ROWS = 2000
+FEW_ROWS = 2000
 
 
 def null_directions(gram: Floats) -> Floats:
@@ -27,7 +27,7 @@ def escapes(design: Floats, vanishes: Bools) -> Floats:
 
     `vanishes` says whether each row's does so as its predictor falls, and as it rises.
     """
-    for stride in dict.fromkeys([1 + len(design) // _FEW_ROWS, 1]):
+    for stride in dict.fromkeys([1 + len(design) // FEW_ROWS, 1]):
         rows, (below, above) = design[::stride], vanishes[:, ::stride]
         if not (found := _in_cone(np.concatenate([rows[below], -rows[above]]))).size:
             break

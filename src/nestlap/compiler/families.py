@@ -9,7 +9,7 @@ from scipy import special
 
 from nestlap import likelihoods as lk
 from nestlap.arrays import Floats, log_sum_exp
-from nestlap.compiler import companions, cox
+from nestlap.compiler import companions, cox, ties
 from nestlap.compiler.own import register_parameters
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, LimitError, ModelError, listing
@@ -84,8 +84,11 @@ def _student_t(request: Request, link: str) -> Response:
     # The sd of heavy tails says little about the bulk, so it is used only up to a limit.
     centre = float(np.median(values))
     spread = min(sd, 3 * float(np.median(np.abs(values - centre))) or sd)
-    sigma = request.priors.sigma(spread, "student_t.sigma")
+    least = request.priors.defaults.least_sigma(values, spread)
+    sigma = request.priors.sigma(spread, "student_t.sigma", least)
     df = request.priors.hyperparameter("df", "student_t.df", start=8.0)
+    if request.priors.given("sigma"):
+        ties.check_proper(values, sigma, df)
     return Response(y, lk.StudentT(sigma, df), link, centre, spread)
 
 
@@ -250,10 +253,17 @@ def _weibull(request: Request, link: str) -> Response:
 
 def _cox(request: Request, link: str) -> Response:
     response = _exponential(request, link)
-    expansion = cox.expand(response.y, request.priors)
-    note = "Predictions are of the hazard where the log baseline is zero."
-    likelihood, notes = lk.PiecewiseExponential(), (*response.notes, note)
-    return replace(response, likelihood=likelihood, expansion=expansion, notes=notes)
+    events = request.scope.table.observed & (response.y[1] == 1)
+    division = request.priors.defaults.cox_division(response.y[0, events], np.nanmax(response.y[0]))
+    notes = (*response.notes, "Predictions are of the hazard where the log baseline is zero.")
+    response = replace(response, expansion=cox.expand(response.y, division, request.priors))
+    if division.intervals is None:
+        return replace(response, likelihood=lk.PiecewiseExponential(), notes=notes)
+    notes += ("Some times are tied, so each event is taken to lie in an interval up to its time.",)
+    # An event in an interval from 0 only grows likelier as the hazard rises.
+    vanishes = np.stack([events, np.ones_like(events)])
+    vanishes[1, events] = division.intervals[0] > 0
+    return replace(response, likelihood=lk.IntervalExponential(), notes=notes, vanishes=vanishes)
 
 
 def _log_hazard(request: Request, y: Floats, shape: float) -> float:

@@ -42,7 +42,7 @@ class FixedBlock(Block):
         """Refuse coefficients that have no maximum-likelihood estimate."""
         if (found := escapes(np.asarray(self.term.design), vanishes)).size:
             raise ModelError(
-                f"The likelihood has no maximum: {_involved(found, self.coding)} {_UNBOUNDED}. "
+                f"The likelihood has no maximum: {involved(found, self.coding)} {_UNBOUNDED}. "
                 "Use fit(), where the priors settle it."
             )
 
@@ -184,14 +184,14 @@ def _check_rank(design: Floats, coding: Coding, latent: Coefficients) -> None:
         unbounded = flat @ directions[:, sizes < COLLINEAR * len(design)]
         if unbounded.size:
             raise ModelError(
-                f"The posterior is improper: the columns {_involved(unbounded, coding)} are "
+                f"The posterior is improper: the columns {involved(unbounded, coding)} are "
                 "collinear or zero, and have flat priors. Remove one, or give it a proper prior."
             )
     warnings.warn(
-        f"The columns {_involved(lost, coding)} are collinear or zero, so only the prior tells "
+        f"The columns {involved(lost, coding)} are collinear or zero, so only the prior tells "
         "their coefficients apart. Remove a redundant term, or merge the levels of empty cells.",
         NestlapWarning,
-        stacklevel=5,
+        stacklevel=8,
     )
 
 
@@ -203,13 +203,14 @@ def _check_proper(design: Floats, vanishes: Bools, coding: Coding, latent: Coeff
     flat = _flat_basis(latent)
     if (found := escapes(design @ flat, vanishes)).size:
         raise ModelError(
-            f"The posterior is improper: with flat priors, {_involved(flat @ found, coding)} "
+            f"The posterior is improper: with flat priors, {involved(flat @ found, coding)} "
             f"{_UNBOUNDED}. Use a proper prior, such as Normal(0, 2.5) or the default."
         )
 
 
-def _involved(directions: Floats, coding: Coding) -> str:
+def involved(directions: Floats, coding: Coding) -> str:
+    """The reported coefficients that these directions move, for a message."""
     directions = np.where(np.abs(directions) > 1e-9 * np.abs(directions).max(0), directions, 0)
     change, rounding = coding.to_reported @ directions, np.abs(coding.to_reported) @ abs(directions)
-    involved = np.flatnonzero((np.abs(change) > 1e-6 * rounding).any(axis=1))
-    return listing([coding.names[j] for j in involved], 10)
+    moved = np.flatnonzero((np.abs(change) > 1e-6 * rounding).any(axis=1))
+    return listing([coding.names[j] for j in moved], 10)

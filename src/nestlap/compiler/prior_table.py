@@ -104,14 +104,20 @@ class PriorTable:
             )
         return self.hyperparameter(name, role, spread, start=spread / 2, also=also)
 
-    def sigma(self, spread: float, role: str = "sigma") -> Hyperparameter:
-        """The scale `sigma` of the noise, for a response whose own spread is `spread`."""
+    def sigma(self, spread: float, role: str = "sigma", least: float = 0.0) -> Hyperparameter:
+        """The scale `sigma` of the noise, for a response whose own spread is `spread`.
+
+        A default prior is cut off below `least`.
+        """
         if not 1e-100 < spread < 1e100:
             raise DataError(
                 "The response is too large or too small to compute with. Rescale it so that its "
                 "spread lies between 1e-100 and 1e100."
             )
-        return self.hyperparameter("sigma", role, spread, start=spread * math.sqrt(0.5))
+        least, start = 0.0 if self.given("sigma") else least, spread * math.sqrt(0.5)
+        sigma = self.hyperparameter("sigma", role, spread, domain=(least, math.inf), start=start)
+        self.used["sigma"] += f" above {least:.4g}, since responses are tied" * (least > 0)
+        return sigma
 
     def check(self) -> None:
         """Refuse priors on names that the model does not have, and parameters with no prior."""

@@ -7,7 +7,12 @@ from nestlap.likelihoods.counts import NegativeBinomial, Poisson, ZeroInflated
 from nestlap.likelihoods.gaussian import Gaussian
 from nestlap.likelihoods.ordinal import Ordinal
 from nestlap.likelihoods.proportions import Beta, BetaBinomial
-from nestlap.likelihoods.survival import Exponential, PiecewiseExponential, Weibull
+from nestlap.likelihoods.survival import (
+    Exponential,
+    IntervalExponential,
+    PiecewiseExponential,
+    Weibull,
+)
 
 __all__ = [
     "Beta",
@@ -18,6 +23,7 @@ __all__ = [
     "Gamma",
     "Gaussian",
     "GaussianSite",
+    "IntervalExponential",
     "Likelihood",
     "LogNormal",
     "NegativeBinomial",

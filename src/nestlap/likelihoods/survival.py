@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.errors import ModelError
 from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.links import LINKS
 from nestlap.priors import Hyperparameter, LogNormal
 
 
@@ -113,6 +114,36 @@ class PiecewiseExponential(Exponential):
 
     def cdf(self, *arguments: Any, **unused: Any) -> NoReturn:
         self.draw()
+
+
+@dataclass(frozen=True)
+class IntervalExponential(PiecewiseExponential):
+    """An event falls anywhere within its row's time, with probability 1 − exp(−time·hazard).
+
+    That is divided by the time, so it tends to the density of an exact event, and compares with it.
+    """
+
+    expense = 2
+
+    def _at_events(self, y: Floats, eta: Floats) -> tuple[Ints, Floats]:
+        """The rows with an event, and their log cumulative hazards."""
+        rows = np.flatnonzero(y[1])
+        return rows, eta[..., rows] + np.log(y[0, rows])
+
+    def log_kernel(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
+        out, (rows, log_hazard) = -self.cumulative_hazard(y[0], eta), self._at_events(y, eta)
+        out[..., rows] = LINKS["cloglog"].log_success(log_hazard)
+        return out
+
+    def log_constant(self, y: Floats) -> Floats:
+        return -y[1] * np.log(y[0])
+
+    def derivatives(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Derivatives:
+        survived, (rows, log_hazard) = -self.cumulative_hazard(y[0], eta), self._at_events(y, eta)
+        out = Derivatives(survived, survived.copy(), survived.copy())
+        for whole, part in zip(out, LINKS["cloglog"].success_derivatives(log_hazard), strict=True):
+            whole[..., rows] = part
+        return out
 
 
 def pooled_log_hazard(y: Floats, shape: float) -> float:

@@ -80,7 +80,7 @@ class Sampler:
             np.arange(count), min(count, 1 + count * particles.mean.shape[1] // _BLOCK)
         ):
             own = particles[chosen[block]]
-            yield block, own.theta, own.mean + self._joint.prior_mean
+            yield block, own.theta, self._joint.with_mean(own.theta, own.mean)
 
     @cached_property
     def _element_shapes(self) -> Floats:

@@ -73,7 +73,7 @@ class LatentMarginals:
     def _block(self, targets: Design, offset: Floats, pooled: bool) -> _Mixtures:
         joint, posterior = self._joint, self.posterior
         if posterior.components.sampled:
-            values = targets.times(posterior.components.mean) + offset
+            values = targets.times(self._means) + offset
             yield slice(None), SampleMixture(posterior.weights, values)
             return
         products = joint.products if targets is joint.design else Products(targets, joint.pattern)

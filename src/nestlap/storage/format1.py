@@ -21,6 +21,7 @@ from nestlap import priors as p
 from nestlap.arrays import Floats
 from nestlap.compiler import Compiled, compile_table
 from nestlap.compiler.defaults import Defaults
+from nestlap.compiler.intervals import Division
 from nestlap.errors import NestlapWarning
 from nestlap.formula import Formula, parse_formula
 from nestlap.formula.expression import WORDS
@@ -44,13 +45,13 @@ def _mesh(points: Floats) -> Mesh:
     return Mesh(low + extent * vertices, triangles)
 
 
-def _cox_edges(events: Floats, last: float) -> Floats:
+def _cox_division(events: Floats, last: float) -> Division:
     inner, spare = (
         np.unique(np.quantile(times, np.arange(1, 20) / 20, method="lower"))
         for times in (events, np.unique(events))
     )
     inner = inner[inner < events.max()]
-    return np.r_[0, inner if len(inner) > 1 else spare, last]
+    return Division(np.r_[0, inner if len(inner) > 1 else spare, last])
 
 
 def _weibull_intercept(y: Floats, offset: float) -> p.Prior:
@@ -62,15 +63,11 @@ def _weibull_intercept(y: Floats, offset: float) -> p.Prior:
     return p.Normal(levels[best] - offset, math.hypot(5, 10 * shapes[best] * log_time.mean()))
 
 
-def _scaled_exponential(spread: float, *unused: object) -> p.Prior:
-    return p.Exponential(1 / spread)
-
-
 _DEFAULT = Defaults(
     priors={
         "intercept": lambda centre, spread: p.Normal(centre, 5 * spread),
         "coefficient": lambda spread: p.Normal(0, 2.5 * spread),
-        **dict.fromkeys(["sigma", "sd"], _scaled_exponential),
+        **dict.fromkeys(["sigma", "sd"], lambda spread: p.Exponential(1 / spread)),
         "correlations": p.LKJ(2),
         "trend": lambda spread: p.Normal(0, 5 * spread),
         **dict.fromkeys(["ar1.rho", "ar.pacf"], p.Uniform(-1, 1)),
@@ -90,7 +87,8 @@ _DEFAULT = Defaults(
     wishart={},
     mesh=_mesh,
     weibull_reference=lambda times: 1.0,
-    cox_edges=_cox_edges,
+    cox_division=_cox_division,
+    least_sigma=lambda values, spread: 0.0,
     keeps_unused_levels=False,
     refuses_measured_slopes=False,
 )

@@ -82,6 +82,7 @@ _LIKELIHOODS = {
     "exponential": Record(lk.Exponential),
     "weibull": Record(lk.Weibull, "shape unit"),
     "piecewise exponential": Record(lk.PiecewiseExponential),
+    "interval exponential": Record(lk.IntervalExponential),
 }
 
 _LATENT = {

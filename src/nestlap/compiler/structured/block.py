@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ MOST_ELEMENTS = 20_000_000
 #: A constrained axis up to this size gets free coordinates, if its constraints would otherwise
 #: be repeated more than `FEW_CONSTRAINTS` times.
 SHORT_AXIS, FEW_CONSTRAINTS = 100, 60
+FEW_TRENDS = 300
 
 
 class Weights(NamedTuple):
@@ -52,6 +53,11 @@ class Axis(ABC):
 
     @property
     def report(self) -> Sparse | None:
+        return None
+
+    @property
+    def trends(self) -> Sparse | None:
+        """The paths over the elements, as columns, that the sd does not shrink."""
         return None
 
     @abstractmethod
@@ -118,6 +124,22 @@ class StructuredBlock(Block):
     def name(self) -> str:
         return self.term.name
 
+    @cached_property
+    def trends(self) -> Sparse | None:
+        """Those of the first axis: in each copy along the others, or if these are many, in all."""
+        first, *others = self.axes
+        if (own := first.trends) is None or any(a.latent.constraints().shape[0] for a in others):
+            return None
+        count = len(ElementNames("", *(axis.names for axis in others)))
+        copies = (
+            sparse.eye_array(count) if count * own.shape[1] <= FEW_TRENDS else np.ones((count, 1))
+        )
+        return sparse.kron(own, copies, format="csr") if others else own
+
+    def trend_columns(self, scope: Scope) -> Sparse:
+        """The `trends` on some fitted rows."""
+        return _by_element(self.axes, self.multiplier, scope) @ self.trends
+
     def encode(self, scope: Scope) -> tuple[Term, Sparse]:
         name, larger = self.name, [axis.covering(scope) for axis in self.axes]
         if not any(larger):
@@ -164,6 +186,11 @@ def _term(name: str, axes: Sequence[Axis], whole: _Factor, design: Sparse) -> Te
 def _design(
     axes: Sequence[Axis], multiplier: Expression | None, whole: _Factor, scope: Scope
 ) -> Sparse:
+    design = _by_element(axes, multiplier, scope)
+    return design if whole.report is None else sparse.csr_array(design @ whole.report)
+
+
+def _by_element(axes: Sequence[Axis], multiplier: Expression | None, scope: Scope) -> Sparse:
     rows, (columns, values) = len(scope.table), axes[0].weights(scope)
     for axis in axes[1:]:
         count, other = len(ElementNames("", axis.names)), axis.weights(scope)
@@ -172,7 +199,7 @@ def _design(
     if multiplier is not None:
         values = values * scope.numbers(multiplier)[:, None]
     starts = np.arange(0, values.size + 1, values.shape[1])
-    width = whole.latent.size if whole.report is None else whole.report.shape[0]
+    width = len(ElementNames("", *(axis.names for axis in axes)))
     design = sparse.csr_array((values.ravel(), columns.ravel(), starts), (rows, width), copy=True)
     design.eliminate_zeros()
-    return design if whole.report is None else sparse.csr_array(design @ whole.report)
+    return design

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from nestlap import latent as models
 from nestlap.arrays import Floats, Ints, Sparse
@@ -113,6 +114,11 @@ class Walk(Line):
     def report(self) -> Sparse | None:
         return None if self.slope_sd is None else slope_report(self.knots, self._core)
 
+    @property
+    def trends(self) -> Sparse | None:
+        line = self.knots - self.core.mean()
+        return sparse.csr_array(line[:, None]) if self.order == 2 else None
+
     def _knots_for(self, scope: Scope) -> Floats:
         positions = self.grid.positions(scope)
         if self.order == 2:
@@ -205,6 +211,11 @@ class Season(Stepped):
 
     period: int
     pattern_sd: float | None
+
+    @property
+    def trends(self) -> Sparse:
+        patterns = np.vstack([np.eye(self.period - 1), -np.ones(self.period - 1)])
+        return sparse.csr_array(patterns)[np.arange(len(self.knots)) % self.period]
 
     @cached_property
     def latent(self) -> models.LatentModel:
