@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Bools, Floats, Ints
+from nestlap.arrays import Bools, Floats, Ints, log_sum_exp
 from nestlap.errors import ModelError
 from nestlap.likelihoods.base import Derivatives, Likelihood
 from nestlap.likelihoods.links import LINKS
@@ -148,7 +148,7 @@ class IntervalExponential(PiecewiseExponential):
 
 def pooled_log_hazard(y: Floats, shape: float) -> float:
     """The best common eta, log(events / Σ time^shape), counting at least half an event."""
-    return float(np.log(max(y[1].sum(), 0.5)) - special.logsumexp(shape * np.log(y[0])))
+    return float(np.log(max(y[1].sum(), 0.5)) - log_sum_exp(shape * np.log(y[0])))
 
 
 def pooled_shape(y: Floats) -> float:
