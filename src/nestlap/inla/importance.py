@@ -88,24 +88,26 @@ def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
     modes = search(field := SmallField(joint))
     if not np.isfinite(modes.log_mass.max()):
         return None
-    density, found = Standardised(field, modes), list[Errors]()
+    density, found = Standardised(field, modes), list[tuple[Floats, Floats, Errors]]()
 
     def shortfall(sampled: Sampled) -> float:
-        found.append(
-            sampling_errors(sampled, _watched(joint, *density.natural(sampled.rule.points)))
-        )
-        return max(_shortfall(found[-1]), sampled.pareto_k / 0.7)
+        theta, x = density.natural(sampled.rule.points)
+        found[:] = [(theta, x, errors := sampling_errors(sampled, _watched(joint, theta, x)))]
+        return max(_shortfall(errors), sampled.pareto_k / 0.7)
 
     points, cells = SAMPLING_BUDGET
     budget = min(points, int(cells / len(field.counts) / joint.likelihood.expense**0.5))
-    sampled = adaptive_sample(density.log_density, density.proposal(modes), shortfall, budget)
+    try:
+        sampled = adaptive_sample(density.log_density, density.proposal(modes), shortfall, budget)
+    except np.linalg.LinAlgError:  # a proposal that has run off past the range of a float
+        return None
     if sampled is None:
         return None
-    theta, x = density.natural(sampled.rule.points)
+    theta, x, errors = found[0]
     kept, weights = representatives(sampled.rule.weights, _watched(joint, theta, x), PARTICLES)
     _check_proper(field, theta[kept], x[kept])
     rule = Rule(theta[kept], np.log(weights) + sampled.rule.log_mass)
-    peaks, errors = sample_peaks(rule), found[-1]
+    peaks = sample_peaks(rule)
     tails = tail_indices(evaluator, peaks[0])
     accuracy = Accuracy(
         method="importance",

@@ -6,6 +6,7 @@ from scipy import linalg, special
 from nestlap.arrays import Floats
 from nestlap.joint import Setting
 from nestlap.laplace.small import Modes, SmallField, regular
+from nestlap.linalg.dense import inverse_root
 from nestlap.quadrature.proposal import Kernel, Proposal
 
 #: Fresh starts, and the spread of their θ round the data's scale.
@@ -60,46 +61,53 @@ def _distinct(found: Modes, count: int, widths: Floats | float) -> list[int]:
 
 
 class Standardised:
-    """Points (θ, z), where x = centre(θ) + spread(θ)·z.
+    """Points (θ, z), where z is the field's standard score under a Gaussian that follows θ.
 
-    An element's centre and spread are those of its prior times one Gaussian site. So it is
-    non-centred where its prior decides, as when an sd nears zero, and centred where the data do.
+    That is the prior times the sites of the best mode. So the field is non-centred where its prior
+    decides, as when an sd nears 0 or a correlation 1, and centred where the data do.
     """
 
     def __init__(self, field: SmallField, found: Modes) -> None:
         self._field, self._parameters = field, field.joint.parameters
         best = found.take(found.log_mass.argmax(0, keepdims=True))
         slope, weights = field.sites(self._parameters.at(best.theta), best.x)
-        self._diagonals = field.structures.diagonal(axis1=1, axis2=2)
-        self._precision = field.gram(weights)[0].diagonal()
-        self._natural = self._precision * best.x[0] + (slope[0] * field.counts) @ field.design
+        self._gram = regular(field.gram(weights)[0])
+        self._natural = self._gram @ best.x[0] + (slope[0] * field.counts) @ field.design
+        self._varies = any(term.latent.hyperparameters for term in field.joint.terms)
 
     def _frame(self, setting: Setting) -> tuple[Floats, Floats]:
-        variance = 1 / (np.abs(setting.coefficients @ self._diagonals) + self._precision)
-        return variance * self._natural, np.sqrt(variance)
+        """The inverse root of the precision, and its log determinant."""
+        setting = setting if self._varies else setting.take(np.zeros(1, np.intp))
+        return inverse_root(self._field.prior_precision(setting) + self._gram)
+
+    def _field_at(self, points: Floats) -> tuple[Setting, Floats, Floats]:
+        theta, z = np.split(points, [self._parameters.count], axis=1)
+        root, log_det = self._frame(setting := self._parameters.at(theta))
+        return setting, ((z + root @ self._natural)[:, None] @ root)[:, 0], log_det
 
     def log_density(self, points: Floats) -> Floats:
-        theta, z = np.split(points, [self._parameters.count], axis=1)
-        centre, spread = self._frame(setting := self._parameters.at(theta))
-        return self._field.log_density(setting, centre + spread * z) + np.log(spread).sum(axis=1)
+        setting, x, log_det = self._field_at(points)
+        return self._field.log_density(setting, x) - log_det / 2
 
     def natural(self, points: Floats) -> tuple[Floats, Floats]:
-        """With the field as the model lays it out."""
-        theta, z = np.split(points, [self._parameters.count], axis=1)
-        centre, spread = self._frame(self._parameters.at(theta))
-        return theta, (centre + spread * z) @ self._field.basis.T
+        """θ, and the field as the model lays it out."""
+        blocks = np.array_split(points, 1 + len(points) // 2048)
+        x = np.concatenate([self._field_at(block)[1] for block in blocks])
+        return points[:, : self._parameters.count], x @ self._field.basis.T
 
     def proposal(self, found: Modes) -> Proposal:
         """A kernel for the Laplace approximation at each of a few distinct modes."""
         weights = special.softmax(found.log_mass)
         widths = np.clip(np.sqrt(weights @ (found.theta - weights @ found.theta) ** 2), 0.25, 1)
         found = found.take(np.array(_distinct(found, _KERNELS, widths)))
-        centres, spreads = self._frame(self._parameters.at(found.theta))
+        frames = np.nan_to_num(self._frame(self._parameters.at(found.theta))[0])
+        centres = (np.linalg.pinv(frames.mT) @ found.x[..., None])[..., 0] - frames @ self._natural
+        precisions = regular(frames @ found.precision @ frames.mT)
         kernels = []
-        for theta, x, precision, centre, spread in zip(*found[:3], centres, spreads, strict=True):
-            values, vectors = np.linalg.eigh(regular(precision * spread * spread[:, None]))
+        for theta, centre, precision in zip(found.theta, centres, precisions, strict=True):
+            values, vectors = np.linalg.eigh(precision)
             upper = np.linalg.qr((vectors / np.sqrt(np.maximum(values, 1e-12))).T).R
             root = linalg.block_diag(np.diag(widths), 1.2 * upper.T * np.sign(upper.diagonal()))
-            growth = np.zeros((len(x), len(theta)))
-            kernels.append(Kernel(np.append(theta, (x - centre) / spread), root, growth))
+            growth = np.zeros((len(centre), len(theta)))
+            kernels.append(Kernel(np.append(theta, centre), root, growth))
         return Proposal(kernels, special.softmax(found.log_mass / 4))

@@ -37,7 +37,9 @@ class SmallField:
         first, which = distinct_rows(np.column_stack([design, joint.y.T, joint.offset]))
         self.counts = np.bincount(which).astype(float)
         self.y, self.offset = joint.y[..., first], joint.offset[first]
-        self.basis = _basis(joint)
+        rows, dense = joint.constraints.rows, joint.layout.size - joint.layout.inner
+        free = linalg.null_space(rows) if len(rows) else np.eye(joint.layout.inner)
+        self.basis = linalg.block_diag(free, np.eye(dense))
         self.design = design[first] @ self.basis
         self.rough = joint.likelihood.start(self.y)
 
@@ -114,21 +116,3 @@ def regular(precision: Floats) -> Floats:
 
 def _solved(precision: Floats, score: Floats) -> Floats:
     return np.linalg.solve(regular(precision), score[..., None])[..., 0]
-
-
-def _basis(joint: JointDensity) -> Floats:
-    """In each term with a hyperparameter, the eigenvectors of its prior at the start."""
-    out = np.eye(joint.layout.size)
-    keep = np.ones(len(out), bool)
-    for term in joint.terms:
-        span, latent = joint.layout.spans[term.name], term.latent
-        constraints = latent.constraints().toarray()
-        if not (len(constraints) or latent.hyperparameters):
-            continue
-        free = linalg.null_space(constraints) if len(constraints) else np.eye(latent.size)
-        values = (h.natural(np.array([h.start_theta])) for h in latent.hyperparameters)
-        parts = zip(latent.coefficients(*values), latent.structures(), strict=True)
-        prior = sum(c * (free.T @ (matrix @ free)) for c, matrix in parts)
-        end = span.start + free.shape[1]
-        out[span, span.start : end], keep[end : span.stop] = free @ np.linalg.eigh(prior)[1], False
-    return out[:, keep]

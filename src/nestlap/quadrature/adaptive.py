@@ -103,6 +103,8 @@ def _adapted(proposal: Proposal, rounds: list[Sampled]) -> Proposal:
         [w * (s.effective / w.sum()) for w, s in zip(parts, rounds[-3:], strict=True)]
     )
     weights *= emphasis(points, weights)
+    if len(rounds) > 1:  # the broad kernel is made afresh
+        proposal = Proposal(proposal.kernels[:-1], proposal.shares[:-1])
     # A heavy point marks a place that the proposal reaches too seldom.
     last = weights[-len(parts[-1]) :]
     if len(proposal.kernels) < _MOST_KERNELS and last.max() > 10 * last.mean():
@@ -111,7 +113,7 @@ def _adapted(proposal: Proposal, rounds: list[Sampled]) -> Proposal:
     columns = np.ascontiguousarray(points[kept].T)
     for _ in range(_STEPS):
         proposal = proposal.refitted(columns, weights, _LEAST_SHARE)
-    return proposal.evened(0.7)
+    return proposal.evened(0.7).with_broad_kernel(columns, weights, 0.05)
 
 
 def _tempered(log_weights: Floats) -> Floats:

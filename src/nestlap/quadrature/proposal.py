@@ -1,7 +1,8 @@
 """A mixture of Student's t distributions, fitted to weighted points by EM (Cappé and others, 2008).
 
 Points are columns. Their first entries are scale parameters: within a kernel, the spread of each
-other entry grows exponentially with them, so that one kernel can follow a funnel.
+other entry grows exponentially with them, so that one kernel can follow a funnel. The two parts
+have a t distribution each, since a scale may be far out in its tail while nothing else is.
 """
 
 import math
@@ -41,13 +42,15 @@ class Kernel:
         white[self.growth.shape[1] :] *= np.exp(self._log_spreads(white))
         return self.centre[:, None] + self.root @ white
 
-    def distance(self, points: Floats) -> tuple[Floats, Floats]:
-        """The squared standardised distance, and the log volume of a standard unit there."""
+    def at(self, points: Floats) -> tuple[Floats, Floats]:
+        """The squared standardised distances of both parts, and the kernel's log density."""
         white = self._inverse @ (points - self.centre[:, None])
         log_spreads = self._log_spreads(white)
         white[self.growth.shape[1] :] *= np.exp(-log_spreads)
         log_volume = np.log(self.root.diagonal()).sum() + log_spreads.sum(axis=0)
-        return np.einsum("ij,ij->j", white, white), log_volume
+        parts = np.split(white, [self.growth.shape[1]])
+        distances = np.array([np.einsum("ij,ij->j", part, part) for part in parts])
+        return distances, sum(map(_log_radial, distances, map(len, parts))) - log_volume
 
     def refitted(self, points: Floats, weights: Floats, distance: Floats) -> "Kernel":
         """One M step. The kernel as it stands counts for a few points, which keeps it regular."""
@@ -56,12 +59,13 @@ class Kernel:
         effective = 1 / (weights @ weights)
         own = self.points(math.sqrt(size) * np.hstack([np.eye(size), -np.eye(size)]))
         points = np.hstack([points, own])
-        weights = np.append(weights * effective * (df + size) / (df + distance), np.ones(2 * size))
-        weights /= effective + 2 * size
+        trust = (df + np.array([[scales], [size - scales]])) / (df + distance)
+        both = np.hstack([weights * effective * trust, np.ones((2, 2 * size))])
+        upper_weights, weights = both / (effective + 2 * size)
         # In the old kernel's own frame, every matrix is well conditioned.
         upper, rest = np.split(self._inverse @ (points - self.centre[:, None]), [scales])
-        middle = upper @ weights / weights.sum()
-        upper_root = _root(upper - middle[:, None], weights)
+        middle = upper @ upper_weights / upper_weights.sum()
+        upper_root = _root(upper - middle[:, None], upper_weights)
         upper = np.linalg.inv(upper_root) @ (upper - middle[:, None])
         level, shared = _levelled(upper), self.growth.mean(axis=0)
         precise = weights * np.exp(-2 * shared @ level)
@@ -115,21 +119,21 @@ class Proposal:
         """From a scrambled Sobol sequence, of which every eighth part is itself evenly spread."""
         from scipy.stats import qmc
 
-        size = len(self.kernels[0].centre)
-        uniform = qmc.Sobol(size + 2, rng=np.random.default_rng(seed)).random(count).T + 2.0**-31
+        size, scales = len(self.kernels[0].centre), self.kernels[0].growth.shape[1]
+        uniform = qmc.Sobol(size + 3, rng=np.random.default_rng(seed)).random(count).T + 2.0**-31
         normal = special.ndtri(uniform[1:])
-        out = np.ascontiguousarray(normal[1:] * np.exp(np.interp(normal[0], *_stretches())))
+        stretches = np.exp(np.interp(normal[:2], *_stretches()))
+        out = normal[2:] * np.repeat(stretches, [scales, size - scales], axis=0)
         chosen = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[0])
         for index, kernel in enumerate(self.kernels):
             own = np.flatnonzero(chosen == index)
             out[:, own] = kernel.points(out[:, own])
         return out
 
-    def _terms(self, points: Floats) -> tuple[Floats, Floats]:
+    def _terms(self, points: Floats) -> tuple[Floats, Sequence[Floats]]:
         """Each kernel's part of the density, as a log, and its distances."""
-        distance, log_volume = np.array([k.distance(points) for k in self.kernels]).swapaxes(0, 1)
-        log_shares = np.log(self.shares)[:, None]
-        return _log_radial(distance, len(points)) - log_volume + log_shares, distance
+        distances, heights = zip(*(kernel.at(points) for kernel in self.kernels), strict=True)
+        return np.log(self.shares)[:, None] + heights, distances
 
     def log_density(self, points: Floats) -> Floats:
         return log_sum_exp(self._terms(points)[0], 0)
@@ -144,7 +148,7 @@ class Proposal:
             mass = belonging[index] * weights
             own = np.flatnonzero(mass > 1e-3 * (mass @ mass) / mass.sum())
             kernel = self.kernels[index]
-            kernels.append(kernel.refitted(points[:, own], mass[own], distance[index, own]))
+            kernels.append(kernel.refitted(points[:, own], mass[own], distance[index][:, own]))
         return Proposal(kernels, shares[kept] / shares[kept].sum())
 
     def with_kernel_at(self, point: Floats, share: float) -> "Proposal":
@@ -152,6 +156,17 @@ class Proposal:
         nearest = self.kernels[int(self._terms(point[:, None])[0].argmax())]
         added = replace(nearest, centre=point)
         return Proposal([*self.kernels, added], np.append(self.shares * (1 - share), share))
+
+    def with_broad_kernel(self, points: Floats, weights: Floats, share: float) -> "Proposal":
+        """With one that is wide in the scale parameters, and whose other entries ignore them.
+
+        A fitted kernel's slopes lead it astray far out in a tail, where little changes any more.
+        """
+        growth, centre = np.zeros_like(self.kernels[0].growth), points @ weights / weights.sum()
+        upper, rest = np.split(points - centre[:, None], [growth.shape[1]])
+        roots = (_root(part, weights / weights.sum()) for part in (2 * upper, rest))
+        broad = Kernel(centre, linalg.block_diag(*roots), growth)
+        return Proposal([*self.kernels, broad], np.append(self.shares * (1 - share), share))
 
     def evened(self, power: float) -> "Proposal":
         """With shares raised to a power, so that light kernels get enough points."""
