@@ -24,8 +24,8 @@ MOST_SAMPLED_ROWS = 1000, 20_000
 SAMPLING_BUDGET = 700_000, 250_000_000
 #: So many leave a 95% limit of any combination a standard error of about 0.025 sd.
 PARTICLES = 12_000
-#: Expectation propagation follows one direction with a larger squared skewness, but not two.
-MOST_SQUARED_SKEW = 1.0
+#: Of a combination of coefficients. Past it, expectation propagation often misses a 95% limit.
+MOST_SQUARED_SKEW = 0.4
 #: The likelihood's convexity near the mode, as a share of the precision, that may split it.
 MOST_CONVEXITY = 0.25
 #: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
@@ -50,7 +50,7 @@ def can_sample(joint: JointDensity) -> bool:
 
 
 def needs_sampling(joint: JointDensity) -> bool:
-    """Whether the field is small, and may have several modes or is skewed in several directions."""
+    """Whether the field is small, and may have several modes or has very skewed coefficients."""
     if not can_sample(joint):
         return False
     field, theta = SmallField(joint), joint.parameters.start[None]
@@ -71,11 +71,18 @@ def needs_sampling(joint: JointDensity) -> bool:
     variance = np.vecdot(field.design @ covariance, field.design)
     around = field.predictor(mode.x) + np.sqrt(variance) * np.array([[-2], [0], [2]])
     _, second, third = derivatives(around)
-    # Where one set of like rows decides a direction, its eigenvalue is the squared skewness.
-    squares = np.nan_to_num(third[1] ** 2 * variance / np.maximum(-second[1], np.abs(third[1])))
-    grams = field.gram(np.vstack([squares, second]))
-    skews, *convexities = np.linalg.eigvals(np.nan_to_num(covariance @ grams)).real
-    return bool((skews > MOST_SQUARED_SKEW).sum() > 1 or np.max(convexities) > MOST_CONVEXITY)
+    if (
+        np.linalg.eigvals(np.nan_to_num(covariance @ field.gram(second))).real.max()
+        > MOST_CONVEXITY
+    ):
+        return True
+    # Where one set of like rows decides a combination of the coefficients, its eigenvalue is the
+    # squared skewness. Each group's own skewness is left to the quadrature over clusters.
+    squares = third[1] ** 2 * variance / np.maximum(-second[1], np.abs(third[1]))
+    dense = slice(len(covariance) - (joint.layout.size - joint.layout.inner), None)
+    skews = covariance[dense] @ field.gram(np.nan_to_num(squares)) @ covariance[:, dense]
+    skews = np.nan_to_num(np.linalg.solve(regular(covariance[dense, dense]), skews))
+    return bool((np.linalg.eigvals(skews).real > MOST_SQUARED_SKEW).any())
 
 
 def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
