@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
+from joint import blocks
 from joint.blocks import (
     block,
-    check_against_mcmc,
-    check_gradient,
-    check_sampler_gradient,
     coefficients,
     indicators,
     log_prior_of_scales,
@@ -96,7 +94,7 @@ def test_gaussian_blocks_against_the_dense_covariance(kind, a):
 @pytest.mark.parametrize("kind", ["plain", "walk", "both"])
 def test_gradient_and_velocity_against_differences(kind, inexact):
     joint = sharing(kind, lk.Poisson()).joint
-    check_gradient(joint, inexact)
+    blocks.check_gradient(joint, inexact)
     theta, laplace = np.array([[0.1, -0.5, -0.6]]), laplace_for(joint)
     up, down = (laplace.at(theta + h * np.eye(3)) for h in (1e-3, -1e-3))
     wanted = (up.x + up.last_step - down.x - down.last_step) / 2e-3
@@ -134,10 +132,10 @@ def test_corrections_join_the_rows_of_an_effect_and_of_its_copy(size, sd, thorou
 
 
 def test_the_fit_against_mcmc():
-    check_sampler_gradient(sharing("both"))
+    blocks.check_sampler_gradient(sharing("both"))
     model = sharing("walk", lk.Poisson())
-    check_sampler_gradient(model)
-    check_against_mcmc(model, quiet_fit(model), ["u"])
+    blocks.check_sampler_gradient(model)
+    blocks.check_against_mcmc(model, quiet_fit(model), ["u"])
 
 
 def test_maximum_likelihood_against_a_dense_search():
@@ -168,8 +166,10 @@ def test_predictions_carry_the_scale():
 
 
 def test_scaled_effects_that_cannot_work_are_refused():
-    blocks = [block("one", lk.Poisson(), COUNTS, Loading("beta", V), Loading("beta", V**2, A))]
+    observations = [
+        block("one", lk.Poisson(), COUNTS, Loading("beta", V), Loading("beta", V**2, A))
+    ]
     with pytest.raises(nl.ModelError, match="prior mean must be zero"):
-        model_of([Effect("beta", nl.latent.Coefficients([nl.Normal(1, 2)]))], blocks)
+        model_of([Effect("beta", nl.latent.Coefficients([nl.Normal(1, 2)]))], observations)
     with pytest.raises(nl.ModelError, match="scale on the fixed effects 'beta'"):
-        model_of([coefficients("beta", 1)], blocks).fit_ml()
+        model_of([coefficients("beta", 1)], observations).fit_ml()

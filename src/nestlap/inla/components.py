@@ -12,6 +12,7 @@ from nestlap.laplace import Approximation, AtMode, Sites
 from nestlap.laplace.conjugate import Exact
 from nestlap.laplace.corrections import Refined
 from nestlap.laplace.mode import sites_at
+from nestlap.laplace.row_pairs import between_rows
 from nestlap.linalg import Factor
 
 
@@ -144,6 +145,12 @@ class Components:
         if self.natural.size:
             return joint.factor(coefficients, joint.gram(self.precision))
         return joint.factor(coefficients, self.precision * joint.unit_gram)
+
+    def covariance_under(self, joint: JointDensity, factor: Factor) -> Floats:
+        """`covariance` on the pattern of this model, given its `factor`."""
+        if self.propagated and joint.coupled:
+            return factor.covariance + between_rows(joint, factor, self.third)[1]
+        return factor.covariance
 
     def sites(self, joint: JointDensity) -> Sites:
         """The Gaussians in full, at the cost of a factorisation each."""

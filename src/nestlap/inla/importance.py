@@ -9,7 +9,8 @@ from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.search import improper_error, tail_indices
 from nestlap.inla.starts import Standardised, search
 from nestlap.joint import JointDensity
-from nestlap.laplace import laplace_for
+from nestlap.laplace import Newton, laplace_for
+from nestlap.laplace.row_pairs import second_order
 from nestlap.laplace.small import SmallField, regular
 from nestlap.quadrature.adaptive import Sampled, adaptive_sample
 from nestlap.quadrature.check import Errors
@@ -39,8 +40,8 @@ def can_sample(joint: JointDensity) -> bool:
         return False
     if joint.exact or joint.copies:
         return False
-    if joint.design.count <= distinct:
-        return True
+    if joint.design.count <= distinct or joint.stack.lines:
+        return joint.design.count <= distinct
     probe = joint.predictor(np.sin(np.arange(1.0, joint.layout.size + 1) ** 2)[None])[0]
     # The probe alone shows most tables to be too long, for much less.
     return (
@@ -54,6 +55,9 @@ def needs_sampling(joint: JointDensity) -> bool:
     if not can_sample(joint):
         return False
     field, theta = SmallField(joint), joint.parameters.start[None]
+    if joint.coupled:
+        size = second_order(Newton(joint, inexact=False).at(theta))[1]
+        return not size[0] <= MOST_SQUARED_SKEW
     setting = joint.parameters.at(theta)
 
     def derivatives(eta: Floats) -> tuple[Floats, Floats, Floats]:

@@ -93,7 +93,7 @@ class Posterior:
             factor = part.factor(joint)
             pseudo_data = part.site_natural(joint) - part.precision * joint.offset
             means.append(factor.solve(joint.design.transposed(pseudo_data)))
-            covariances.append(factor.covariance)
+            covariances.append(part.covariance_under(joint, factor))
         mean, covariance = np.concatenate(means), np.concatenate(covariances)
         return replace(
             moved, components=replace(self.full_components, mean=mean, covariance=covariance)

@@ -59,8 +59,10 @@ class JointDensity:
         self.design, self.y = self.all_rows, self.response
         self.offset = self.all_rows.times(self.prior_mean)
         self.offset += self.given_offset
-        self._missing = np.isnan(np.atleast_2d(self.response)[0])
-        if self._missing.any():
+        if stack.lines:
+            matrix, self.y = stack.lines
+            self.design, self.offset = self.all_rows.combined(matrix), matrix @ self.offset
+        elif stack.starts[-1] < count:
             self.design, self.y = self.all_rows.take(self.observed), self.y[..., self.observed]
             self.offset = self.offset[self.observed]
         self.precision = PriorPrecision(self.terms, self.layout, len(stack.copies))
@@ -119,7 +121,20 @@ class JointDensity:
 
     @cached_property
     def observed(self) -> Ints:
-        return np.flatnonzero(~self._missing)
+        return self.stack.observed
+
+    @cached_property
+    def coupled(self) -> bool:
+        """Whether some rows have several predictors, whose lines must stay together."""
+        return bool(self.stack.coupled)
+
+    def check_independent_rows(self, purpose: str) -> None:
+        """Refuse work that takes each line of `design` for one observation."""
+        if self.stack.lines:
+            raise ModelError(
+                f"{purpose} needs rows that are independent and have one predictor each, and this "
+                "model has others. Compare it with other models by its evidence."
+            )
 
     @cached_property
     def exact(self) -> bool:
@@ -131,12 +146,6 @@ class JointDensity:
         """Whether, besides, all rows have one precision."""
         site = self.likelihood.gaussian_site(self.y[..., :1])
         return site is not None and site.weights is None
-
-    @cached_property
-    def block_starts(self) -> Ints:
-        """The first of each block's observed rows, and then the count of them all."""
-        counts = [np.sum(~np.isnan(np.atleast_2d(block.y)[0])) for block in self.stack.blocks]
-        return np.cumsum([0, *counts])
 
     @cached_property
     def constraints(self) -> Constraints:
@@ -171,7 +180,8 @@ class JointDensity:
         reports = [self.elements(term) for term in self.terms if term.report is not None]
         rows = prior.rows
         below = (prior.columns < rows) & (rows < layout.inner)
-        entries = [design.needed_entries() for design in (self.all_rows, *reports)]
+        designs = [self.all_rows, *reports] + [self.design] * bool(self.stack.lines)
+        entries = [design.needed_entries() for design in designs]
         entries.append((rows[below], prior.columns[below]))
         rows, columns = map(np.concatenate, zip(*entries, strict=True))
         free = self.copies.span.start if self.copies else layout.inner
@@ -192,7 +202,7 @@ class JointDensity:
     @property
     def tall(self) -> bool:
         """Whether the rows are many enough to make several blocks."""
-        return self.design.count > block_rows(self.pattern)
+        return self.design.count > block_rows(self.pattern) and not self.coupled
 
     def each_block(self, function: Callable[["JointDensity"], _Result]) -> list[_Result]:
         """Apply a function to the same field under one run of the rows at a time.
@@ -238,6 +248,12 @@ class JointDensity:
     def traces(self, covariance: Floats) -> Floats:
         """tr(Σ Sₖ) for every structure."""
         return self._prior_maps[1].times(covariance)
+
+    def floored(self, precision: Floats, floor: Floats) -> Floats:
+        """The rows' precisions, made safe at each point whose `floor` is 0 and not −∞."""
+        if floor.all():
+            return precision
+        return np.where(floor == 0, self.likelihood.safe_precision(self.y, precision), precision)
 
     def predictor(self, x: Floats, further: Floats | None = None) -> Floats:
         """η on the observed rows. `further` is a `Setting`'s offset."""

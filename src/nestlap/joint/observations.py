@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nestlap.arrays import Floats, Matrix
+from nestlap.arrays import Bools, Floats, Matrix
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.latent import LatentModel
 from nestlap.likelihoods import Likelihood
@@ -76,6 +76,10 @@ class Observations:
     def count(self) -> int:
         return self.y.shape[-1]
 
+    @cached_property
+    def observed(self) -> Bools:
+        return ~np.isnan(np.atleast_2d(self.y)[0])
+
     def check(self, sizes: Mapping[str, int]) -> None:
         """Refuse what the likelihood cannot read, given the size of each effect."""
         y, likelihood = self.y, self.likelihood
@@ -88,10 +92,9 @@ class Observations:
                 raise DataError(f"The offset must be one finite number, or {self.count} of them.")
             for loading in predictor.loadings:
                 self._check_loading(loading, sizes)
-        missing = np.isnan(np.atleast_2d(y)[0])
-        if missing.all():
+        if not self.observed.any():
             raise DataError(f"No row has an observed response in {self.name!r}.")
-        if len(wrong := np.flatnonzero(~(likelihood.in_support(y) | missing))):
+        if len(wrong := np.flatnonzero(self.observed & ~likelihood.in_support(y))):
             raise DataError(
                 f"The response of {type(likelihood).__name__} must be {likelihood.support}, but is "
                 f"not in rows {listing(wrong.tolist())} of {self.name!r}."

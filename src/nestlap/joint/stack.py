@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Matrix
+from nestlap.arrays import Floats, Ints, Matrix, Sparse
 from nestlap.errors import ModelError, listing
 from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.term import Term
+from nestlap.likelihoods.coupled import Coupled
 from nestlap.likelihoods.stacked import Stacked, stacked_data
 from nestlap.priors import Hyperparameter
 
@@ -53,10 +54,56 @@ class Stack:
                 self.count += block.count
         self.copies = [copy for effect in effects for copy in self._copies(effect)]
         self.terms = tuple(map(self._term, effects))
-        self.likelihood, self.response = blocks[0].likelihood, blocks[0].y
-        if len(blocks) > 1:
-            self.likelihood = Stacked({block.name: block.likelihood for block in blocks})
-            self.response = stacked_data([block.y for block in blocks])
+        #: The blocks that have several predictors, by position.
+        self.coupled = {
+            k: Coupled(block.likelihood, _observed(block))
+            for k, block in enumerate(blocks)
+            if len(block.predictors) > 1
+        }
+        parts = {b.name: self.coupled.get(k, b.likelihood) for k, b in enumerate(blocks)}
+        self.likelihood = Stacked(parts) if len(parts) > 1 else parts[names[0]]
+        self.response = _joined([_for_each_predictor(block, block.y) for block in blocks])
+        lines = [
+            part.lines(_observed(block)) for block, part in zip(blocks, parts.values(), strict=True)
+        ]
+        counts = [
+            b.observed.sum() if own is None else own[0].shape[0]
+            for b, own in zip(blocks, lines, strict=True)
+        ]
+        #: The first of each block's lines, and then the count of them all. A line is what the
+        #: likelihood takes as a row; in most blocks it is an observed row.
+        self.starts = np.cumsum([0, *counts])
+        #: If some lines are combinations of rows: the matrix of all of them, and their `y`.
+        self.lines = self._combined(lines) if any(lines) else None
+
+    def _combined(self, lines: list[tuple[Sparse, Floats] | None]) -> tuple[Sparse, Floats]:
+        matrices, data = [], []
+        for block, own in zip(self.blocks, lines, strict=True):
+            observed = _for_each_predictor(block, block.observed)
+            chosen = sparse.eye_array(len(observed), format="csr")[np.flatnonzero(observed)]
+            matrices.append(chosen if own is None else own[0] @ chosen)
+            data.append(_observed(block) if own is None else own[1])
+        return sparse.csr_array(sparse.block_diag(matrices)), _joined(data)
+
+    @cached_property
+    def units(self) -> Ints:
+        """For each line, the first line of the same row."""
+        units = np.arange(self.starts[-1])
+        for number, likelihood in self.coupled.items():
+            by_direction = likelihood.by_direction(units[slice(*self.starts[number : number + 2])])
+            by_direction[1:] = by_direction[0]
+        return units
+
+    @property
+    def observed(self) -> Ints:
+        """The rows that have a response, in the first predictor of each block."""
+        firsts = (self.spans[b.name, b.likelihood.predictors[0]].start for b in self.blocks)
+        return np.concatenate(
+            [
+                first + np.flatnonzero(b.observed)
+                for first, b in zip(firsts, self.blocks, strict=True)
+            ]
+        )
 
     @property
     def offset(self) -> Floats:
@@ -127,3 +174,15 @@ class Stack:
             )
             for block in self.blocks
         ]
+
+
+def _observed(block: Observations) -> Floats:
+    return block.y if block.observed.all() else block.y[..., block.observed]
+
+
+def _for_each_predictor(block: Observations, values: Any) -> Any:
+    return np.tile(values, len(block.predictors)) if len(block.predictors) > 1 else values
+
+
+def _joined(data: list[Floats]) -> Floats:
+    return stacked_data(data) if len(data) > 1 else data[0]

@@ -18,7 +18,7 @@ class _Noise:
     """What does not change with θ."""
 
     def __init__(self, joint: JointDensity) -> None:
-        self._joint, pattern, starts = joint, joint.pattern, joint.block_starts
+        self._joint, pattern, starts = joint, joint.pattern, joint.stack.starts
         weights = self.site().weights
         self.grams = joint.unit_gram if weights is None else joint.gram(weights)
         #: With mirrored entries counted twice, and one column for each wₖ.

@@ -16,6 +16,7 @@ from nestlap.laplace.approximation import Sites
 from nestlap.laplace.clusters import Layer, Partition, fitted_loadings, row_correlations
 from nestlap.laplace.mode import AtMode
 from nestlap.laplace.propagation import propagate, with_sites
+from nestlap.laplace.row_pairs import between_rows, second_order
 from nestlap.laplace.tilted import Tilted, conditional_log_ratio
 
 #: The step, in sds, of the differences that give higher derivatives.
@@ -95,6 +96,11 @@ def _sum_rows(part: AtMode, layers: Sequence[Layer], shift: Floats) -> _Sums:
 
 
 def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
+    if mode.joint.coupled:
+        (term, noise), size = second_order(mode)
+        return Expansion(
+            term, noise + size * (np.abs(term) + size) + 1e-3, size, 2 * (np.abs(term) + size)
+        )
     joint, parts = mode.joint, mode.each_block(partial(_sum_rows, layers=layers, shift=mode.shift))
     term, error, third, widening = map(total, zip(*(part[:4] for part in parts), strict=True))
     sums = map(total, zip(*(part.layers for part in parts), strict=True))
@@ -141,6 +147,11 @@ def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
     by the leading terms of their Hermite series. Given a `Partition`, all pairs are covered.
     """
     sites, tilted, residual = propagate(mode)
+    if mode.joint.coupled:
+        (pairs, noise), wider = between_rows(mode.joint, sites.factor, tilted.skew / cube(sites.sd))
+        sites.log_density = sites.log_density + pairs
+        sites.factor.covariance = sites.factor.covariance + wider
+        return Refined(sites, tilted, noise + 0.3 * np.abs(pairs) + 3e-3, residual)
     extra, error, pull = np.zeros(len(residual)), np.zeros(len(residual)), np.zeros_like(sites.eta)
     correlation = None
     if isinstance(structure, Partition):

@@ -16,6 +16,8 @@ from nestlap.linalg.maps import entry_rows, row_starts
 
 def term_layers(joint: JointDensity) -> list[Layer]:
     """For each sparse term, the rows that lead with the same element; finest first."""
+    if joint.coupled:
+        return []
     design, pattern, layers = joint.design, joint.pattern, []
     unjoined: list[tuple[Layer, slice]] = []
     for term in joint.terms:

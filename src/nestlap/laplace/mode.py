@@ -133,5 +133,4 @@ def sites_at(
     """Each row's predictor, with the precision, slope and third derivative of its likelihood."""
     eta = joint.predictor(x, setting.offset)
     slope, second, third = joint.likelihood.derivatives(joint.y, eta, *setting.family)
-    precision = -second
-    return eta, np.maximum(precision, floor, out=precision), slope, third
+    return eta, joint.floored(-second, floor), slope, third

@@ -8,6 +8,7 @@ import numpy as np
 from nestlap.arrays import Bools, Floats, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.laplace.approximation import Approximation, log_volume
+from nestlap.laplace.coupled_rows import coupled_blocks
 from nestlap.laplace.mode import AtMode, sites_at
 from nestlap.linalg import Factor
 from nestlap.runtime.threads import unlocked_property
@@ -90,7 +91,7 @@ class Newton:
     def _weights(self, setting: Setting, point: _Point, floor: Floats, of: JointDensity) -> Floats:
         if self.joint.tall:
             return sites_at(of, point.x, setting, floor)[1]
-        return np.maximum(-point.second, floor)
+        return self.joint.floored(-point.second, floor)
 
     def _floored(self, setting: Setting, point: _Point, floor: Floats) -> Factor:
         weights = partial(self._weights, setting, point, floor)
@@ -117,6 +118,9 @@ class Newton:
             eta = np.tile(rough[block.rows], (count, 1))
             first, second, _ = joint.likelihood.derivatives(block.y, eta, *setting.family)
             weights = np.abs(second)
+            # At a perfect fit a scale has no curvature, so such rows only aim at their start.
+            for lines, _, _ in coupled_blocks(joint, setting.family):
+                first[:, lines], weights[:, lines] = 0, 1
             rest = eta - block.predictor(zero, setting.offset)
             score = block.design.transposed(weights * rest + first)
             return block.products.gram(weights), score
@@ -159,7 +163,7 @@ class Newton:
         point, factor, floor, step = found.final or self._step(
             setting, self._point(setting, found.x)
         )
-        rows = point.eta, np.maximum(-point.second, floor), point.first, point.third
+        rows = point.eta, self.joint.floored(-point.second, floor), point.first, point.third
         mode = AtMode(
             self.joint, theta, setting, point.x, factor, found.log_density, *rows, step, floor
         )

@@ -45,6 +45,9 @@ def propagate(sites: Sites) -> Propagated:
     for _ in range(_MOST_SWEEPS):
         extra_precision = (1 / np.clip(tilted.variance, 0.1, 10) - 1) / sites.variance
         extra_slope = np.clip(tilted.mean / tilted.variance, -3, 3) / sites.sd
+        for block in tilted.coupled:
+            extra_precision[:, block.lines] = block.extra_precision
+            extra_slope[:, block.lines] = block.extra_slope
         for _ in range(8):
             precision = sites.precision + damping * extra_precision
             moved = with_sites(sites, precision, sites.slope + damping * extra_slope)

@@ -35,6 +35,8 @@ class SmallField:
     def __init__(self, joint: JointDensity) -> None:
         self.joint, design = joint, joint.design.toarray()
         first, which = distinct_rows(np.column_stack([design, joint.y.T, joint.offset]))
+        if joint.stack.lines:  # they are not rows, and must keep their order
+            first = which = np.arange(len(design))
         self.counts = np.bincount(which).astype(float)
         self.y, self.offset = joint.y[..., first], joint.offset[first]
         rows, dense = joint.constraints.rows, joint.layout.size - joint.layout.inner
@@ -73,7 +75,7 @@ class SmallField:
         """The field that best fits each row's own rough predictor, with these weights on them."""
         setting = self.joint.parameters.at(theta)
         second = self.joint.likelihood.derivatives(self.y, self.rough[None], *setting.family).second
-        weights = np.abs(second) * weights
+        weights = (1.0 if self.joint.coupled else np.abs(second)) * weights
         score = (weights * self.counts * (self.rough - self.offset)) @ self.design
         return _solved(self.prior_precision(setting) + self.gram(weights), score)
 
@@ -81,6 +83,8 @@ class SmallField:
         """Each row's slope and precision. In a heavy tail, the secant from its peak gives that."""
         eta = self.predictor(x)
         first, second, _ = self.joint.likelihood.derivatives(self.y, eta, *setting.family)
+        if self.joint.stack.lines:
+            return first, self.joint.likelihood.safe_precision(self.y, -second)
         near = self.joint.likelihood.derivatives(self.y, self.rough[None], *setting.family)
         secant = np.where(near.first == 0, np.nan_to_num(first / (self.rough - eta)), 0)
         return first, np.maximum(-second, np.maximum(secant, 0))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, cube
 from nestlap.laplace.approximation import Sites
+from nestlap.laplace.coupled_rows import CoupledRows, RowMoments
 from nestlap.runtime.executors import in_threads
 
 #: Node spacing, in standard deviations, that suits a nearly Gaussian row.
@@ -27,6 +28,8 @@ class Tilted(NamedTuple):
     kurtosis: Floats
     #: For each row, how many times the node spacing had to be halved.
     level: Ints
+    #: For blocks with several predictors, whose lines have no distribution of their own.
+    coupled: tuple[RowMoments, ...] = ()
 
 
 def blocks(items: Ints, numbers_each: int) -> list[Ints]:
@@ -51,6 +54,9 @@ def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
     batch, count = sites.eta.shape
     levels = np.zeros(count, np.intp) if levels is None else levels.copy()
     log_mass, raw = np.empty((batch, count)), np.empty((4, batch, count))
+    coupled = tuple(block.moments(levels) for block in CoupledRows.all_of(sites))
+    for block in coupled:
+        levels[block.lines], raw[..., block.lines] = -1, np.array([0, 1, 0, 3])[:, None, None]
     for level in range(_FINEST_LEVEL + 1):
         nodes, log_weights, features = _trapezoid(level)
         for rows in blocks(np.flatnonzero(levels == level), batch * len(nodes)):
@@ -71,7 +77,10 @@ def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
     third = m3 - m1 * (3 * m2 - 2 * square)
     fourth = m4 - 4 * m1 * m3 + square * (6 * m2 - 3 * square)
     skew, kurtosis = third / (variance * np.sqrt(variance)), fourth / variance**2 - 3
-    return Tilted(log_mass, m1, variance, skew, kurtosis, levels)
+    for block in coupled:
+        log_mass[:, block.lines], levels[block.lines] = block.log_mass, block.level
+        skew[:, block.lines] = block.third * cube(sites.sd[:, block.lines])
+    return Tilted(log_mass, m1, variance, skew, kurtosis, levels, coupled)
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, Sparse
 from nestlap.errors import ModelError
 from nestlap.priors import Hyperparameter
 
@@ -46,6 +46,9 @@ class Likelihood(ABC):
     A subclass needs `log_kernel` and `derivatives`. `mean`, `draw` and `cdf` add predictions on
     the response scale, predictive draws and PIT values. The curvature may have either sign.
     `moments` saves simulation, and `gaussian_site` makes the fit exact.
+
+    In a family with k `predictors`, `eta` and `start` have a first axis of length k, and the
+    derivatives have one, two and three such axes.
     """
 
     #: The names of the data that a row has, the response first.
@@ -103,6 +106,18 @@ class Likelihood(ABC):
     def start(self, y: Floats) -> Floats:
         """A rough finite predictor for each row, from which the search for the mode starts."""
         return np.zeros(y.shape[-1])
+
+    def predictor_units(self, y: Floats) -> Floats:
+        """With several predictors: a change in each that matters to one row."""
+        return np.ones(len(self.predictors))
+
+    def lines(self, y: Floats) -> tuple[Sparse, Floats] | None:
+        """If the methods take combinations of the rows' predictors: their matrix, and their `y`."""
+        return None
+
+    def safe_precision(self, y: Floats, precision: Floats) -> Floats:
+        """What replaces minus the curvature, where that leaves the Hessian indefinite."""
+        return np.maximum(precision, 0)
 
     def derived(self, /, *values: Any, **unused: Any) -> dict[str, Floats]:
         """Reported quantities that are functions of several hyperparameters, by name."""

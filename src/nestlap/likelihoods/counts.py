@@ -75,7 +75,10 @@ class NegativeBinomial(Counts):
         return y * eta - (y + shape) * np.log1p(np.exp(eta) / shape)
 
     def log_constant(self, y: Floats, shape: Floats) -> Floats:
-        return at_counts(lambda n: log_rising_ratio(shape, n) - special.gammaln(n + 1), y)
+        def at(counts: Floats) -> Floats:
+            return log_rising_ratio(shape, counts) - special.gammaln(counts + 1)
+
+        return at_counts(at, y) if np.shape(shape)[-1:] <= (1,) else at(y)
 
     def derivatives(self, y: Floats, eta: Floats, shape: Floats) -> Derivatives:
         # In eta, this is y successes and `shape` failures with odds μ/shape.

@@ -1,5 +1,6 @@
 """Ordered categories."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -56,9 +57,8 @@ class Ordinal(Likelihood):
 
     def _limits(self, y: Floats, gaps: tuple[Floats, ...]) -> tuple[Floats, Floats]:
         """The cutpoints below and above each row's level."""
-        edges = np.broadcast_arrays(np.array([-np.inf]), *self.cutpoints(*gaps), np.inf)
-        table, level = np.concatenate(edges, axis=-1), self._level(y)
-        return table.take(level, axis=-1), table.take(level + 1, axis=-1)
+        edges, level = _between(-np.inf, self.cutpoints(*gaps), np.inf), self._level(y)
+        return _picked(edges, level), _picked(edges, level + 1)
 
     def log_kernel(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
         # expit(a) − expit(b) = expit(a)·expit(−b)·(1 − exp(b − a)), which cannot cancel.
@@ -66,8 +66,7 @@ class Ordinal(Likelihood):
         return -(softplus(eta - high) + softplus(low - eta))
 
     def log_constant(self, y: Floats, *gaps: Floats) -> Floats:
-        widths = np.concatenate(np.broadcast_arrays(np.array([np.inf]), *gaps, np.inf), axis=-1)
-        return np.log(-np.expm1(-widths)).take(self._level(y), axis=-1)
+        return _picked(np.log(-np.expm1(-_between(np.inf, gaps, np.inf))), self._level(y))
 
     def derivatives(self, y: Floats, eta: Floats, *gaps: Floats) -> Derivatives:
         low, high = self._limits(y, gaps)
@@ -103,3 +102,15 @@ class Ordinal(Likelihood):
 
     def cdf(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
         return special.expit(self._limits(y, gaps)[1] - eta)
+
+
+def _between(first: float, inner: Sequence[Floats], last: float) -> Floats:
+    """A table of shape (..., 1 or rows, levels)."""
+    return np.stack(np.broadcast_arrays(np.array([first]), *inner, last), axis=-1)
+
+
+def _picked(table: Floats, level: Ints) -> Floats:
+    """Each row's entry."""
+    if table.shape[-2] == 1:
+        return table[..., 0, :].take(level, axis=-1)
+    return table[..., np.arange(len(level)), level]

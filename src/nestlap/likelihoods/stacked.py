@@ -99,6 +99,9 @@ class Stacked(Likelihood):
     def start(self, y: Floats) -> Floats:
         return self._each("start", y, [], [])
 
+    def safe_precision(self, y: Floats, precision: Floats) -> Floats:
+        return self._each("safe_precision", y, [precision], [])
+
     def cdf(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
         return self._each("cdf", y, [eta], values)
 

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from scipy import sparse
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.maps import LinearMap, entry_rows, ranges, row_starts
 from nestlap.linalg.pattern import Pattern
 
@@ -39,6 +40,13 @@ class Design:
         entries, indptr = ranges(starts, lengths), np.append(0, np.cumsum(lengths))
         columns, values = self.columns[entries], self.values[entries]
         return Design(indptr, columns, values, self.dense.take(chosen, axis=1), self.inner)
+
+    def combined(self, matrix: Sparse) -> "Design":
+        """`matrix @ A`."""
+        own = sparse.csr_array((self.values, self.columns, self.indptr), self.sparse.shape)
+        inner, dense = sparse.csr_array(matrix @ own), np.ascontiguousarray(self.dense @ matrix.T)
+        inner.sum_duplicates()
+        return Design(inner.indptr, inner.indices, inner.data, dense, self.inner)
 
     def blocks(self, size: int) -> Iterator[tuple[slice, "Design"]]:
         """Views of runs of at most `size` rows. A design that short is its own only block."""

@@ -98,11 +98,21 @@ class Factor:
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
         """Draws with mean zero, of shape (batch, count, size)."""
         batch, extra, _ = self._w.shape
-        inner = self._inner.colour(rng.standard_normal((batch, count, self._pattern.inner)))
+        inner = rng.standard_normal((batch, count, self._pattern.inner))
+        return self._coloured(inner, rng.standard_normal((batch, count, extra)))
+
+    def common_draws(self, rng: np.random.Generator, count: int) -> Floats:
+        """As `draw`, from the same noise for the whole batch, however the draws are split up."""
+        batch, extra, _ = self._w.shape
+        noise = rng.standard_normal((1, count, extra + self._pattern.inner)).repeat(batch, axis=0)
+        return self._coloured(noise[..., extra:], noise[..., :extra])
+
+    def _coloured(self, noise: Floats, border_noise: Floats) -> Floats:
+        inner = self._inner.colour(noise)
         if self._u is not None and self._constraint_rows is not None:
             root, c = self._constraint_rows
             inner -= inner @ c.mT @ root.mT @ self._u
-        out = rng.standard_normal((batch, count, extra)) @ self._w
+        out = border_noise @ self._w
         out[..., : self._pattern.inner] += inner
         return out
 

@@ -31,7 +31,7 @@ class LocalFit:
                 "The sampler found no point to start from. Check the response and any offset for "
                 "extreme values, and that the priors are on the scale of the data."
             )
-        self.x, self.weights = sites.x[0], np.maximum(sites.precision[0], 0)
+        self.x, self.weights = sites.x[0], self._weights(sites)
         self.coefficients, self._values = sites.setting.coefficients[0], sites.setting.family
         self._centre, self._reach = theta[self._family], np.minimum(8 * sd[self._family], 2)
         self._growth = np.zeros(len(self._family))
@@ -56,10 +56,13 @@ class LocalFit:
         sites = propagate(mode).sites
         return sites if np.isfinite(sites.log_density).all() else mode
 
+    def _weights(self, sites: Sites) -> Floats:
+        return self.joint.likelihood.safe_precision(self.joint.y, sites.precision[0])
+
     def _parabola(self, up: Sites, down: Sites) -> tuple[float, Floats, Floats]:
         """The slope of log w, and the two terms of the score that reach the fits on both sides."""
         design, prior = self.joint.design, self.joint.precision
-        totals = [np.maximum(side.precision, 0).sum() for side in (up, down)]
+        totals = [self._weights(side).sum() for side in (up, down)]
         growth = 0.5 * np.log(totals[0] / totals[1])
         x = self.joint.placed(np.array([up.x[0], down.x[0], self.x]), self.coefficients)
         scores = design.transposed(self.weights * design.times(x - self.x))

@@ -88,7 +88,7 @@ class LatentMarginals:
         sd = np.sqrt(np.maximum(np.concatenate(parts), 1e-200))
         if not components.skewed:
             yield slice(None), SkewMixture(weights, mean, sd)
-        elif components.propagated:
+        elif components.propagated and not joint.coupled:  # tables take a line at a time
             yield from self._shapes.refined(products, mean, sd)
         else:
             yield (

@@ -60,6 +60,7 @@ class Criteria(Shown):
     def __init__(self, model: Specification, posterior: Posterior, groups: Any = None) -> None:
         self._model, self._posterior = model, posterior
         expansion = model.compiled.rows if model.compiled else None
+        posterior.joint.check_independent_rows("Scoring each observation")
         rows = posterior.joint.observed
         self._expanded = expansion is not None
         #: The user's rows that are observed, and which of them each row of the likelihood is.

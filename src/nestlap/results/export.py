@@ -30,7 +30,9 @@ def to_arviz(
     field = empty_table(count, width, "use fit.draws(terms=...)")
     thetas, key = np.empty((count, joint.parameters.count)), model.response_key
     if pointwise is None:
-        pointwise = count * joint.design.count <= MOST_POINTWISE
+        pointwise = count * joint.design.count <= MOST_POINTWISE and not joint.stack.lines
+    if pointwise:
+        joint.check_independent_rows("A pointwise log likelihood")
     expansion = model.compiled.rows if model.compiled else None
     replicable = expansion is None and joint.likelihood.defines("draw")
     groups = ["log_likelihood", *["posterior_predictive"] * replicable] if pointwise else []

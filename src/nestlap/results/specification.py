@@ -82,7 +82,7 @@ class Specification:
     def response_key(self) -> ResponseKey:
         if self.compiled is not None:
             return self.compiled.response_key
-        y = np.atleast_2d(self.joint.y)
+        y = np.atleast_2d(self.joint.response)[:, self.joint.observed]
         return ResponseKey("y", np.stack([y[0], np.ones_like(y[0])]), pd.Index(self.joint.observed))
 
     @property
