@@ -76,3 +76,21 @@ def test_draws_of_theta_stay_on_a_thin_ridge():
     points = rng.normal(size=(2000, 1)) + 1e-2 * rng.normal(size=(2000, 4))
     theta = draw_theta(Rule(points, np.zeros(2000), 0.0), 5000, rng)
     assert np.std(theta[:, 0] - theta[:, 1]) == approx(1e-2 * np.sqrt(2), rel=0.15)
+
+
+@pytest.mark.parametrize("more", ["", " + x", " + (1 | g)", " + x + (1 | g)"])
+@pytest.mark.parametrize(("family", "separated"), [("binomial", "bc"), ("poisson", "a")])
+def test_fitted_rows_new_rows_and_draws_agree_on_separated_levels(family, separated, more):
+    rng, count = np.random.default_rng(4), 7500
+    data = pd.DataFrame({"f": np.repeat(list("abc"), count // 3), "g": rng.integers(0, 60, count)})
+    data["x"] = rng.normal(size=count)
+    eta = 0.4 * data["x"] + 0.6 * rng.normal(size=60)[data["g"]]
+    data["y"] = (rng.logistic(eta) > 0) * ~data["f"].isin(list(separated))
+    fit = nl.fit(f"y ~ f{more}", data.astype({"y": int}), family=family, strategy="ep")
+    rows, limits = data.iloc[[7, 3000, 3001, 7000]], ["q0.025", "q0.5", "q0.975"]
+    new = fit.predict(rows)[limits].to_numpy()
+    below, above = np.diff(new).T / 1.96
+    widths = np.column_stack([below, (below + above) / 2, above])
+    drawn = fit.posterior_predictive(20_000, 1, new_data=rows, scale="link")
+    for found in fit.predict().loc[rows.index, limits], drawn.quantile([0.025, 0.5, 0.975]).T:
+        assert np.abs((found.to_numpy() - new) / widths).max() < 0.12

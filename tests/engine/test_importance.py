@@ -191,6 +191,7 @@ def test_a_run_with_too_few_points_is_doubted(monkeypatch):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The posterior is improper")
 def test_an_improper_posterior_is_refused(formula, family, y, priors):
     data = {"y": y, "x": np.arange(20) % 2, "g": np.arange(20) % 4}
     with pytest.raises(nl.ModelError, match="improper"):

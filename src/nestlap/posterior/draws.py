@@ -8,6 +8,7 @@ from scipy import special
 
 from nestlap.arrays import Floats, Ints
 from nestlap.laplace import Sites, laplace_for
+from nestlap.linalg import Factor
 from nestlap.posterior.hamiltonian import Hamiltonian
 from nestlap.posterior.marginals import LatentMarginals
 from nestlap.posterior.nodes import skewed
@@ -23,6 +24,8 @@ _AFFORDABLE = 0.3
 _BLOCK = 250_000
 #: How far scattered points are spread, in sds.
 _BLUR = 0.03
+#: In sds from a component's mean.
+_VALUES = np.linspace(-10, 10, 801)
 
 
 class Sampler:
@@ -65,6 +68,8 @@ class Sampler:
                     x = chain.move(x, rng) if chain else x
                 elif part.third.size:
                     self._shape_elements(x, k)
+                    if part.propagated and not joint.coupled:
+                        self._shape_directions(x, k, factor)
                 x = transport(x, theta[block]) if transport else x + part.mean
                 yield block, theta[block], joint.with_mean(theta[block], x)
 
@@ -103,6 +108,26 @@ class Sampler:
         x[:, :inner] = sd * skewed(scores, skew) + (mean - components.mean[k, :inner])
         if len(rows := self._joint.constraints.rows):
             x[:, :inner] -= x[:, :inner] @ rows.T @ rows
+
+    @cached_property
+    def _direction_shapes(self) -> list[tuple[Floats, Floats]]:
+        """Each skewed direction, with its normal scores in each component at the `_VALUES`."""
+        return [
+            (
+                vector,
+                special.ndtri(
+                    np.clip(shape.components_at(_VALUES[:, None, None])[0][..., 0], 1e-9, 1 - 1e-9)
+                ),
+            )
+            for vector, shape in self._marginals.shapes.skewed_directions
+        ]
+
+    def _shape_directions(self, x: Floats, k: int, factor: Factor) -> None:
+        """Give each its real tails, as a separated level needs. The rest follows by regression."""
+        for vector, scores in self._direction_shapes:
+            covariance = factor.solve(vector[None])[0]
+            z = x @ vector / (sd := np.sqrt(covariance @ vector))
+            x += np.outer(np.interp(z, scores[:, k], _VALUES) - z, covariance / sd)
 
 
 def _skewed_by_rows(x: Floats, sites: Sites, third: Floats) -> Floats:

@@ -89,11 +89,11 @@ class LatentMarginals:
         if not components.skewed:
             yield slice(None), SkewMixture(weights, mean, sd)
         elif components.propagated and not joint.coupled:  # tables take a line at a time
-            yield from self._shapes.refined(products, mean, sd)
+            yield from self.shapes.refined(products, mean, sd)
         else:
             yield (
                 slice(None),
-                SkewMixture(weights, mean, sd, self._shapes.skewness(products, sd, pooled)),
+                SkewMixture(weights, mean, sd, self.shapes.skewness(products, sd, pooled)),
             )
 
     @cached_property
@@ -101,7 +101,7 @@ class LatentMarginals:
         return self._joint.moved(self.posterior.components.theta, self.posterior.components.mean)
 
     @cached_property
-    def _shapes(self) -> Shapes:
+    def shapes(self) -> Shapes:
         return Shapes(self.posterior)
 
     @cached_property

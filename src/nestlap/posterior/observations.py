@@ -8,10 +8,9 @@ from scipy import special
 from nestlap.arrays import Bools, Floats, Ints
 from nestlap.likelihoods import Likelihood
 from nestlap.posterior.nodes import normal_rules, sharpness, skewed
-from nestlap.posterior.responses import highest
 from nestlap.posterior.targets import Targets
 from nestlap.quadrature.marginal import QUANTILES
-from nestlap.quadrature.mixture import Mixture, SkewMixture
+from nestlap.quadrature.mixture import Mixture, SkewMixture, highest
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import spread_points, weights_for
 from nestlap.runtime.executors import in_threads

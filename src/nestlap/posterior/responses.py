@@ -7,7 +7,7 @@ import numpy as np
 from nestlap.arrays import Floats, Ints
 from nestlap.likelihoods import Likelihood
 from nestlap.posterior.targets import Targets
-from nestlap.quadrature.mixture import Mixture, SkewMixture
+from nestlap.quadrature.mixture import Mixture, SkewMixture, highest
 from nestlap.quadrature.samples import SampleMixture
 
 
@@ -98,14 +98,6 @@ class ExpectedResponse:
             below = mixture.at(self._inverse(threshold[positions], mixture))[0]
             out[positions] = 1 - below if self._sign > 0 else below
         return np.clip(out, 0, 1)
-
-
-def highest(grid: Floats, heights: Floats) -> Floats:
-    """The top of a parabola through the best three of evenly spaced points, along axis 0."""
-    best, targets = np.clip(heights.argmax(axis=0), 1, len(grid) - 2), np.arange(grid.shape[1])
-    a, b, c = (heights[best + k, targets] for k in (-1, 0, 1))
-    step = np.nan_to_num((a - c) / np.minimum(a - 2 * b + c, -1e-300) / 2)
-    return grid[best, targets] + np.clip(step, -1, 1) * (grid[1] - grid[0])
 
 
 def link_summary(targets: Targets) -> Floats:

@@ -10,21 +10,26 @@ from functools import cached_property
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints, cube
+from nestlap.arrays import Floats, Ints, cube, distinct_rows
 from nestlap.inla.components import Components
 from nestlap.inla.posterior import Posterior
 from nestlap.joint import JointDensity
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
+from nestlap.linalg.dense import inverse_root
 from nestlap.posterior.dense_skew import DenseSkew
-from nestlap.quadrature.mixture import Mixture, SkewMixture, TableMixture
+from nestlap.quadrature.mixture import Mixture, RescaledMixture, SkewMixture, TableMixture
 
 #: Rows times targets times points, up to which every row is held against every target.
 _ALL_PAIRS = 12_000_000
 #: Likelihood evaluations that tables may spend.
 _EVALUATIONS = 12_000_000
 _STRONG = 0.35
+#: Up to this skewness three moments fix the tails, and this much of it moves them by 0.025 sd.
+_MILD, _LIKE = 0.3, 0.05
+#: Each is a pass over all the rows.
+_MOST_TABLES = 16
 
 
 class Shapes:
@@ -42,8 +47,7 @@ class Shapes:
         entangled = joint.pattern.entries > joint.pattern.inner and posterior.costs.cheap
         all_rows = entangled and pairs <= _ALL_PAIRS // 4
         if pooled or not posterior.costs.cheap or (all_rows and pairs * len(sd) > _ALL_PAIRS // 4):
-            heaviest = int(posterior.weights.argmax())
-            batches = [slice(heaviest, heaviest + 1)]
+            batches = [self._heaviest]
             sd = sd if pooled else sd[batches[0]]
         cumulants = []
         for batch in batches:
@@ -100,17 +104,73 @@ class Shapes:
                 ):
                     yield block[chosen], mixture
             return
-        if dense:
-            yield slice(None), SkewMixture(weights, mean, sd, self.skewness(targets, sd, False))
-            return
+        shared = self._through_coefficients(targets) / cube(sd[weights.argmax()])
         # Each target inherits, by regression, the corrections of the elements that it contains.
-        covariance = self._components.covariance
         first, second, third = (
-            _through_elements(targets, covariance, cumulant, order)
-            for order, cumulant in enumerate(self._element_cumulants, 1)
+            np.zeros((3, *sd.shape))
+            if dense
+            else (
+                _through_elements(targets, self._components.covariance, cumulant, order)
+                for order, cumulant in enumerate(self._element_cumulants, 1)
+            )
         )
-        sd = np.sqrt(np.maximum(sd**2 + second, sd**2 / 4))
-        yield slice(None), SkewMixture(weights, mean + first, sd, third / cube(sd))
+        wider = np.sqrt(np.maximum(sd**2 + second, sd**2 / 4))
+        own = third / cube(wider)
+        if len(mild := np.flatnonzero(~(np.abs(shared) > _MILD))):
+            yield mild, SkewMixture(weights, mean + first, wider, own + shared).take(mild)
+        # Targets with like skewness, from both sources, have like shapes: one table serves them.
+        skewed = np.flatnonzero(np.abs(shared) > _MILD)
+        for alike in _like_sets(np.column_stack([shared, weights @ own])[skewed]):
+            chosen = skewed[alike]
+            shape = self._standard(design.take(chosen[:1]), sd[:, chosen[:1]])
+            yield chosen, RescaledMixture(shape, mean[:, chosen], sd[:, chosen])
+
+    def _standard(self, target: Design, sd: Floats) -> Mixture:
+        """One target's marginal, in sds from each component's mean."""
+        ((_, mixture),) = self._against_all_rows(target, np.zeros_like(sd), sd)
+        return RescaledMixture(mixture, np.zeros_like(sd), 1 / sd)
+
+    def _on_coefficients(self, targets: Products) -> tuple[Floats, Floats]:
+        """At the heaviest point: the slopes on the dense elements, and the covariance of those."""
+        covariance = self._components.covariance[self._heaviest]
+        square = self._joint.pattern.split(covariance)[2][0]
+        root = inverse_root(square)[0]
+        return root.T @ (root @ targets.with_border(covariance)[0]), square
+
+    def _through_coefficients(self, targets: Products) -> Floats:
+        """The third cumulant that each target has from the dense elements."""
+        if not self._joint.pattern.border:
+            return np.zeros(targets.design.count)
+        return self._dense_skew(self._heaviest).cumulants(self._on_coefficients(targets)[0])[0]
+
+    @property
+    def _heaviest(self) -> slice:
+        index = int(self._posterior.weights.argmax())
+        return slice(index, index + 1)
+
+    @cached_property
+    def skewed_directions(self) -> list[tuple[Floats, Mixture]]:
+        """Combinations of the field that are skewed and little correlated, with their `_standard`.
+
+        They are sought among the parts of the rows' predictors that the dense elements explain.
+        """
+        joint, found = self._joint, list[tuple[Floats, Mixture]]()
+        if not joint.pattern.border:
+            return found
+        slopes, square = self._on_coefficients(joint.products)
+        slopes /= np.sqrt((slopes * (square @ slopes)).sum(axis=0)) + 1e-300
+        sizes = np.abs(self._dense_skew(self._heaviest).cumulants(slopes)[0])
+        covariances = joint.pattern.split(self._components.covariance)[2]
+        while sizes.max() > _MILD / 2 and len(found) < min(joint.pattern.border, _MOST_TABLES):
+            weights = slopes[:, sizes.argmax()]
+            none = np.zeros(0, np.intp)
+            target = Design(
+                np.zeros(2, np.intp), none, none * 1.0, weights[:, None], joint.layout.inner
+            )
+            sd = np.sqrt(covariances @ weights @ weights)[:, None]
+            found.append((target.toarray()[0], self._standard(target, sd)))
+            sizes[np.abs(weights @ square @ slopes) > _STRONG] = 0
+        return found
 
     @cached_property
     def _sites(self) -> list[tuple[slice, Sites]]:
@@ -208,3 +268,12 @@ def _through_elements(
     for _ in range(order):
         terms *= slopes
     return design.sum_by_row(terms)
+
+
+def _like_sets(features: Floats) -> list[Ints]:
+    """Rows that share a cell of a grid, as fine as the tables allow, the most typical first."""
+    step = _LIKE
+    while len(first := distinct_rows(cells := np.round(features / step) + 0.0)[0]) > _MOST_TABLES:
+        step *= 1.5
+    sets = [np.flatnonzero((cells == cells[leader]).all(axis=1)) for leader in first]
+    return [s[np.abs(features[s] - features[s].mean(axis=0)).sum(axis=1).argsort()] for s in sets]

@@ -218,3 +218,31 @@ class TableMixture(Mixture):
         mass = np.moveaxis(self._mass[..., ::3], -1, 0)
         values = self._low + (self._high - self._low) * self._grid[::3, None, None]
         return values, mass / mass.sum(axis=0)
+
+
+class RescaledMixture(Mixture):
+    """Targets of one shape: each is shift + scale·z, for the only target z of `shape`."""
+
+    def __init__(self, shape: Mixture, shift: Floats, scale: Floats) -> None:
+        self.weights, self._shape, self._shift, self._scale = shape.weights, shape, shift, scale
+        self.mean, self.sd = shift + scale * shape.mean, scale * shape.sd
+        self.skew = np.broadcast_to(shape.skew, shift.shape)
+
+    def take(self, targets: Ints | slice) -> "RescaledMixture":
+        return RescaledMixture(self._shape, self._shift[:, targets], self._scale[:, targets])
+
+    def components_at(self, x: Floats) -> tuple[Floats, Floats]:
+        cdf, pdf = self._shape.components_at((x - self._shift) / self._scale)
+        return cdf, pdf / self._scale
+
+    def atoms(self) -> tuple[Floats, Floats]:
+        values, mass = self._shape.atoms()
+        return self._shift + self._scale * values, mass
+
+
+def highest(grid: Floats, heights: Floats) -> Floats:
+    """The top of a parabola through the best three of evenly spaced points, along axis 0."""
+    best, targets = np.clip(heights.argmax(axis=0), 1, len(grid) - 2), np.arange(grid.shape[1])
+    a, b, c = (heights[best + k, targets] for k in (-1, 0, 1))
+    step = np.nan_to_num((a - c) / np.minimum(a - 2 * b + c, -1e-300) / 2)
+    return grid[best, targets] + np.clip(step, -1, 1) * (grid[1] - grid[0])

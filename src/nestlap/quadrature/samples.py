@@ -7,7 +7,7 @@ from scipy import special
 
 from nestlap.arrays import Floats, Ints
 from nestlap.quadrature.marginal import QUANTILES, Marginal, refine_table
-from nestlap.quadrature.mixture import Mixture
+from nestlap.quadrature.mixture import Mixture, highest
 
 #: The normal scores at which quantile functions are tabulated, and those that are reported.
 _GRID = np.linspace(-4, 4, 201)
@@ -89,8 +89,10 @@ class SampleMixture(Mixture):
         reported, table = self._table
         inside = np.abs(_GRID) < 2.6
         slopes = np.maximum(np.gradient(table, axis=0), 1e-300)
-        best = (np.exp(-(_GRID[:, None] ** 2) / 2) / slopes)[inside].argmax(axis=0)
-        mode = np.take_along_axis(table[inside], best[None], 0)
+        heights = (np.exp(-(_GRID[:, None] ** 2) / 2) / slopes)[inside]
+        mode = _read(
+            table, highest(np.broadcast_to(_GRID[inside, None], heights.shape), heights)[None]
+        )
         return np.vstack([*self._mean_and_sd(), reported, mode])
 
     def marginal(self) -> Marginal:
