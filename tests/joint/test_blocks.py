@@ -213,3 +213,26 @@ def test_new_observations_come_from_each_blocks_family():
 def test_a_model_that_does_not_fit_together_is_refused(blocks, message):
     with pytest.raises((nl.ModelError, nl.DataError), match=message):
         model_of(EFFECTS, blocks)
+
+
+def test_blocks_that_share_nothing_are_their_own_models():
+    """The default prior of a Weibull intercept moves with the shape, in its own block alone."""
+    kidney = nl.Model("time ~ sex", nl.datasets.kidney(), family="weibull", event="status").joint
+    counts = model_of(EFFECTS, [block("counts", lk.Poisson(), COUNTS, *shared(1))]).joint
+    both = model_of([*counts.terms, *kidney.terms], [*counts.stack.blocks, *kidney.stack.blocks])
+    theta = np.array([[-0.3, 0.2]])
+    apart = [
+        laplace_for(joint).log_density(theta[:, [k]]) for k, joint in enumerate((counts, kidney))
+    ]
+    np.testing.assert_allclose(laplace_for(both.joint).log_density(theta), sum(apart))
+    alone = quiet_fit(model_of(kidney.terms, kidney.stack.blocks), strategy="ep").summary()
+    together = quiet_fit(both, strategy="ep").summary().loc[alone.index]
+    np.testing.assert_allclose((together - alone).div(alone["sd"], axis=0), 0, atol=0.05)
+
+
+def test_a_fit_of_several_blocks_is_saved(tmp_path):
+    fit = quiet_fit(mixed_blocks())
+    fit.save(tmp_path / "fit.nestlap")
+    np.testing.assert_allclose(
+        nl.load(tmp_path / "fit.nestlap").predict(), fit.predict(), atol=1e-6
+    )

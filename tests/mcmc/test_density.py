@@ -56,7 +56,7 @@ def check_exact(model, density):
     theta, x = density.constrain(point)
     up, down = (np.hstack(density.constrain(point + sign * steps)) for sign in (1, -1))
     log_jacobian = np.log(np.linalg.svd((up - down) / 2e-5, compute_uv=False)).sum()
-    x = x - joint.prior_mean
+    x = x - joint.with_mean(theta, np.zeros_like(x))
     assert density.dimension == joint.dimension + joint.parameters.count
     np.testing.assert_allclose(joint.constraints.rows @ x[: joint.layout.inner], 0, atol=1e-10)
     expected = joint.log_density(theta[None], x[None])[0] + log_jacobian

@@ -56,8 +56,8 @@ def needs_sampling(joint: JointDensity) -> bool:
         return False
     field, theta = SmallField(joint), joint.parameters.start[None]
     if joint.coupled:
-        size = second_order(Newton(joint, inexact=False).at(theta))[1]
-        return not size[0] <= MOST_SQUARED_SKEW
+        sizes = second_order(Newton(joint, inexact=False).at(theta))[1][0, joint.design.count :]
+        return not (sizes <= MOST_SQUARED_SKEW).all()
     setting = joint.parameters.at(theta)
 
     def derivatives(eta: Floats) -> tuple[Floats, Floats, Floats]:

@@ -71,18 +71,11 @@ class JointDensity:
 
     def _absorb_mean_slopes(self) -> None:
         names = [parameter.name for parameter in self.parameters.all]
+        self.likelihood = self.stack.with_mean_slopes()
         self._mean_slopes = np.zeros((len(names), self.layout.size))
         for term in self.terms:
             for name, slope in term.latent.mean_slopes().items():
-                rows = term.design @ slope
-                own = name in (parameter.name for parameter in self.family.hyperparameters)
-                if not own or not np.allclose(rows, rows[0], 1e-12, 0):
-                    raise ModelError(
-                        f"The prior mean of {term.name!r} moves with {name!r}, which must be a "
-                        "parameter of the likelihood and must move every row alike."
-                    )
                 self._mean_slopes[names.index(name), self.layout.spans[term.name]] = slope
-                self.likelihood = self.likelihood.shifted(name, float(rows[0]))
 
     def moved(self, theta: Floats, x: Floats) -> Floats:
         """A batch of fields, plus the part of the prior mean that `prior_mean` lacks at each θ."""

@@ -13,6 +13,7 @@ from nestlap.arrays import Floats, Ints, Matrix, Sparse
 from nestlap.errors import ModelError, listing
 from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.term import Term
+from nestlap.likelihoods import Likelihood
 from nestlap.likelihoods.coupled import Coupled
 from nestlap.likelihoods.stacked import Stacked, stacked_data
 from nestlap.priors import Hyperparameter
@@ -60,8 +61,10 @@ class Stack:
             for k, block in enumerate(blocks)
             if len(block.predictors) > 1
         }
-        parts = {b.name: self.coupled.get(k, b.likelihood) for k, b in enumerate(blocks)}
-        self.likelihood = Stacked(parts) if len(parts) > 1 else parts[names[0]]
+        parts = self._parts = {
+            b.name: self.coupled.get(k, b.likelihood) for k, b in enumerate(blocks)
+        }
+        self.likelihood = _as_one(parts)
         self.response = _joined([_for_each_predictor(block, block.y) for block in blocks])
         lines = [
             part.lines(_observed(block)) for block, part in zip(blocks, parts.values(), strict=True)
@@ -124,7 +127,7 @@ class Stack:
     def _copies(self, effect: Effect | Term) -> Iterator[Copy]:
         loadings = (each for predictor, _ in self._predictors for each in predictor.loadings)
         scales = [each.scale for each in loadings if each.scale and each.effect == effect.name]
-        if scales and effect.latent.mean().any():
+        if scales and (effect.latent.mean().any() or effect.latent.mean_slopes()):
             raise ModelError(
                 f"{effect.name!r} is scaled by {scales[0].name!r}, so its prior mean must be zero. "
                 "Leave the mean to an intercept."
@@ -150,6 +153,24 @@ class Stack:
             return np.vstack([reduce(add, own, np.zeros(shape)) for own, shape in shapes])
         parts = [sum(map(sparse.csr_array, own), sparse.csr_array(shape)) for own, shape in shapes]
         return sparse.vstack(parts, format="csr")
+
+    def with_mean_slopes(self) -> Likelihood:
+        """`likelihood`, with the part of each prior mean that moves with θ added to its rows."""
+        parts = dict(self._parts)
+        for term in self.terms:
+            for name, slope in term.latent.mean_slopes().items():
+                moved = term.design @ slope
+                for (block, _), span in self.spans.items():
+                    rows, own = moved[span], [h.name for h in parts[block].hyperparameters]
+                    if moved.any() and not rows.any():
+                        continue
+                    if name not in own or not np.allclose(rows, rows[0], 1e-12, 0):
+                        raise ModelError(
+                            f"The prior mean of {term.name!r} moves with {name!r}, which must be a "
+                            f"parameter of the likelihood of {block!r} and move every row alike."
+                        )
+                    parts[block] = parts[block].shifted(name, float(rows[0]))
+        return _as_one(parts)
 
     def under(self, terms: Sequence[Term]) -> list[Observations]:
         """The same blocks with the loadings of other terms, whose designs are on all the rows.
@@ -186,3 +207,7 @@ def _for_each_predictor(block: Observations, values: Any) -> Any:
 
 def _joined(data: list[Floats]) -> Floats:
     return stacked_data(data) if len(data) > 1 else data[0]
+
+
+def _as_one(parts: dict[str, Likelihood]) -> Likelihood:
+    return Stacked(parts) if len(parts) > 1 else next(iter(parts.values()))

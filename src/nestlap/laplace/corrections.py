@@ -97,7 +97,8 @@ def _sum_rows(part: AtMode, layers: Sequence[Layer], shift: Floats) -> _Sums:
 
 def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     if mode.joint.coupled:
-        (term, noise), size = second_order(mode)
+        (term, noise), each = second_order(mode)
+        size = each.max(-1)
         return Expansion(
             term, noise + size * (np.abs(term) + size) + 1e-3, size, 2 * (np.abs(term) + size)
         )

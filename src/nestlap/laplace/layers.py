@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise, starmap
 
 import numpy as np
 from scipy import sparse
@@ -16,8 +17,6 @@ from nestlap.linalg.maps import entry_rows, row_starts
 
 def term_layers(joint: JointDensity) -> list[Layer]:
     """For each sparse term, the rows that lead with the same element; finest first."""
-    if joint.coupled:
-        return []
     design, pattern, layers = joint.design, joint.pattern, []
     unjoined: list[tuple[Layer, slice]] = []
     for term in joint.terms:
@@ -25,6 +24,14 @@ def term_layers(joint: JointDensity) -> list[Layer]:
             continue
         span = joint.layout.spans[term.name]
         keys = np.concatenate(joint.each_block(partial(_leading, span)))
+        for lines in _gaussian_blocks(joint):  # they add nothing, and would blur the common factor
+            keys[lines] = -1
+        if joint.coupled:  # whole rows; `row_pairs` needs no factor
+            units = joint.stack.units
+            np.maximum.at(keys, units, keys)
+            keys = np.where(keys[units] < 0, pattern.inner + units, keys[units])
+            layers.append(Layer(Partition(keys), _no_loadings))
+            continue
         outside = np.flatnonzero(keys < 0)
         keys[outside] = pattern.inner + outside  # a row outside the term stands alone
         clusters = Partition(keys)
@@ -52,6 +59,15 @@ def term_layers(joint: JointDensity) -> list[Layer]:
         cells = [Partition(keys + other.labels) for other in finer]
         layer.overlap = min(cells, key=lambda partition: partition.count, default=None)
     return layers
+
+
+def _gaussian_blocks(joint: JointDensity) -> list[slice]:
+    blocks = zip(joint.stack.blocks, starmap(slice, pairwise(joint.stack.starts)), strict=True)
+    return [lines for block, lines in blocks if block.likelihood.defines("gaussian_site")]
+
+
+def _no_loadings(sites: Sites) -> Floats:
+    return np.zeros_like(sites.eta)
 
 
 class _Neighbours:

@@ -64,7 +64,7 @@ def _averaged_curvature(mode: AtMode) -> Floats:
 
 
 def second_order(mode: AtMode) -> tuple[Estimate, Floats]:
-    """Laplace's second-order term, and the non-Gaussianity of the worst line or coefficient."""
+    """Laplace's second-order term, and the non-Gaussianity of each line, then each coefficient."""
     shift, shifted = mode.shift, 0.5 * np.vecdot(mode.shift, mode.skew_score)
     mode, design = mode.with_rows(), mode.joint.design
     factor = mode.joint.factor(mode.setting.coefficients, mode.joint.gram(mode.precision))
@@ -85,7 +85,7 @@ def second_order(mode: AtMode) -> tuple[Estimate, Floats]:
         sums += np.stack([drawn[0] ** 2, targets(solved) ** 2, drawn[0] * widened]).sum(axis=2)
     pairs, sizes = _estimate(forms), (sums[1] + np.abs(sums[2])) / (sums[0] + 1e-200)
     term = shifted + np.vecdot(averaged, mode.variance) / 4 + pairs.value
-    return Estimate(term, pairs.error), sizes.max(axis=-1)
+    return Estimate(term, pairs.error), sizes
 
 
 def between_rows(joint: JointDensity, factor: Factor, third: Floats) -> tuple[Estimate, Floats]:
