@@ -188,9 +188,18 @@ def test_new_observations_come_from_each_blocks_family():
     assert (drawn[:, spans["a", "mean"]] % 1 != 0).all()
     assert set(np.unique(drawn[:, spans["c", "mean"]])) == {0, 1, 2, 3}
     assert drawn[:, spans["b", "mean"]].mean() == pytest.approx(COUNTS.mean(), rel=0.3)
-    for name in "response", "observation":
-        with pytest.raises(nl.ModelError, match="needs one family"):
-            fit.predict(scale=name)
+
+
+@pytest.mark.parametrize("name", ["response", "observation"])
+def test_predictions_follow_each_blocks_family(name):
+    fit = quiet_fit(mixed_blocks())
+    table, drawn = fit.predict(scale=name), fit.posterior_predictive(6000, seed=0, scale=name)
+    assert (abs(drawn.mean() - table["mean"]) < 0.07 * table["sd"]).all()
+    np.testing.assert_allclose(drawn.std(), table["sd"], rtol=0.15)
+    above = fit.exceedance(table["mean"], scale=name)
+    np.testing.assert_allclose(above, (drawn > table["mean"]).mean(), atol=0.03)
+    link, times = fit.predict()["q0.5"], 1 if name == "response" else 3
+    np.testing.assert_allclose(table["mean"][84:] / times, special.expit(link[84:]), atol=0.03)
 
 
 @pytest.mark.parametrize(

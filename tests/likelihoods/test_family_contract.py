@@ -203,6 +203,46 @@ def test_moments_match_those_of_the_draws(case):
         assert (np.abs(powers.mean(0) - wanted) <= 4.5 * stats.sem(powers) + 1e-9).all()
 
 
+def test_both_tails_match_the_distribution(case):
+    family, y, values, witness = case
+    response = np.atleast_2d(y)[0]
+    for point in [response, response - 1] if family.discrete else [response]:
+        with np.errstate(divide="ignore"):
+            tails = [
+                family.log_cdf(with_response(y, point), ETA, *values, upper=u)
+                for u in (False, True)
+            ]
+        below = witness(ETA).cdf(point)
+        np.testing.assert_allclose(np.exp(tails), [below, 1 - below], atol=1e-12)
+
+
+@pytest.mark.parametrize("shift", [-15, 15])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gaussian",
+        "lognormal",
+        "student_t",
+        "gamma",
+        "poisson",
+        "weibull",
+        "binomial-logit",
+        "negative_binomial",
+    ],
+)
+def test_far_tails_keep_their_digits(name, shift):
+    family, y, values, witness = CASES[name]
+    law, response, values = (
+        witness(ETA + shift),
+        np.atleast_2d(y)[0],
+        np.array(values, float)[:, None],
+    )
+    with np.errstate(divide="ignore"):
+        for upper, wanted in (False, law.logcdf(response)), (True, law.logsf(response)):
+            found = family.log_cdf(y, ETA + shift, *values, upper=upper)
+            np.testing.assert_allclose(found, wanted, rtol=1e-7, atol=1e-8)
+
+
 def test_a_gaussian_site_is_the_kernel(case):
     family, y, values, _ = case
     site = family.gaussian_site(y)

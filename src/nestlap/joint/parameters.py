@@ -80,8 +80,10 @@ class Parameters:
         """Each hyperparameter's values over a batch of θ."""
         return [parameter.natural(theta[:, i]) for i, parameter in enumerate(self.all)]
 
-    def family_values(self, theta: Floats) -> tuple[Floats, ...]:
-        return tuple(self.all[i].natural(theta[:, i, None]) for i in self.family)
+    def family_values(self, theta: Floats, part: Likelihood | None = None) -> tuple[Floats, ...]:
+        """What the likelihood reads, or the likelihood of one block."""
+        reads = self.family if part is None else map(self.all.index, part.hyperparameters)
+        return tuple(self.all[i].natural(theta[:, i, None]) for i in reads)
 
     def at(self, theta: Floats, factoring: bool = True) -> Setting:
         """Without `factoring`, the constant lacks the determinants that have no closed form."""

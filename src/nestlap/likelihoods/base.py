@@ -1,11 +1,12 @@
 """The contract of an observation model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats, Sparse
+from nestlap.arrays import Bools, Floats, Ints, Sparse
 from nestlap.errors import ModelError
 from nestlap.priors import Hyperparameter
 
@@ -70,7 +71,9 @@ class Likelihood(ABC):
     def __init_subclass__(cls) -> None:
         """A subclass with another distribution does not inherit its parent's closed forms."""
         if {"log_kernel", "draw"} & set(vars(cls)):
-            stale = ["moments", "normal"] + ["gaussian_site"] * ("log_kernel" in vars(cls))
+            stale = ["moments", "normal"] + ["gaussian_site", "log_cdf"] * (
+                "log_kernel" in vars(cls)
+            )
             for name in set(stale) - set(vars(cls)):
                 setattr(cls, name, vars(Likelihood)[name])
 
@@ -138,6 +141,10 @@ class Likelihood(ABC):
             first, second = first + apart / _SIMULATIONS, second + apart**2 / _SIMULATIONS
         return mean, second - first**2
 
+    def split(self, y: Floats) -> Iterator[tuple["Likelihood", Ints | slice, Floats]]:
+        """The families that these rows follow, each with the positions of its rows and its `y`."""
+        yield self, slice(None), y
+
     def named(self, y: Floats) -> dict[str, Floats]:
         """The lines of `y` by name. A second one that has none holds trials, or else events."""
         lines = np.atleast_2d(y)
@@ -162,6 +169,14 @@ class Likelihood(ABC):
     def cdf(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The probability of a response at or below each row's."""
         raise self._lacks("cdf")
+
+    def log_cdf(self, y: Floats, eta: Floats, /, *values: Any, **options: Any) -> Floats:
+        """The log probability of a response at or below each row's, or above if `upper=True`.
+
+        It takes no notice of censoring. The default is from `cdf`, and so loses the far upper tail.
+        """
+        below = self.cdf(self.for_new_rows(y), eta, *values)
+        return np.log1p(-below) if options.get("upper") else np.log(below)
 
     def cumulative_hazard(
         self, time: Floats, eta: Floats, /, *values: Any, **unused: Any

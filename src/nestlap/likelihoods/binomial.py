@@ -53,3 +53,13 @@ class Binomial(Likelihood):
         failure = np.exp(LINKS[self.link].log_failure(eta))
         inside = special.betainc(trials - successes, successes + 1, failure)
         return np.where(successes < 0, 0.0, np.where(successes < trials, inside, 1.0))
+
+    def log_cdf(self, y: Floats, eta: Floats, *, upper: bool = False) -> Floats:
+        successes, rest, link = y[0] + 1, y[1] - y[0], LINKS[self.link]
+        given = (
+            (successes, rest, link.probability(eta))
+            if upper
+            else (rest, successes, np.exp(link.log_failure(eta)))
+        )
+        inside = np.where(rest > 0, special.betainc(*given), not upper)
+        return np.log(np.where(y[0] < 0, upper, inside))

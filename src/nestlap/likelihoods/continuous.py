@@ -56,6 +56,10 @@ class Gamma(Likelihood):
     def cdf(self, y: Floats, eta: Floats, shape: Floats) -> Floats:
         return special.gammainc(shape, shape * y * np.exp(-eta))
 
+    def log_cdf(self, y: Floats, eta: Floats, shape: Floats, *, upper: bool = False) -> Floats:
+        tail = special.gammaincc if upper else special.gammainc
+        return np.log(tail(shape, shape * y * np.exp(-eta)))
+
 
 @dataclass(frozen=True)
 class LogNormal(Gaussian):
@@ -93,6 +97,9 @@ class LogNormal(Gaussian):
 
     def cdf(self, y: Floats, eta: Floats, sigma: Floats) -> Floats:
         return super().cdf(np.log(y), eta, sigma)
+
+    def log_cdf(self, y: Floats, eta: Floats, sigma: Floats, *, upper: bool = False) -> Floats:
+        return super().log_cdf(np.log(y), eta, sigma, upper=upper)
 
 
 @dataclass(frozen=True)
@@ -137,3 +144,8 @@ class StudentT(Likelihood):
 
     def cdf(self, y: Floats, eta: Floats, sigma: Floats, df: Floats) -> Floats:
         return special.stdtr(df, (y - eta) / sigma)
+
+    def log_cdf(
+        self, y: Floats, eta: Floats, sigma: Floats, df: Floats, *, upper: bool = False
+    ) -> Floats:
+        return np.log(special.stdtr(df, (eta - y if upper else y - eta) / sigma))

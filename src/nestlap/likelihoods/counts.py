@@ -60,6 +60,10 @@ class Poisson(Counts):
     def cdf(self, y: Floats, eta: Floats) -> Floats:
         return np.where(y < 0, 0.0, special.gammaincc(y + 1, np.exp(eta)))
 
+    def log_cdf(self, y: Floats, eta: Floats, *, upper: bool = False) -> Floats:
+        tail = special.gammainc if upper else special.gammaincc
+        return np.log(np.where(y < 0, upper, tail(y + 1, np.exp(eta))))
+
 
 @dataclass(frozen=True)
 class NegativeBinomial(Counts):
@@ -97,6 +101,13 @@ class NegativeBinomial(Counts):
         first, second = np.where(odds < 0, y + 1, shape), np.where(odds < 0, shape, y + 1)
         tail = special.betainc(first, second, special.expit(-np.abs(odds)))
         return np.where(y < 0, 0.0, np.where(odds < 0, 1 - tail, tail))
+
+    def log_cdf(self, y: Floats, eta: Floats, shape: Floats, *, upper: bool = False) -> Floats:
+        odds = eta - np.log(shape)
+        given = (
+            (y + 1, shape, special.expit(odds)) if upper else (shape, y + 1, special.expit(-odds))
+        )
+        return np.log(np.where(y < 0, upper, special.betainc(*given)))
 
 
 @dataclass(frozen=True)
@@ -153,3 +164,9 @@ class ZeroInflated(Counts):
 
     def cdf(self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats) -> Floats:
         return zero_prob * (y >= 0) + (1 - zero_prob) * self.counts.cdf(y, eta, *values)
+
+    def log_cdf(
+        self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats, upper: bool = False
+    ) -> Floats:
+        counted = np.log1p(-zero_prob) + self.counts.log_cdf(y, eta, *values, upper=upper)
+        return np.where((y < 0) == upper, np.logaddexp(np.log(zero_prob), counted), counted)

@@ -53,3 +53,6 @@ class Gaussian(Likelihood):
 
     def cdf(self, y: Floats, eta: Floats, sigma: Floats) -> Floats:
         return special.ndtr((y - eta) / sigma)
+
+    def log_cdf(self, y: Floats, eta: Floats, sigma: Floats, *, upper: bool = False) -> Floats:
+        return special.log_ndtr((eta - y if upper else y - eta) / sigma)

@@ -103,6 +103,10 @@ class Ordinal(Likelihood):
     def cdf(self, y: Floats, eta: Floats, *gaps: Floats) -> Floats:
         return special.expit(self._limits(y, gaps)[1] - eta)
 
+    def log_cdf(self, y: Floats, eta: Floats, *gaps: Floats, upper: bool = False) -> Floats:
+        odds = self._limits(y, gaps)[1] - eta
+        return special.log_expit(-odds if upper else odds)
+
 
 def _between(first: float, inner: Sequence[Floats], last: float) -> Floats:
     """A table of shape (..., 1 or rows, levels)."""

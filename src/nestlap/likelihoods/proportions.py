@@ -120,6 +120,10 @@ class Beta(_BetaShapes):
     def cdf(self, y: Floats, eta: Floats, precision: Floats) -> Floats:
         return special.betainc(*self._shapes(eta, precision), y)
 
+    def log_cdf(self, y: Floats, eta: Floats, precision: Floats, *, upper: bool = False) -> Floats:
+        a, b = self._shapes(eta, precision)
+        return np.log(special.betainc(b, a, 1 - y) if upper else special.betainc(a, b, y))
+
 
 @dataclass(frozen=True)
 class BetaBinomial(_BetaShapes):

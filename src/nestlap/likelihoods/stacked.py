@@ -54,7 +54,6 @@ class Stacked(Likelihood):
         return [tuple(values[k] for k in reads if values) for reads in self._reads]
 
     def split(self, y: Floats) -> Iterator[tuple[Likelihood, Ints | slice, Floats]]:
-        """Each part, with the positions of its rows and its own `y`."""
         for number, part in enumerate(self.parts.values()):
             found = np.flatnonzero(y[-1] == number)
             width = int(y[-2, found[0]]) if len(found) else len(part.columns)
@@ -134,6 +133,5 @@ class Stacked(Likelihood):
 
     def _lacks(self, method: str) -> ModelError:
         return ModelError(
-            f"This needs one family, but the model has the blocks {listing(list(self.parts))}. "
-            "Use the link scale, or draws of new observations."
+            f"This needs one family, but the model has the blocks {listing(list(self.parts))}."
         )

@@ -62,6 +62,12 @@ class Exponential(Likelihood):
         below = -np.expm1(-self.cumulative_hazard(y[0], eta, shape))
         return np.where(y[1] == 0, (1 + below) / 2, below)
 
+    def log_cdf(
+        self, y: Floats, eta: Floats, shape: Floats | float = 1.0, *, upper: bool = False
+    ) -> Floats:
+        hazard = self.cumulative_hazard(y[0], eta, shape)
+        return -hazard if upper else np.log(-np.expm1(-hazard))
+
 
 @dataclass(frozen=True)
 class Weibull(Exponential):

@@ -136,10 +136,10 @@ class _Predictive:
 class NewObservations:
     """One for each target. Of `y`, only a second row, such as the trials, is read."""
 
-    def __init__(self, targets: Targets, y: Floats) -> None:
+    def __init__(self, targets: Targets, likelihood: Likelihood, y: Floats) -> None:
         posterior, self._targets, self._y = targets.posterior, targets, y
-        self._likelihood, theta = posterior.joint.family, posterior.components.theta
-        self._family = posterior.joint.parameters.family_values(theta)
+        self._likelihood, theta = likelihood, posterior.components.theta
+        self._family = posterior.joint.parameters.family_values(theta, likelihood)
         self._normal = self._likelihood.normal
         self._kept: Ints = np.arange(len(theta))
         self._weights = posterior.weights

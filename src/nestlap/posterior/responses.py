@@ -16,7 +16,9 @@ class ExpectedResponse:
 
     def __init__(self, targets: Targets, likelihood: Likelihood) -> None:
         posterior, self._targets, self._likelihood = targets.posterior, targets, likelihood
-        self._family = posterior.joint.parameters.family_values(posterior.components.theta)
+        self._family = posterior.joint.parameters.family_values(
+            posterior.components.theta, likelihood
+        )
         self._reference = tuple(values[posterior.weights.argmax()] for values in self._family)
         probe = np.linspace(-1, 1, 3)
         self._reads_theta = bool((likelihood.mean(probe, *self._family) != self._g(probe)).any())

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nestlap.arrays import Ints
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.posterior import LatentMarginals
 from nestlap.posterior.observations import NewObservations
 from nestlap.posterior.responses import ExpectedResponse, link_exceedance, link_summary
+from nestlap.posterior.targets import Targets
+from nestlap.quadrature import SUMMARY_COLUMNS
 from nestlap.results.result import summary_frame
 from nestlap.results.rows import Rows, check_scale
 from nestlap.runtime.threads import one_blas_thread
@@ -37,10 +40,10 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
             figures = targets.marginals.summary(rows.design, rows.offset)
         elif scale == "link":
             figures = link_summary(targets)
-        elif scale == "response":
-            figures = ExpectedResponse(targets, rows.joint.family).summary()
         else:
-            figures = NewObservations(targets, rows.y).summary()
+            figures = np.empty((len(SUMMARY_COLUMNS), rows.design.count))
+            for chosen, responses in _by_family(rows, targets, scale):
+                figures[:, chosen] = responses.summary()
     figures = figures[:, which]
     figures[1, np.isinf(figures[0])] = np.inf
     if (lost := np.isnan(figures).any(axis=0)).any():
@@ -49,6 +52,21 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
             f"compute on the {scale} scale. Check the units of their covariates and offsets."
         )
     return summary_frame(figures, index)
+
+
+def _by_family(
+    rows: Rows, targets: Targets, scale: str
+) -> Iterator[tuple[Ints | slice, ExpectedResponse | NewObservations]]:
+    """The positions of each family's rows, and their responses on this scale."""
+    for family, chosen, y in rows.joint.family.split(rows.y):
+        own, count = targets, targets.design.count
+        if not y.size:
+            continue
+        if y.shape[-1] < count:
+            design = targets.design.take(np.arange(count)[chosen])
+            own = Targets(targets.marginals, design, np.broadcast_to(targets.offset, count)[chosen])
+        expected = scale == "response"
+        yield chosen, ExpectedResponse(own, family) if expected else NewObservations(own, family, y)
 
 
 def as_elements(values: Any, term: str, elements: pd.Index) -> Any:
@@ -78,8 +96,8 @@ def exceedance(rows: Rows, fitted: LatentMarginals, threshold: Any, scale: str) 
         targets = rows.targets(fitted)
         if scale == "link":
             above = link_exceedance(targets, limits)
-        elif scale == "response":
-            above = ExpectedResponse(targets, rows.joint.family).exceedance(limits)
         else:
-            above = NewObservations(targets, rows.y).exceedance(limits)
+            above = np.empty(len(limits))
+            for chosen, responses in _by_family(rows, targets, scale):
+                above[chosen] = responses.exceedance(limits[chosen])
     return pd.Series(above, rows.index, name="exceedance")

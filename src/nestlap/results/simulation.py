@@ -125,11 +125,12 @@ def _row_draws(
 
     def fill(item: tuple[tuple[Ints, Floats, Floats, Floats], np.random.Generator]) -> None:
         (positions, theta, _, eta), stream = item
-        family = joint.parameters.family_values(theta)
-        if scale == "observation":
-            out[positions] = joint.family.draw(stream, rows.y, eta, *family)
-        else:
-            out[positions] = eta if scale == "link" else joint.family.mean(eta, *family)
+        for family, chosen, y in () if scale == "link" else joint.family.split(rows.y):
+            given = eta[:, chosen], *joint.parameters.family_values(theta, family)
+            eta[:, chosen] = (
+                family.mean(*given) if scale == "response" else family.draw(stream, y, *given)
+            )
+        out[positions] = eta
 
     # Each block has a stream of its own, so that the threads' order does not matter.
     in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors(rows, blocks)))
