@@ -105,3 +105,8 @@ def check_against_mcmc(model, fit, terms):
         abs(fit.log_evidence.value - sample.log_evidence.value)
         < 0.1 + 3 * sample.log_evidence.error
     )
+
+
+def check_saving(fit, folder):
+    fit.save(folder / "fit.nestlap")
+    np.testing.assert_allclose(nl.load(folder / "fit.nestlap").predict(), fit.predict(), atol=1e-6)

@@ -10,6 +10,7 @@ from joint.blocks import (
     check_against_mcmc,
     check_gradient,
     check_sampler_gradient,
+    check_saving,
     coefficients,
     indicators,
     log_prior_of_scales,
@@ -239,9 +240,5 @@ def test_blocks_that_share_nothing_are_their_own_models():
     np.testing.assert_allclose((together - alone).div(alone["sd"], axis=0), 0, atol=0.05)
 
 
-def test_a_fit_of_several_blocks_is_saved(tmp_path):
-    fit = quiet_fit(mixed_blocks())
-    fit.save(tmp_path / "fit.nestlap")
-    np.testing.assert_allclose(
-        nl.load(tmp_path / "fit.nestlap").predict(), fit.predict(), atol=1e-6
-    )
+def test_a_fit_is_saved(tmp_path):
+    check_saving(quiet_fit(mixed_blocks()), tmp_path)

@@ -147,3 +147,9 @@ def test_residuals_that_do_not_suit_are_refused():
         model_of(EFFECTS, [block("a", ROWS.likelihood, np.where(G, Y, np.nan))])
     with pytest.raises(nl.ModelError, match="cannot describe residuals"):
         CorrelatedGaussian(nl.latent.Coefficients([nl.Flat()]))
+
+
+def test_a_fit_is_saved(tmp_path):
+    family = CorrelatedGaussian(nl.latent.AR1(np.arange(60), scale("sigma"), RHO))
+    model = model_of(EFFECTS[:1], [block("a", family, Y, Loading("beta", X))])
+    blocks.check_saving(quiet_fit(model), tmp_path)

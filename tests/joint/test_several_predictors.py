@@ -270,3 +270,8 @@ def test_each_predictor_is_predicted_and_the_rest_is_refused():
             call()
     with pytest.raises(nl.ModelError, match=r"'shape' vary by row: .* are 'sigma'"):
         Varying(SPREAD.family, ("shape",))
+
+
+@pytest.mark.parametrize("name", ["beside a block", "zeros"])
+def test_a_fit_is_saved(name, tmp_path):
+    blocks.check_saving(quiet_fit(MODELS[name](), strategy="ep"), tmp_path)

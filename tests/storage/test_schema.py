@@ -36,8 +36,8 @@ def test_the_records_with_their_own_builders_list_every_attribute():
 @pytest.mark.parametrize("base", [nl.Prior, nl.Likelihood, nl.LatentModel, Block, Axis])
 def test_every_built_in_part_has_a_record(base):
     ours = {kind for kind in descendants(base) if kind.__module__.startswith("nestlap.")}
-    # Maximum likelihood and models of several blocks put these together from saved parts.
-    assembled = {"nestlap.ml.maximum", "nestlap.likelihoods.stacked"}
+    # Maximum likelihood and models of several blocks or predictors build these from saved parts.
+    assembled = {"nestlap.ml.maximum", "nestlap.likelihoods.stacked", "nestlap.likelihoods.coupled"}
     concrete = {k for k in ours if not inspect.isabstract(k) and k.__module__ not in assembled}
     assert concrete - {record.type for record in RECORDS.values()} == set()
 

@@ -91,7 +91,8 @@ def restore(joint: JointDensity, section: Mapping[str, Any]) -> Posterior:
     posterior = Posterior(joint, rule, peaks, tails, points["weights"], components, accuracy)
     if components.sampled:
         return posterior
-    parts = [components[batch].factor(joint).covariance for batch in posterior.batches()]
+    batches = (components[batch] for batch in posterior.batches())
+    parts = [part.covariance_under(joint, part.factor(joint)) for part in batches]
     return replace(posterior, components=replace(components, covariance=np.concatenate(parts)))
 
 

@@ -14,10 +14,11 @@ from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.structured import StructuredBlock, field, grid, labelled, temporal
 from nestlap.formula import Expression, Formula, Group, Scope, coding, jzs_coding, variables
 from nestlap.formula.spans import Coded
-from nestlap.joint import Effect, Loading, Observations, Predictor, Term
+from nestlap.joint import CorrelatedGaussian, Effect, Loading, Observations, Predictor, Term
 from nestlap.latent.coordinates import Rebased
 from nestlap.latent.scaled import NoiseScaled
 from nestlap.latent.wishart import Bartlett
+from nestlap.likelihoods.varying import Varying
 from nestlap.storage.records import Record, SavedModel
 from nestlap.tables import Column, Labels, Table
 
@@ -83,6 +84,9 @@ _LIKELIHOODS = {
     "weibull": Record(lk.Weibull, "shape unit"),
     "piecewise exponential": Record(lk.PiecewiseExponential),
     "interval exponential": Record(lk.IntervalExponential),
+    # Their sites are saved by line, so the order of their lines is part of the format.
+    "varying": Record(Varying, "family names"),
+    "correlated gaussian": Record(CorrelatedGaussian, "residual"),
 }
 
 _LATENT = {
