@@ -1,7 +1,8 @@
-"""Default fits of seeded random small models, each held against a long MCMC run.
+"""Default fits of seeded random models, each held against a long MCMC run or a brute-force sum.
 
-    python validation/random_models.py [--count 200] [--first 0] [--jobs 2] [--cache DIR]
+    python validation/random_models.py [--count 300] [--first 0] [--jobs 2] [--cache DIR]
 
+Two thirds are small and a third are mid-sized; each kind counts its seeds from `first`.
 A model's score is its worst error as a multiple of the tolerance: means within 0.05 sd, sds within
 5%, quantiles within a tenth of the spread on their side, and the log evidence within
 0.05 + 0.0005 a row, each widened by the Monte Carlo error of the reference.
@@ -21,6 +22,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from brute_force import grid_reference
+from mid_sized_designs import mid_sized_model
 from random_designs import random_model
 
 import nestlap as nl
@@ -101,22 +104,26 @@ def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
     return {key: score if math.isfinite(score) else math.inf for key, score in out.items()}
 
 
-def judge(seed: int, cache: Path | None) -> dict[str, Any]:
+def judge(case: tuple[int, bool], cache: Path | None) -> dict[str, Any]:
+    seed, mid_sized = case
     result: dict[str, Any] = {"seed": seed, "model": "", "score": math.inf, "crashed": False}
     result |= {"warned": False, "sound": True, "covered": False, "seconds": 0.0}
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            result["model"], model = random_model(seed)
+            result["model"], model = (mid_sized_model if mid_sized else random_model)(seed)
             start = time.perf_counter()
             fit = model.fit()
             fit.summary()
             result["seconds"] = time.perf_counter() - start
             result["warned"] = any(w.category is nl.DoubtWarning for w in caught)
-            if cache and (path := cache / f"{seed}.json").exists():
+            if cache and (path := cache / f"{'mid-' * mid_sized}{seed}.json").exists():
                 wanted = json.loads(path.read_text())
             else:
-                wanted = reference(model, seed)
+                if mid_sized:
+                    wanted = grid_reference(model, fit.diagnostics.method, HEAVY_TAILED)
+                else:
+                    wanted = reference(model, seed)
                 if cache:
                     path.write_text(json.dumps(wanted))
             where, score = max(scores(fit, wanted).items(), key=lambda item: item[1])
@@ -129,7 +136,7 @@ def judge(seed: int, cache: Path | None) -> dict[str, Any]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Hold default fits against MCMC.")
-    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the MCMC results")
@@ -138,28 +145,29 @@ def main() -> int:
         args.cache.mkdir(parents=True, exist_ok=True)
     results = []
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
-        seeds = range(args.first, args.first + args.count)
-        for r in pool.map(partial(judge, cache=args.cache), seeds):
+        counts = {False: args.count - args.count // 3, True: args.count // 3}
+        cases = [(args.first + k, mid) for mid, count in counts.items() for k in range(count)]
+        for r in pool.map(partial(judge, cache=args.cache), cases):
             marks = " (warned)" * r["warned"] + " (the sampler has doubts)" * (not r["sound"])
             figures = f"{r['seconds']:5.2f} s{r['score']:6.2f}"
             print(f"{r['seed']:5} {r['model']:56}{figures} {r['where']}{marks}", flush=True)
             results.append(r)
     table = pd.DataFrame(results)
-    good, far = table[table["score"] <= 1], table[table["score"] > 3]
+    good, far = table[table["score"] <= 1], table[table["score"] > 2]
     checks = [
-        ("within tolerance", len(good), len(table), len(good) >= 0.95 * len(table)),
+        ("within tolerance", len(good), len(table), len(good) >= 0.98 * len(table)),
         ("crashed", table["crashed"].sum(), len(table), not table["crashed"].any()),
         (
-            "warned, of those over 3 tolerances out",
+            "warned, of those over 2 tolerances out",
             far["warned"].sum(),
             len(far),
-            far["warned"].sum() >= 0.9 * len(far),
+            far["warned"].all(),
         ),
         (
             "warned, of those within tolerance",
             good["warned"].sum(),
             len(good),
-            good["warned"].sum() <= 0.1 * len(good),
+            good["warned"].sum() <= 0.02 * len(good),
         ),
     ]
     for label, count, total, passed in checks:

@@ -36,3 +36,11 @@ def distinct_rows(table: Floats) -> tuple[Ints, Ints]:
     """The first of each set of equal rows, and which of those each row is."""
     keys = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def squared_distances(a: Floats, b: Floats) -> Floats:
+    """Between each row of `a` and each row of `b`."""
+    out = a @ (-2 * b.T)
+    out += np.vecdot(b, b)
+    out += np.vecdot(a, a)[:, None]
+    return np.maximum(out, 0, out=out)

@@ -74,7 +74,7 @@ def test_ordinal_cutpoints_stay_tied_to_a_slope():
 def test_draws_of_theta_stay_on_a_thin_ridge():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(2000, 1)) + 1e-2 * rng.normal(size=(2000, 4))
-    theta = draw_theta(Rule(points, np.zeros(2000), 0.0), 5000, rng)
+    theta = draw_theta(Rule(points, np.zeros(2000)), 5000, rng)
     assert np.std(theta[:, 0] - theta[:, 1]) == approx(1e-2 * np.sqrt(2), rel=0.15)
 
 

@@ -32,7 +32,7 @@ def results(formula, family, strategy, path):
     return model.joint.tall, [
         fit.summary(),
         fit.log_evidence.value,
-        fit.posterior.accuracy.alarm,
+        fit.posterior.accuracy.non_gaussianity,
         fit.latent("g"),
         fit.predict(),
         fit.predict(new),

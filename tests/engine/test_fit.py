@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import nestlap as nl
-from nestlap.inla import costs, integration, rounds
+from nestlap.inla import costs, plan
 from nestlap.posterior import marginals, shapes
 
 FULL, NULL = "extra ~ group + (1 | ID)", "extra ~ 1 + (1 | ID)"
@@ -110,27 +110,27 @@ def assert_close(table, wanted, sds):
 
 
 @pytest.mark.parametrize(
-    ("formula", "family", "groups", "size", "route"),
+    ("formula", "family", "groups", "size"),
     [
-        ("real ~ x + (1 | g)", "gaussian", 300, 12, "design"),
-        ("count ~ x + (1 | g)", "poisson", 150, 12, "design"),
-        ("real ~ x + (1 | g)", "gaussian", 6, 100, "design"),  # skewed, on an axis of its own
-        ("real ~ x + (1 | g)", "gaussian", 9, 12, "spline"),  # a funnel that long slices find
-        ("real ~ x + (1 | g) + (1 | h)", "gaussian", 100, 12, "spline"),
+        ("real ~ x + (1 | g)", "gaussian", 300, 12),
+        ("count ~ x + (1 | g)", "poisson", 150, 12),
+        ("real ~ x + (1 | g)", "gaussian", 6, 100),  # skewed, on an axis of its own
+        ("real ~ x + (1 | g)", "gaussian", 9, 12),  # a funnel
+        ("real ~ x + (1 | g) + (1 | h)", "gaussian", 100, 12),
     ],
 )
-def test_thrifty_routes_against_the_full_lattice(monkeypatch, formula, family, groups, size, route):
+def test_a_design_against_the_full_lattice(monkeypatch, formula, family, groups, size):
     model = nl.Model(formula, experiment(groups=groups, size=size), family=family)
     with monkeypatch.context() as patch:
-        patch.setattr(integration, "_TRIVIAL", np.inf)
+        patch.setattr(plan.Plan, "by_design", lambda *_: False)
         patch.setattr(marginals.LatentMarginals, "_pooled", None)
         wanted = model.fit()
         wanted_rows = wanted.predict()
-    monkeypatch.setattr(integration, "_TRIVIAL", 0)
-    monkeypatch.setattr(integration, "_AFFORDABLE", 1e-6)
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
+    monkeypatch.setattr(plan, "BEARABLE_SECONDS", 0)
     monkeypatch.setattr(costs, "_DEAR", 0)
     fit = model.fit()
-    assert route in fit.diagnostics.integration
+    assert "design" in fit.diagnostics.integration
     assert "lattice" in wanted.diagnostics.integration
     assert abs(fit.log_evidence.value - wanted.log_evidence.value) < min(
         0.02, 3 * fit.log_evidence.error
@@ -138,22 +138,6 @@ def test_thrifty_routes_against_the_full_lattice(monkeypatch, formula, family, g
     assert_close(fit.summary(), wanted.summary(), 0.05)
     assert_close(fit.latent("g"), wanted.latent("g"), 0.03)
     assert_close(fit.predict(), wanted_rows, 0.03)
-
-
-def test_a_translated_posterior_against_a_second_design(monkeypatch):
-    rng = np.random.default_rng(0)
-    g = np.repeat(np.arange(20_000), 2)
-    y = rng.poisson(np.exp(2 + rng.normal(0, 0.3, 20_000)[g]))
-    model = nl.Model("y ~ (1 | g)", {"y": y, "g": g}, family="poisson")
-    monkeypatch.setattr(rounds, "_FAR", 0.1)
-    fit = model.fit()
-    monkeypatch.setattr(rounds, "translated", lambda *_: None)
-    wanted = model.fit()
-    assert fit.diagnostics.evaluations < wanted.diagnostics.evaluations
-    assert fit.diagnostics.correction_shift > 0.2
-    assert fit.log_evidence.value == pytest.approx(wanted.log_evidence.value, abs=0.01)
-    assert_close(fit.summary(), wanted.summary(), 0.02)
-    assert_close(fit.latent("g"), wanted.latent("g"), 0.002)
 
 
 def test_local_shapes_against_all_pairs(monkeypatch):
@@ -276,7 +260,6 @@ def test_a_correction_that_cancels_the_fall_of_laplace_is_followed():
         np.log(special.expit(sign * offset[:, None] + sd * z) @ weights).sum() for sd in sds
     ] - sds
     mass = special.softmax(log_joint)
-    assert "each corrected" in fit.diagnostics.integration
     wanted = special.logsumexp(log_joint) + np.log(sds[1] - sds[0])
     assert fit.log_evidence.value == pytest.approx(wanted, abs=0.02)
     sd = np.sqrt(mass @ (sds - mass @ sds) ** 2)

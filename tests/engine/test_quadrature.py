@@ -6,12 +6,15 @@ from scipy import special, stats
 
 import nestlap as nl
 from nestlap.quadrature import Marginal
+from nestlap.quadrature.check import Check, pareto_k
+from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.lattice import lattice_rule
 from nestlap.quadrature.mixture import SkewMixture, TableMixture
 from nestlap.quadrature.peaks import Peak, climb, distinct
-from nestlap.quadrature.slices import Slices
+from nestlap.quadrature.process import Frame, Process
+from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.sobol import sobol_rule
-from nestlap.quadrature.thinning import Chart, Interpolant, spread_points, weights_for
+from nestlap.quadrature.thinning import spread_points, weights_for
 
 
 class LogGammas:
@@ -34,6 +37,19 @@ class LogGammas:
         return climb(self.objective, np.zeros((1, len(self.shapes))), cheap)
 
 
+TAILS = [0.025, 0.5, 0.975]
+
+
+def check_of(d):
+    return Check(np.transpose, range(d), np.ones(d, bool))
+
+
+def lattice(density, peaks, coordinates=None):
+    d = len(peaks[0].point)
+    coordinates = coordinates or Coordinates.plain(d)
+    return lattice_rule(density, peaks, coordinates, np.zeros(d), 50_000, check_of(d))
+
+
 @pytest.mark.parametrize("cheap", [True, False])
 def test_climb_finds_the_mode(cheap):
     density = LogGammas([300, 2, 40])
@@ -46,10 +62,10 @@ def test_climb_finds_the_mode(cheap):
 @pytest.mark.parametrize("shapes", [[1], [0.7, 30], [1, 5, 200]])
 def test_lattice(shapes):
     density = LogGammas(shapes)
-    rule = lattice_rule(density, density.peaks(), np.zeros(len(shapes)), 50_000)
-    assert abs(rule.log_mass) < min(3 * rule.error, 1e-3)
+    rule, errors = lattice(density, density.peaks())
+    assert abs(rule.log_mass) < min(3 * errors.log_mass, 1e-3)
     np.testing.assert_allclose(rule.weights @ rule.points, density.mean, atol=5e-3)
-    marginal, exact = Marginal(*rule.axis_density(0), np.exp), stats.gamma(shapes[0])
+    marginal, exact = rule.axis_marginal(0, np.exp), stats.gamma(shapes[0])
     np.testing.assert_allclose(
         marginal.ppf([0.025, 0.5, 0.975]), exact.ppf([0.025, 0.5, 0.975]), 3e-3
     )
@@ -67,7 +83,7 @@ def test_lattice_covers_separate_modes():
         ]
 
     peaks = distinct(climb(objective, np.array([[0.5, 0.5], [-6, 0], [-0.5, 0]]), True), 15)
-    rule = lattice_rule(lambda theta: objective(theta)[0], peaks, np.zeros(2), 5000)
+    rule, _ = lattice(lambda theta: objective(theta)[0], peaks)
     assert abs(rule.log_mass) < 1e-3
     np.testing.assert_allclose(rule.shares(peaks), masses, atol=1e-3)
 
@@ -75,8 +91,9 @@ def test_lattice_covers_separate_modes():
 @pytest.mark.parametrize("shapes", [[1, 2, 30, 4], [1, 1, 2, 2, 3, 3, 5, 5, 9, 9, 50, 50]])
 def test_sobol_rule_and_its_thinning(shapes):
     density = LogGammas(shapes)
-    rule = sobol_rule(density, density.peaks(), 16_384, adapt=True)
-    assert abs(rule.log_mass) < min(3 * rule.error, 0.02)
+    check = check_of(len(shapes))
+    rule, errors = sobol_rule(density, density.peaks(), 16_384, 16_384, check, lambda _: False)
+    assert abs(rule.log_mass) < min(3 * errors.log_mass, 0.02)
     sd = np.sqrt(rule.weights @ (rule.points - density.mean) ** 2)
     assert np.abs((rule.weights @ rule.points - density.mean) / sd).max() < 0.02
     marginal = Marginal.from_samples(rule.points[:, 0], rule.weights).transform(np.exp)
@@ -89,35 +106,89 @@ def test_sobol_rule_and_its_thinning(shapes):
     np.testing.assert_allclose(np.sqrt(weights @ (points - density.mean) ** 2), sd, rtol=0.06)
 
 
-def test_a_slice_that_leaves_a_ridge_raises_no_false_peak():
-    def objective(points):
-        """A normal, but for a narrow far ledge with steep sides."""
-        x = points[:, :1]
-        ledge = -4 - 40 * (x + 7) ** 2
-        height = np.logaddexp(-(x**2) / 5, ledge)
-        slope = -0.4 * x + np.exp(ledge - height) * (0.4 * x - 80 * (x + 7))
-        return height[:, 0], slope
-
-    slices = Slices(objective, Peak(np.zeros(1), 0.0, np.eye(1)))
-    slices.extend()
-    assert slices(np.linspace(-40, 40, 801)[:, None]).max() < 0.1
+def test_coordinates_end_at_their_bounds_and_invert():
+    own = Coordinates(np.array([-np.inf, -1, -2, -np.inf]), np.array([np.inf, np.inf, 3, 0.5]))
+    theta = np.random.default_rng(0).normal(0, 4, (200, 4))
+    np.testing.assert_allclose(own.theta(own(theta)), theta, atol=1e-6)
+    np.testing.assert_allclose(
+        own.slope(theta), (own(theta + 1e-4) - own(theta - 1e-4)) / 2e-4, 1e-4
+    )
+    np.testing.assert_allclose(own(np.full(4, -60.0)), [-60, -1, -2, -60])
 
 
-def test_slices_stand_in_for_a_nearly_gaussian_density():
-    density = LogGammas([40, 100, 500])
-    slices = Slices(density.objective, density.peaks(cheap=False)[0])
-    rule = lattice_rule(slices, [slices.peak], np.zeros(3), 50_000)
-    assert slices.departure < 0.3
-    assert abs(rule.log_mass) < slices.error < 0.02
-    assert np.abs((rule.weights @ rule.points - density.mean) / slices.peak.sd).max() < 0.01
+@pytest.mark.parametrize(
+    ("exact", "natural", "knees"),
+    [
+        (stats.halfnorm(), np.exp, (-0.5, np.inf)),
+        (stats.truncnorm(-1.5, 9, 1.5), np.exp, (0, np.inf)),
+        (stats.truncexpon(2, 0, 0.5), special.expit, (-2.5, 2.0)),
+    ],
+)
+def test_a_lattice_that_ends_at_a_bound(exact, natural, knees):
+    def density(theta):
+        slope = (natural(theta + 1e-5) - natural(theta - 1e-5)) / 2e-5
+        return (exact.logpdf(natural(theta)) + np.log(slope))[:, 0]
+
+    peak = Peak(np.zeros(1), density(np.zeros((1, 1)))[0], np.eye(1))
+    rule, errors = lattice(density, [peak], Coordinates(*np.array(knees)[:, None]))
+    assert abs(rule.log_mass) < min(3 * errors.log_mass, 1e-3)
+    found = rule.axis_marginal(0, natural).ppf(TAILS)
+    np.testing.assert_allclose(found, exact.ppf(TAILS), atol=0.005 * exact.std())
 
 
-def test_interpolant():
-    density = LogGammas([3, 8])
-    rule = lattice_rule(density, density.peaks(), np.zeros(2), 5000)
-    points = rule.points[spread_points(rule, 30)]
-    spline = Interpolant(Chart(rule), points, np.sin(points).prod(-1))
-    assert rule.weights @ np.abs(spline(rule.points) - np.sin(rule.points).prod(-1)) < 0.01
+@pytest.mark.parametrize("with_gradients", [True, False])
+def test_a_process_predicts_between_its_points(with_gradients):
+    density = LogGammas([6, 12])
+    rule, _ = lattice(density, density.peaks())
+    points = rule.points[spread_points(rule, 20 if with_gradients else 50)]
+    values, gradients = density.objective(points)
+    frame, noise = Frame(rule.mean, rule.covariance), np.full((len(points), 3), 1e-3)
+    process = Process(frame, points, values, gradients if with_gradients else None, noise)
+    assert rule.weights @ np.abs(process(rule.points) - density(rule.points)) < 0.01
+
+
+def test_the_check_measures_what_a_change_does_to_the_quantiles():
+    grid = np.linspace(-7, 7, 2801)
+    errors = check_of(1).of_change(Rule(grid[:, None], -(grid**2) / 2), 0.03 * grid + 0.01)
+    np.testing.assert_allclose(errors.quantiles, 0.03, rtol=0.05)
+    assert errors.log_mass == pytest.approx(0.01 + 0.03**2 / 2, rel=0.02)
+
+
+def test_the_replicates_of_a_plain_sample_give_its_standard_errors():
+    x, count = np.random.default_rng(0).normal(size=(40_000, 1)), 40_000
+    errors = check_of(1).of_replicates(Rule(x, np.zeros(count)), np.arange(count) % 400)
+    shares = np.array(TAILS)
+    wanted = np.sqrt(shares * (1 - shares) / count) / stats.norm.pdf(stats.norm.ppf(shares))
+    np.testing.assert_allclose(errors.quantiles[0], wanted, rtol=0.12)
+    assert errors.sd == pytest.approx((2 * count) ** -0.5, rel=0.12)
+
+
+@pytest.mark.parametrize("shape", [0.1, 0.5, 1.0])
+def test_pareto_k(shape):
+    weights = stats.genpareto(shape).rvs(40_000, random_state=1)
+    tail = np.sort(weights)[-601:]
+    wanted = stats.genpareto.fit(tail[1:] - tail[0], floc=0)[0]
+    assert pareto_k(np.log(weights)) == pytest.approx(wanted, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "exact", [stats.norm(), stats.halfnorm(), stats.lognorm(1), stats.t(4), stats.beta(3, 1.5)]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_smoothed_sample_has_one_peak_and_the_right_quantiles(exact, seed):
+    marginal = Marginal.from_samples(exact.rvs(20_000, random_state=seed))
+    np.testing.assert_allclose(
+        stats.norm.ppf(exact.cdf(marginal.ppf(TAILS))), stats.norm.ppf(TAILS), atol=0.06
+    )
+    density = marginal.pdf(np.linspace(*exact.ppf([0.02, 0.98]), 200))
+    assert (np.diff(np.sign(np.diff(density))) < 0).sum() <= 1
+
+
+def test_a_smoothed_sample_keeps_its_real_peaks():
+    rng = np.random.default_rng(0)
+    marginal = Marginal.from_samples(np.append(rng.normal(0, 1, 7000), rng.normal(8, 0.5, 3000)))
+    assert marginal.cdf(5) == pytest.approx(0.7, abs=0.01)
+    np.testing.assert_allclose(marginal.pdf([0, 4.5, 8]), [0.279, 0, 0.239], atol=0.02)
 
 
 def test_marginal_methods():

@@ -71,7 +71,7 @@ class Components:
 
     @classmethod
     def refined(cls, refined: Refined) -> "Components":
-        sites, tilted = refined.sites, refined.tilted
+        sites, tilted = refined.sites, refined.propagated.tilted
         return cls.of(
             sites.theta,
             sites.x,

@@ -42,9 +42,6 @@ class Costs:
         #: Numbers that a fit keeps for each point.
         self.stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
         self.numbers += 0 if self.exact else self.row_numbers
-        kept = 3 * pattern.length + (0 if self.exact or design.long else 6 * design.count)
-        #: How many recent points to remember: a near-Gaussian design, if there is room.
-        self.recent = min(2 * joint.parameters.count + 4, 1 + 3 * _CACHED_NUMBERS // kept)
         self._sparse = not isinstance(pattern.solver, Blocks)
         self._by_rows = joint.tall and not self.exact and rows > 3 * factor
 

@@ -1,14 +1,14 @@
 """The work at batches of points θ: its division into tasks, and the tasks themselves."""
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
@@ -21,7 +21,27 @@ from nestlap.runtime.executors import Workers
 from nestlap.runtime.progress import Progress
 from nestlap.runtime.threads import turns
 
-_recent_lock = threading.Lock()
+
+@dataclass(frozen=True)
+class Method:
+    """How the latent field is approximated at every θ."""
+
+    #: exact, gaussian, laplace, expansion or ep.
+    name: str
+    non_gaussianity: float = 0.0
+    #: A correction that the pilot has shown to be the same at every θ, and an error likewise.
+    constant: float | None = None
+    error: float = 0.0
+    #: A bound on the constant's derivative in θ.
+    drift: float = 0.0
+    clusters: Partition | None = None
+    #: Rows of negative curvature can put spikes into the Laplace approximation over θ.
+    concave: bool = True
+
+    @property
+    def varies(self) -> bool:
+        """Whether it has a correction that depends on θ."""
+        return self.name in ("expansion", "ep") and self.constant is None
 
 
 class Corrected(NamedTuple):
@@ -31,9 +51,31 @@ class Corrected(NamedTuple):
     laplace: Floats
     #: To add to the Laplace log density.
     correction: Floats
+    #: The log density as far as its gradient is known: that of Laplace's method or of expectation
+    #: propagation, whichever was used. The gradient has no columns unless it was asked for.
+    leading: Floats
+    gradient: Floats
+    #: The size of what an expansion leaves out.
     error: Floats
-    alarm: Floats
+    non_gaussianity: Floats
+    #: How far expectation propagation was from its fixed point.
     residual: Floats
+
+    @classmethod
+    def joined(cls, parts: Sequence["Corrected"]) -> "Corrected":
+        components, *figures = zip(*parts, strict=True)
+        return cls(Components.joined(components), *map(np.concatenate, figures))
+
+    @property
+    def theta(self) -> Floats:
+        return self.components.theta
+
+    def take(self, points: Ints) -> "Corrected":
+        return Corrected(self.components[points], *(part[points] for part in self[1:]))
+
+    def succeeded(self, most_residual: float) -> Bools:
+        sums = self.laplace + self.correction + self.gradient.sum(-1) + self.components.mean.sum(-1)
+        return np.isfinite(sums) & (self.residual <= most_residual)
 
 
 class _Engine:
@@ -41,32 +83,28 @@ class _Engine:
 
     def __init__(self, joint: JointDensity, costs: Costs) -> None:
         self.joint, self.laplace = joint, laplace_for(joint, inexact=not costs.cheap)
-        self._capacity = costs.recent
-        self._recent: dict[bytes, Approximation] = {}
+        #: The last points that were followed: the mode, at which the pilot and the design begin.
+        self._latest: dict[bytes, Approximation] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_recent": {}}
+        return self.__dict__ | {"_latest": {}}
 
     @cached_property
     def layers(self) -> list[Layer]:
         return term_layers(self.joint)
 
     def at(self, theta: Floats) -> Approximation:
-        return self._recent.get(theta.tobytes()) or self.laplace.at(theta)
+        return self._latest.get(theta.tobytes()) or self.laplace.at(theta)
 
     def log_density(self, theta: Floats) -> Floats:
-        kept = self._recent.get(theta.tobytes())
-        return kept.log_density if kept else self.laplace.log_density(theta)
+        return self.laplace.log_density(theta)
 
     def with_gradient(self, theta: Floats, follow: bool = False) -> tuple[Floats, Floats]:
-        """The result is kept for a while, because a small design is visited again."""
-        found = self.laplace.at(theta) if follow else self.at(theta)
+        found = self.laplace.at(theta)
         gradient = found.gradient()
         if follow:
             self.laplace.follow(found)
-        with _recent_lock:
-            recent = [item for item in self._recent.items() if item[0] != theta.tobytes()]
-            self._recent = dict([*recent, (theta.tobytes(), found.lightened())][-self._capacity :])
+            self._latest = {theta.tobytes(): found.lightened()}
         return found.log_density, gradient
 
     def expansion(self, theta: Floats) -> Expansion:
@@ -74,28 +112,28 @@ class _Engine:
         assert isinstance(mode, AtMode)
         return expand(mode, self.layers)
 
-    def corrected(self, theta: Floats, method: str, clusters: Partition | None) -> Corrected:
+    def corrected(self, theta: Floats, method: Method, with_gradient: bool) -> Corrected:
         found = self.at(theta)
         zero: Floats = np.zeros(len(theta))
-        if not isinstance(found, AtMode):
-            return Corrected(Components.exact(found), found.log_density, zero, zero, zero, zero)
-        if method == "ep":
-            refined = refine(found.with_rows(), clusters or self.layers)
-            correction = refined.sites.log_density - found.log_density
-            figures = correction, refined.error, zero, refined.residual
-            return Corrected(Components.refined(refined), found.log_density, *figures)
-        components = Components.at_mode(found, skewed=method != "gaussian")
-        term = error = alarm = zero
-        if method == "expansion":
-            term, error, alarm, _ = expand(found, self.layers)
-        # The term diverges where the alarm is loud; such points have little weight, or none.
-        term = term / np.hypot(1, alarm**2)
-        return Corrected(components, found.log_density, term, error, alarm, zero)
 
-    def refined_density(self, theta: Floats, clusters: Partition | None) -> Floats:
-        mode = self.at(theta)
-        assert isinstance(mode, AtMode)
-        return refine(mode.with_rows(), clusters or self.layers).sites.log_density
+        def leading(of: Approximation) -> tuple[Floats, Floats]:
+            return of.log_density, of.gradient() if with_gradient else theta[:, :0]
+
+        laplace = found.log_density
+        if not isinstance(found, AtMode):
+            return Corrected(Components.exact(found), laplace, zero, *leading(found), *[zero] * 3)
+        if method.name == "ep":
+            refined = refine(found.with_rows(), method.clusters or self.layers)
+            sites, _, residual = refined.propagated
+            figures = refined.sites.log_density - laplace, *leading(sites), zero, zero, residual
+            return Corrected(Components.refined(refined), laplace, *figures)
+        components = Components.at_mode(found, skewed=method.name != "gaussian")
+        term, error, loudness = zero + (method.constant or 0), zero + method.error, zero
+        if method.varies:
+            term, error, loudness, _ = expand(found, self.layers)
+            # The term diverges far from a Gaussian; such points have little weight, or none.
+            term = term / np.hypot(1, loudness**2)
+        return Corrected(components, laplace, term, *leading(found), error, loudness, zero)
 
 
 def _run(engine: _Engine, task: tuple[Any, ...]) -> Any:
@@ -163,10 +201,16 @@ class Evaluator:
         results = self._map(_Engine.expansion, self._chunks(theta))
         return Expansion(*map(np.concatenate, zip(*results, strict=True)))
 
-    def refined_density(self, theta: Floats, clusters: Partition | None) -> Floats:
-        """The log density with the thorough correction."""
-        chunks = self._chunks(theta, refined=True)
-        return np.concatenate(self._map(_Engine.refined_density, chunks, clusters))
+    @property
+    def clusters(self) -> list[Partition]:
+        """The rows that share an effect, for each sparse term; finest first."""
+        return [layer.clusters for layer in self._engine.layers]
+
+    def concave_at(self, theta: Floats) -> bool:
+        """Whether every row's log likelihood is concave at the mode of the field."""
+        mode = self._engine.laplace.at(theta[None])
+        assert isinstance(mode, AtMode)
+        return not (mode.floor == 0).any() and not (mode.with_rows().precision < 0).any()
 
     def clusters_at(self, theta: Floats) -> Partition | None:
         """In a small model, the clusters of rows that one point shows."""
@@ -177,9 +221,10 @@ class Evaluator:
         sites, tilted, _ = propagate(mode.with_rows())
         return correlated_rows(np.nan_to_num(row_correlations(sites)[0]), tilted.skew[0])
 
-    def corrected(self, theta: Floats, method: str, clusters: Partition | None = None) -> Corrected:
-        results = self._map(
-            _Engine.corrected, self._chunks(theta, method == "ep"), method, clusters
-        )
-        components, *figures = zip(*results, strict=True)
-        return Corrected(Components.joined(components), *map(np.concatenate, figures))
+    def corrected(self, theta: Floats, method: Method, with_gradient: bool) -> Corrected:
+        refined = method.name == "ep"
+        if refined and len(theta) > self.costs.batch(refined) > 1:
+            # The hardest point of a batch sets the effort for all, so like ones go together.
+            theta = theta[np.argsort(self.expansion(theta)[2], kind="stable")]
+        chunks = self._chunks(theta, refined)
+        return Corrected.joined(self._map(_Engine.corrected, chunks, method, with_gradient))

@@ -1,22 +1,22 @@
-"""The INLA route: modes, a rule over θ, and corrected Gaussians at a few of its points."""
+"""The INLA route: the modes of θ, a method for the field, and a rule that checks itself."""
 
 import math
 from concurrent.futures import Executor
-from dataclasses import replace
 
 import numpy as np
 
 from nestlap.errors import ModelError, listing
-from nestlap.inla.correction import Corrector
+from nestlap.inla.axes import Axes, axis_design
 from nestlap.inla.evaluator import Evaluator
-from nestlap.inla.importance import needs_sampling, sampled_posterior
+from nestlap.inla.field_check import FieldCheck, check_field
+from nestlap.inla.importance import can_sample, needs_sampling, sampled_posterior
 from nestlap.inla.integration import Integrator
+from nestlap.inla.method import better_method, choose_method
+from nestlap.inla.plan import Plan
 from nestlap.inla.posterior import Accuracy, Posterior
-from nestlap.inla.rounds import settle
 from nestlap.inla.search import find_peaks, tail_indices
 from nestlap.joint import JointDensity
 from nestlap.quadrature.rule import spread_of
-from nestlap.quadrature.thinning import weights_for
 from nestlap.runtime.progress import Progress
 from nestlap.runtime.threads import one_blas_thread
 
@@ -31,33 +31,45 @@ def explore(
     with one_blas_thread(), np.errstate(all="ignore"), Progress() as progress:
         evaluator = Evaluator(joint, executor, progress)
         hard = strategy == "auto" and needs_sampling(joint)
-        return (sampled_posterior(evaluator) if hard else None) or _explore(evaluator, strategy)
+        if hard and (sampled := sampled_posterior(evaluator)):
+            return sampled
+        posterior = _approximated(evaluator, strategy)
+        doubtful = posterior.accuracy.shortfall(joint.design.count) > 1
+        if doubtful and strategy == "auto" and not hard and can_sample(joint):
+            return sampled_posterior(evaluator) or posterior
+        return posterior
 
 
-def _explore(evaluator: Evaluator, strategy: str) -> Posterior:
-    joint = evaluator.joint
+def _approximated(evaluator: Evaluator, strategy: str) -> Posterior:
     evaluator.progress.stage("Finding modes")
     peaks = find_peaks(evaluator)
-    settled, tails = all(peak.converged for peak in peaks), tail_indices(evaluator, peaks[0])
-    # A variance grows as exp(2θ), so that much of the upper tail matters, where it converges.
-    scales = [h.bounds[1] == math.inf > -h.bounds[0] for h in joint.parameters.all]
-    growth = np.clip(tails - 0.4, 0, 2) * scales
-    integrator, corrector = Integrator(evaluator, growth), Corrector(evaluator, strategy, growth)
-    integral, found, unsettled = settle(evaluator, integrator, corrector, peaks)
-    rule, peaks = integral.rule, integral.peaks
-    weights = weights_for(found.components.theta, rule, growth)
+    tails = tail_indices(evaluator, peaks[0])
+    axes = Axes.of(evaluator.joint, peaks, tails)
+    plan = Plan(evaluator.costs, peaks, axes.are_reported)
+    design = axis_design(peaks[0], axes.coordinates)
+    method, pilot = choose_method(evaluator, strategy, peaks[0], design, plan.by_design())
+    integral = Integrator(evaluator, method, axes, plan, peaks).integrate(design, pilot)
+    while better := better_method(evaluator, method, integral, design):
+        method, design = better, axis_design(integral.peaks[0], axes.coordinates)
+        integral = Integrator(evaluator, method, axes, plan, peaks).integrate(design, None)
+    found, weights = integral.found, integral.weights
+    field = check_field(evaluator, method, found, weights) if method.name == "ep" else FieldCheck()
     accuracy = Accuracy(
-        method=corrector.method,
+        method=method.name,
         integration=integral.description,
         evaluations=evaluator.evaluations,
-        integration_error=rule.error + integrator.correction.error + unsettled / 3,
-        alarm=corrector.alarm,
-        correction=float(corrector.constant + weights @ found.correction),
+        integration_error=integral.errors.log_mass,
+        approximation_error=float(weights @ found.error) + math.hypot(*field.evidence),
+        quantile_errors=integral.errors.quantiles,
+        fresh_points=integral.fresh_points,
+        failed_mass=integral.failed_mass,
+        pareto_k=integral.pareto_k,
+        field=field,
+        non_gaussianity=method.non_gaussianity,
+        correction=float(weights @ found.correction),
         correction_spread=spread_of(found.correction, weights),
-        approximation_error=float(corrector.constant_error + weights @ found.error),
-        error_spread=spread_of(found.error, weights),
-        residual=float(weights @ found.residual) if settled else 1.0,
     )
-    rule = rule.reweighted(np.array(corrector.constant))
-    peaks = [replace(peak, log_density=peak.log_density + corrector.constant) for peak in peaks]
-    return Posterior(joint, rule, tuple(peaks), tails, weights, found.components, accuracy)
+    rule, peaks = integral.rule, integral.peaks
+    return Posterior(
+        evaluator.joint, rule, tuple(peaks), tails, weights, found.components, accuracy
+    )

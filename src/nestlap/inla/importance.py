@@ -3,6 +3,7 @@
 import numpy as np
 
 from nestlap.arrays import Floats, distinct_rows
+from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.posterior import Accuracy, Posterior
@@ -17,26 +18,11 @@ from nestlap.quadrature.check import Errors
 from nestlap.quadrature.particles import representatives, sample_peaks, sampling_errors
 from nestlap.quadrature.rule import Rule
 
-#: Elements and hyperparameters together. Past this, too few draws of a proposal keep any weight.
-MOST_SAMPLED = 40
-#: Distinct rows, which every point reads, and all rows, which every particle's scores read.
-MOST_SAMPLED_ROWS = 1000, 20_000
-#: Points, and points times distinct rows: each takes a few seconds.
-SAMPLING_BUDGET = 700_000, 250_000_000
-#: So many leave a 95% limit of any combination a standard error of about 0.025 sd.
-PARTICLES = 12_000
-#: Of a combination of coefficients. Past it, expectation propagation often misses a 95% limit.
-MOST_SQUARED_SKEW = 0.4
-#: The likelihood's convexity near the mode, as a share of the precision, that may split it.
-MOST_CONVEXITY = 0.25
-#: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
-PROBE = 3.0
-
 
 def can_sample(joint: JointDensity) -> bool:
     """Whether the model is small enough, with a fixed design, and not exact anyway."""
-    distinct, rows = MOST_SAMPLED_ROWS
-    if joint.layout.size + joint.parameters.count > MOST_SAMPLED or joint.design.count > rows:
+    distinct, rows = plan.MOST_SAMPLED_ROWS
+    if joint.layout.size + joint.parameters.count > plan.MOST_SAMPLED or joint.design.count > rows:
         return False
     if joint.exact or joint.copies:
         return False
@@ -57,7 +43,7 @@ def needs_sampling(joint: JointDensity) -> bool:
     field, theta = SmallField(joint), joint.parameters.start[None]
     if joint.coupled:
         sizes = second_order(Newton(joint, inexact=False).at(theta))[1][0, joint.design.count :]
-        return not (sizes <= MOST_SQUARED_SKEW).all()
+        return not (sizes <= plan.MOST_SQUARED_SKEW).all()
     setting = joint.parameters.at(theta)
 
     def derivatives(eta: Floats) -> tuple[Floats, Floats, Floats]:
@@ -77,7 +63,7 @@ def needs_sampling(joint: JointDensity) -> bool:
     _, second, third = derivatives(around)
     if (
         np.linalg.eigvals(np.nan_to_num(covariance @ field.gram(second))).real.max()
-        > MOST_CONVEXITY
+        > plan.MOST_CONVEXITY
     ):
         return True
     # Where one set of like rows decides a combination of the coefficients, its eigenvalue is the
@@ -86,7 +72,7 @@ def needs_sampling(joint: JointDensity) -> bool:
     dense = slice(len(covariance) - (joint.layout.size - joint.layout.inner), None)
     skews = covariance[dense] @ field.gram(np.nan_to_num(squares)) @ covariance[:, dense]
     skews = np.nan_to_num(np.linalg.solve(regular(covariance[dense, dense]), skews))
-    return bool((np.linalg.eigvals(skews).real > MOST_SQUARED_SKEW).any())
+    return bool((np.linalg.eigvals(skews).real > plan.MOST_SQUARED_SKEW).any())
 
 
 def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
@@ -104,9 +90,9 @@ def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
     def shortfall(sampled: Sampled) -> float:
         theta, x = density.natural(sampled.rule.points)
         found[:] = [(theta, x, errors := sampling_errors(sampled, _watched(joint, theta, x)))]
-        return max(_shortfall(errors), sampled.pareto_k / 0.7)
+        return max(plan.shortfall(errors), sampled.pareto_k / plan.MOST_PARETO_K)
 
-    points, cells = SAMPLING_BUDGET
+    points, cells = plan.SAMPLING_BUDGET
     budget = min(points, int(cells / len(field.counts) / joint.likelihood.expense**0.5))
     try:
         sampled = adaptive_sample(density.log_density, density.proposal(modes), shortfall, budget)
@@ -115,7 +101,7 @@ def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
     if sampled is None:
         return None
     theta, x, errors = found[0]
-    kept, weights = representatives(sampled.rule.weights, _watched(joint, theta, x), PARTICLES)
+    kept, weights = representatives(sampled.rule.weights, _watched(joint, theta, x), plan.PARTICLES)
     _check_proper(field, theta[kept], x[kept])
     rule = Rule(theta[kept], np.log(weights) + sampled.rule.log_mass)
     peaks = sample_peaks(rule)
@@ -126,24 +112,19 @@ def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
         evaluations=sampled.evaluations,
         # Eight replicates may understate it by chance.
         integration_error=2 * errors.log_mass,
-        alarm=0.0,
-        correction=0.0,
-        correction_spread=0.0,
-        approximation_error=0.0,
-        error_spread=0.0,
-        residual=float(_shortfall(errors) > 2 or sampled.pareto_k > 0.7),
+        quantile_errors=errors.quantiles,
+        fresh_points=(len(theta),),
+        pareto_k=sampled.pareto_k,
     )
     particles = Components.particles(rule.points, x[kept])
     return Posterior(joint, rule, tuple(peaks), tails, weights, particles, accuracy)
 
 
-def _shortfall(errors: Errors) -> float:
-    return max(errors.worst / 0.03, errors.sd / 0.015, errors.log_mass / 0.015)
-
-
 def _watched(joint: JointDensity, theta: Floats, x: Floats) -> Floats:
-    """θ, and the elements that users see."""
-    return np.hstack([theta, *(joint.elements(term).times(x) for term in joint.terms)])
+    """The hyperparameters and then the elements that users see, the former on the scale θ."""
+    own = {h.name: values for h, values in zip(joint.parameters.all, theta.T, strict=True)}
+    reported = [own.get(name, values) for name, values in joint.parameters.reported(theta).items()]
+    return np.column_stack([*reported, *(joint.elements(term).times(x) for term in joint.terms)])
 
 
 def _check_proper(field: SmallField, theta: Floats, x: Floats) -> None:
@@ -155,7 +136,7 @@ def _check_proper(field: SmallField, theta: Floats, x: Floats) -> None:
             for _ in range(3):
                 mode = field.modes(point, start, 30)
                 heights.append(mode.log_mass[0])
-                point, start = point + side * PROBE * (np.arange(len(theta.T)) == axis), mode.x
+                point, start = point + side * plan.PROBE * (np.arange(len(theta.T)) == axis), mode.x
             # A proper prior may be very flat, and yet it falls in the end.
-            if np.diff(heights).min() > (0 if parameter.prior.proper else -0.05 * PROBE):
+            if np.diff(heights).min() > (0 if parameter.prior.proper else -0.05 * plan.PROBE):
                 raise improper_error(parameter, float(parameter.natural(np.array(side * np.inf))))

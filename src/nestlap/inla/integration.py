@@ -1,184 +1,234 @@
-"""Choosing and applying a rule over the hyperparameters, by what a point costs."""
+"""The rule over θ, checked at fresh points of the true density and refined until it holds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.inla.carried import Carried
-from nestlap.inla.evaluator import Evaluator
-from nestlap.inla.integral import Integral
+from nestlap.errors import ConvergenceError
+from nestlap.inla import plan
+from nestlap.inla.axes import Axes, frame_at
+from nestlap.inla.evaluator import Corrected, Evaluator, Method
+from nestlap.inla.search import check_proper, ledges
+from nestlap.inla.surrogate import Surrogate
+from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.lattice import lattice_rule
-from nestlap.quadrature.peaks import LogDensity, Peak
-from nestlap.quadrature.rule import Rule, spread_of
-from nestlap.quadrature.slices import Slices
+from nestlap.quadrature.peaks import Peak, climb, distinct
+from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.sobol import sobol_rule
-from nestlap.quadrature.thinning import Chart, Interpolant, spread_points
+from nestlap.quadrature.thinning import nearest, spread_points, weights_for
 
-#: Modelled seconds for a full rule: not worth avoiding, its budget, and the most if all else fails.
-_TRIVIAL, _AFFORDABLE, _BEARABLE = 0.05, 1.0, 30.0
-#: A spline has settled once it predicts the log density at new points this closely.
-_SETTLED = 0.12
-#: Slices alone will do while no standardised third or fourth derivative is larger.
-_NEARLY_GAUSSIAN = 0.5
-#: The largest posterior sd of any θ at which slices alone are trusted, and longer slices are.
-_NARROW, _MODERATE = 0.25, 0.4
-#: Axes count as independent while no standardised derivative that joins them is larger.
-_INDEPENDENT = 0.1
+
+class Integral(NamedTuple):
+    rule: Rule
+    peaks: list[Peak]
+    errors: Errors
+    #: The latent field at some points, and the weights under which they stand for the rule.
+    found: Corrected
+    weights: Floats
+    description: str
+    #: How many each round of the check took.
+    fresh_points: tuple[int, ...] = ()
+    #: Of the rule's points that lie nearest to one where the field's method failed.
+    failed_mass: float = 0.0
+    pareto_k: float = math.nan
 
 
 class Integrator:
-    """Integrates the Laplace approximation of p(y, θ), plus an interpolated correction."""
+    """Each round works out the field at points that the rule has not been told about.
 
-    def __init__(self, evaluator: Evaluator, tail_powers: Floats) -> None:
-        self._evaluator, self._tail_powers = evaluator, tail_powers
-        self.correction = Carried()
-        parameters = evaluator.joint.parameters
-        self._d = parameters.count
-        # A lattice gives smooth marginals only along its own axes.
-        names = {parameter.name for parameter in parameters.all if parameter.reported}
-        self._on_lattice = self._d <= 3 and names == set(
-            parameters.reported(parameters.start[None])
-        )
+    What they change in the rule is its error, and the last round's is the one that is reported.
+    """
 
-    def log_density(self, theta: Floats) -> Floats:
-        return self._evaluator.log_density(theta) + self.correction(theta)
+    def __init__(
+        self, evaluator: Evaluator, method: Method, axes: Axes, budget: plan.Plan, peaks: list[Peak]
+    ) -> None:
+        self._evaluator, self._method, self._axes, self._plan = evaluator, method, axes, budget
+        self._peaks, frame = peaks, frame_at(peaks[0], axes.coordinates)
+        by_design = budget.by_design(method.concave)
+        self._surrogate = Surrogate(evaluator, axes.coordinates, frame, by_design)
+        self._tried, self._failed = np.zeros((0, len(axes.growth))), np.zeros(0, bool)
+        self._found: Corrected | None = None
 
-    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
-        values, gradients = self._evaluator.with_gradient(theta)
-        return values + self.correction(theta), gradients + self.correction.gradient(theta)
+    def integrate(self, design: Floats, pilot: Corrected | None) -> Integral:
+        """`pilot` is the field at the points of `design`, if that is known already."""
+        surrogate = self._surrogate
+        if pilot is None and (surrogate.by_design or self._method.varies or not design.size):
+            pilot = self._evaluator.corrected(design, self._method, surrogate.by_design)
+        if pilot is None:
+            return self._refined()
+        self._absorb(pilot)
+        if not design.size:
+            rule, none = Rule(design, pilot.laplace + pilot.correction), self._axes.check.none
+            peaks = [replace(self._peaks[0], log_density=rule.log_mass)]
+            return Integral(rule, peaks, none, self._kept, np.ones(1), "no hyperparameters")
+        self._lift(surrogate.parts(self._tops)[1])
+        # The design spans four sds.
+        if surrogate.by_design or np.ptp(self._kept.correction) > 4 * plan.MOST_REWEIGHTING:
+            self._climb()
+        return self._refined()
 
-    def integrate(self, peaks: list[Peak]) -> Integral:
-        d, seconds = self._d, self._evaluator.costs.laplace
-        if not d:
-            rule = Rule(np.zeros((1, 0)), np.array([peaks[0].log_density]), 0.0)
-            return Integral(rule, peaks, rule.points, "no hyperparameters")
-        needed = self._needed(len(peaks))
-        # A spline through few points is least to be trusted in many dimensions.
-        affordable = needed * seconds < _AFFORDABLE * (1 if d < 4 else 2 if d < 5 else 4)
-        if needed * seconds < _TRIVIAL:
-            return self._directly(peaks)
-        # Where the posterior is wide, slices can miss a curved ridge between them.
-        narrow = len(peaks) == 1 and peaks[0].sd.max() < _NARROW
-        if not narrow and affordable:
-            return self._directly(peaks)
-        slices = [self._slices(peak) for peak in peaks]
-        if not self._evaluator.costs.cheap:
-            peaks = [s.peak if s.departure < 1 else p for s, p in zip(slices, peaks, strict=True)]
-        if len(peaks) == 1 and self._suffice(slices[0], affordable):
-            rule = self._rule(slices[0], peaks, 4096, adapt=False)
-            rule = rule.reweighted(np.zeros(1), slices[0].error)
-            description = f"a near-Gaussian design of {2 * d + 1} points"
-            return Integral(rule, peaks, slices[0].points, description, slices[0].departure)
-        if affordable or (d == 1 and self._on_lattice):
-            return self._directly(peaks)
-        # A Sobol rule of the least size does little better than more rounds of the spline.
-        bearable = needed * seconds < _BEARABLE / (1 if self._on_lattice else 6)
-        integral, settled = self._through_stand_in(peaks, slices, 3 if bearable else 7)
-        # A spline that is slow to settle is following a ridge, and misplaces the tails.
-        return self._directly(peaks) if bearable and not settled else integral
+    def _refined(self) -> Integral:
+        surrogate, budget, name = self._surrogate, self._plan, self._method.name
+        # A wide design's first surrogate is crude, so it gets a rough rule and half of the points.
+        fine, wanted = budget.narrow or not surrogate.by_design, budget.kept_points(name)
+        (rule, own), counts = self._rule(fine), list[int]()
+        count = (wanted - len(self._tried)) // (1 if fine else 2)
+        while True:
+            fresh = self._fresh(rule, max(count, rule.points.shape[1] + 1))
+            rule, checked, of_likelihood = self._checked(rule, fresh)
+            counts.append(len(fresh))
+            passed = plan.good_enough(checked) and (len(self._tried) >= wanted or not len(fresh))
+            near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
+            if surrogate.by_design and len(counts) == 1 and not (passed and budget.narrow):
+                near &= not self._found_ledges()
+            left = budget.most_points(name, surrogate.by_design) - len(self._tried)
+            if left <= 0 and self._can_leave_design and not plan.good_enough(of_likelihood):
+                self._leave_design()
+                near, left = False, len(self._tried)
+            if not (near and fine):  # then the new rule has yet to be checked
+                fine, passed = near or left <= 0 or not surrogate.by_design, False
+                self._climb()
+                rule, own = self._rule(fine)
+            if passed or left <= 0:
+                return self._integral(rule, own.plus(checked), tuple(filter(None, counts)))
+            count = min(len(self._tried) // 2, left)
 
-    def _needed(self, modes: int) -> int:
-        """About how many points a full rule takes."""
-        return modes * (18, 150, 1000)[self._d - 1] if self._on_lattice else 2000
+    def _found_ledges(self) -> bool:
+        points = ledges(self._evaluator, self._peaks[0], self._axes.coordinates)
+        if len(points):
+            self._absorb(self._evaluator.corrected(points, self._method, True))
+        return bool(len(points))
 
     @property
-    def can_correct_every_point(self) -> bool:
-        return self._needed(1) * self._evaluator.costs.refined <= _BEARABLE
+    def _can_leave_design(self) -> bool:
+        return self._surrogate.by_design and self._plan.bearable and self._method.concave
 
-    def with_every_point_corrected(self, density: LogDensity, peaks: list[Peak]) -> Integral:
-        """A full rule on a density that needs no interpolated correction."""
-        self.correction, rule = Carried(), self._rule(density, peaks, 512)
-        heights = (
-            rule.log_weights
-            if rule.widths is None
-            else rule.log_weights - np.log(rule.widths).sum(-1)
-        )
-        top = rule.mean if rule.widths is None else rule.points[heights.argmax()]
-        if len(peaks) == 1:
-            peaks = [Peak(top, 0.0, np.linalg.inv(rule.covariance))]
-        values = density(np.array([peak.point for peak in peaks]))
-        peaks = [replace(p, log_density=v) for p, v in zip(peaks, values, strict=True)]
-        return Integral(rule, peaks, None, f"{_described(rule)}, each corrected")
+    def _leave_design(self) -> None:
+        self._surrogate.by_design = False
+        self._found = self._kept._replace(gradient=self._kept.gradient[:, :0])
+        self._surrogate.fit(self._kept)
 
-    def _suffice(self, slices: Slices, affordable: bool) -> bool:
-        """Whether the posterior is near Gaussian, or departs only along independent axes."""
-        if not slices.well_scaled:
-            return False
-        if slices.peak.sd.max() < _NARROW and slices.departure < _NEARLY_GAUSSIAN:
-            return True
-        if affordable or not (
-            slices.interaction < _INDEPENDENT
-            and slices.departure < 2 * _NEARLY_GAUSSIAN
-            and slices.peak.sd.max() < _MODERATE
-        ):
-            return False
-        slices.extend(least=0.2)
-        return slices.surprise < _INDEPENDENT
+    @property
+    def _kept(self) -> Corrected:
+        if self._found is None or not len(self._found.laplace):
+            raise ConvergenceError(
+                "The approximation of the latent field broke down all over the posterior. Use more "
+                "informative priors, or simplify the model."
+            )
+        return self._found
 
-    def _slices(self, peak: Peak) -> Slices:
-        slices = Slices(self.with_gradient, peak)
-        if not slices.well_scaled and not self._evaluator.costs.cheap and slices.departure < 3:
-            slices = Slices(self.with_gradient, slices.peak)
-        return slices
+    @property
+    def _tops(self) -> Floats:
+        return np.array([peak.point for peak in self._peaks])
 
-    def _rule(
-        self, log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt: bool = True
-    ) -> Rule:
-        """Of about `count` points, where the choice is free."""
-        rule, coarse = None, count < (0, 512, 4096)[min(self._d, 3) - 1]
-        if self._on_lattice:
-            rule = lattice_rule(log_density, peaks, self._tail_powers, max(4 * count, 2500), coarse)
-        return rule or sobol_rule(
-            log_density, peaks, max(count, 1024 if self._d < 5 else 2048), adapt
-        )
+    def _absorb(self, found: Corrected) -> None:
+        good = found.succeeded(plan.MOST_RESIDUAL)
+        self._tried = np.concatenate([self._tried, found.theta])
+        self._failed = np.append(self._failed, ~good)
+        found = found if good.all() else found.take(np.flatnonzero(good))
+        self._found = found if self._found is None else Corrected.joined([self._found, found])
+        if self._tried.size:
+            self._surrogate.fit(self._kept)
 
-    def _directly(self, peaks: list[Peak]) -> Integral:
-        affordable = 0.2 * _AFFORDABLE / self._evaluator.costs.laplace
-        count = 2 ** int(np.clip(np.log2(affordable), 0, 13 if self._d < 6 else 14))
-        rule = self._rule(self.log_density, peaks, count)
-        return Integral(rule, peaks, None, _described(rule))
+    def _fresh(self, rule: Rule, count: int) -> Floats:
+        own, points = self._axes.coordinates, rule.points[spread_points(rule, count, self._tried)]
+        # Closer to a bound nothing changes, except that the precision loses its digits.
+        return np.clip(points, own.low - plan.PAST_KNEE, own.high + plan.PAST_KNEE)
 
-    def _through_stand_in(
-        self, peaks: list[Peak], slices: list[Slices], rounds: int
-    ) -> tuple[Integral, bool]:
-        """Integrate the slices, mended by a spline through their misses at well-spread points.
+    def _checked(self, rule: Rule, fresh: Floats) -> tuple[Rule, Errors, Errors]:
+        """The rule with fresh points taken in, and the errors that they showed.
 
-        Also says whether the spline came to predict new points within so many rounds.
+        The second errors are the part that comes from interpolating the likelihood.
         """
-        for part in slices:
-            part.extend()
+        surrogate, check = self._surrogate, self._axes.check
+        if not len(fresh):  # every point of the rule has been worked out
+            return rule, check.none, check.none
+        self._evaluator.progress.stage("Checking")
+        points = np.concatenate([self._tops, rule.points])
+        before = surrogate.parts(points)
+        self._absorb(self._evaluator.corrected(fresh, self._method, surrogate.by_design))
+        after = surrogate.parts(points)
+        lifts, changes = np.split((after - before)[:2], [len(self._peaks)], axis=1)
+        self._lift(lifts.sum(axis=0))
+        updated = rule.reweighted(changes.sum(axis=0))
+        if surrogate.exact:
+            return updated, check.none, check.none
+        # What the surrogate cannot follow even now counts for all the points nearby, and mass that
+        # its ceiling holds down may be real.
+        cell = nearest(rule, self._kept.theta)
+        changes += surrogate.misses(self._kept)[:, cell]
+        changes[0] += np.minimum(after[2, len(self._peaks) :], 1)
+        errors = check.of_change(rule, changes.sum(axis=0), cell)
+        if plan.good_enough(errors):
+            return updated, errors, check.none
+        return updated, errors, check.of_change(rule, changes[0], cell)
 
-        def stand_in(theta: Floats) -> Floats:
-            return np.logaddexp.reduce([part(theta) for part in slices])
+    def _lift(self, lifts: Floats) -> None:
+        pairs = zip(self._peaks, lifts, strict=True)
+        self._peaks = [replace(peak, log_density=peak.log_density + v) for peak, v in pairs]
 
-        d, rule = self._d, self._rule(stand_in, peaks, 8192)
-        count = int(np.clip(_AFFORDABLE / 5 / self._evaluator.costs.laplace, 6 * d, 300))
-        points, misses = np.zeros((0, d)), np.zeros(0)
-        mended: LogDensity = stand_in
-        for _ in range(rounds):
-            new = rule.points[spread_points(rule, count)]
-            values = self.log_density(new)
-            new, values = new[np.isfinite(values)], values[np.isfinite(values)]
-            # Judged before these points are used, and where the density is not negligible.
-            weights = np.exp((np.maximum(values, mended(new)) - values.max()) / 2)
-            surprise = spread_of(np.clip(values - mended(new), -3, 3), weights / weights.sum())
-            points = np.concatenate([points, new])
-            misses = np.append(misses, np.clip(values - stand_in(new), -6, 12))
-            mended = _mended(stand_in, Interpolant(Chart(rule), points, misses, reach=0.1))
-            rule = self._rule(mended, peaks, 8192)
-            if settled := surprise < _SETTLED:
-                break
-        description = f"a spline through {len(points):,} points"
-        return Integral(
-            rule.reweighted(np.zeros(1), surprise / (4 if settled else 2)), peaks, None, description
-        ), settled
+    def _climb(self) -> None:
+        """To the modes of the corrected density. A design has one, by its highest point."""
+        surrogate, kept = self._surrogate, self._kept
+        heights, cheap = kept.laplace + kept.correction, self._evaluator.costs.cheap
+        if not surrogate.by_design:
+            found = climb(surrogate.with_gradient, self._tops, cheap)
+            if converged := [peak for peak in found if peak.converged]:
+                self._peaks = distinct(converged, plan.DEPTH)
+            return
+        best, frame = kept.theta[heights.argmax()], surrogate.frame
+        slopes = self._axes.coordinates.slope(best)
+        curvature = np.linalg.inv(frame.covariance) * np.outer(slopes, slopes)
+        found = climb(surrogate.with_gradient, best[None], cheap=True, tolerance=1e-3)
+        sound = [p for p in found if p.converged and not surrogate.parts(p.point[None])[2, 0]]
+        self._peaks = sound or [Peak(best, heights.max(), curvature)]
+
+    def _rule(self, fine: bool) -> tuple[Rule, Errors]:
+        """A rule that is not `fine` only has to show where the next points should go."""
+        self._evaluator.progress.stage("Integrating")
+        surrogate, axes, found = self._surrogate, self._axes, None
+        peaks = _rounded(self._peaks, self._evaluator.joint.parameters.start)
+        if self._plan.on_lattice:
+            most = plan.MOST_LATTICE_POINTS
+            found = lattice_rule(surrogate, peaks, axes.coordinates, axes.growth, most, axes.check)
+        if found is None:
+            most = plan.MOST_SOBOL_POINTS if surrogate.by_design else self._plan.sobol_points()
+            counts = plan.LEAST_SOBOL_POINTS, most if fine else plan.LEAST_SOBOL_POINTS
+            rule, errors = sobol_rule(surrogate, peaks, *counts, axes.check, plan.good_enough)
+            found = replace(rule, coordinates=axes.coordinates), errors
+        check_proper(self._evaluator.joint, found[0], peaks[0])
+        return found
+
+    def _integral(self, rule: Rule, errors: Errors, counts: tuple[int, ...]) -> Integral:
+        found, failed_mass, shape = self._kept, 0.0, math.nan
+        if self._failed.any():
+            failed_mass = float(rule.weights @ self._failed[nearest(rule, self._tried)])
+        # An early round may have strayed to where the field's variances are huge.
+        heights = found.laplace + found.correction
+        heights = heights - np.log(self._axes.coordinates.slope(found.theta)).sum(-1)
+        if (deep := heights < heights.max() - plan.DEPTH - rule.points.shape[1]).any():
+            found = found.take(np.flatnonzero(~deep))
+        description = f"{len(rule.points):,} {'Sobol' if rule.widths is None else 'lattice'} points"
+        if self._surrogate.by_design:
+            description = f"a design of {len(self._tried):,} points"
+        elif rule.widths is None:
+            shape = pareto_k(rule.log_weights)
+        weights = weights_for(found.theta, rule, self._axes.growth)
+        checks = description, counts, failed_mass, shape
+        return Integral(rule, self._peaks, errors, found, weights, *checks)
 
 
-def _described(rule: Rule) -> str:
-    return f"{len(rule.points):,} {'Sobol' if rule.widths is None else 'lattice'} points"
-
-
-def _mended(stand_in: LogDensity, spline: Interpolant) -> LogDensity:
-    return lambda theta: stand_in(theta) + spline(theta)
+def _rounded(peaks: Sequence[Peak], origin: Floats) -> list[Peak]:
+    """So that a change of units, which moves a peak by rounding errors, gives the same points."""
+    out = []
+    for peak in peaks:
+        steps = 2.0 ** np.floor(np.log2(peak.curvature.diagonal() ** -0.5 / 32))
+        point = origin + np.round((peak.point - origin) / steps) * steps
+        root = np.linalg.cholesky(peak.curvature * np.outer(steps, steps))
+        root = (np.round(2**14 * root) + np.eye(len(root)) / 2) / 2**14 / steps[:, None]
+        out.append(replace(peak, point=point, curvature=root @ root.T))
+    return out

@@ -1,5 +1,6 @@
 """The result of the INLA route, on arrays."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from nestlap.arrays import Floats
+from nestlap.inla import plan
+from nestlap.inla.axes import reachable_bounds
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
+from nestlap.inla.field_check import FieldCheck
 from nestlap.inla.particles import enlarged
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
@@ -17,23 +21,43 @@ from nestlap.quadrature.rule import Rule, spread_of
 from nestlap.quadrature.samples import SampleMixture
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Accuracy:
-    """How the fit went. Errors and corrections are of the log evidence."""
+    """How the fit went, and what its checks found. Errors are of the log evidence unless named."""
 
-    #: exact, gaussian, laplace, expansion or ep.
+    #: exact, gaussian, laplace, expansion, ep or importance.
     method: str
     integration: str
     evaluations: int
     integration_error: float
-    alarm: float
-    correction: float
+    approximation_error: float = 0.0
+    #: What the rule leaves in each reported hyperparameter; see `Errors.quantiles`.
+    quantile_errors: Floats | None = None
+    #: How many points of the true density each round of the check took.
+    fresh_points: tuple[int, ...] = ()
+    #: The share of the posterior at which the field's method failed.
+    failed_mass: float = 0.0
+    #: Of the rule's weights, if they are importance weights on the true density.
+    pareto_k: float = math.nan
+    field: FieldCheck = FieldCheck()  # noqa: RUF009 (a tuple)
+    non_gaussianity: float = 0.0
+    correction: float = 0.0
     #: The sd of the correction over θ: about how many sds it moved the hyperparameters.
-    correction_spread: float
-    approximation_error: float
-    error_spread: float
-    #: How far expectation propagation was from its fixed point; 1 if no mode of θ was settled on.
-    residual: float
+    correction_spread: float = 0.0
+
+    def integration_shortfall(self, rows: int) -> float:
+        """The rule's worst error, as a multiple of what is promised."""
+        worst = 0 if self.quantile_errors is None else self.quantile_errors.max(initial=0)
+        ratios = (
+            worst / plan.PROMISED_QUANTILE,
+            self.integration_error / plan.promised_evidence(rows),
+        )
+        return float(np.nan_to_num(np.max(ratios), nan=np.inf))
+
+    def shortfall(self, rows: int) -> float:
+        """Past 1 if any check has failed."""
+        failures = self.failed_mass / plan.MOST_FAILED_MASS, 2.0 * self.field.fails(rows)
+        return max(self.integration_shortfall(rows), *failures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +133,10 @@ def hyperparameter_marginal(
     for index, parameter in enumerate(joint.parameters.all):
         if parameter.name == name and parameter.reported:
             if rule.widths is not None:
-                return Marginal(*rule.axis_density(index), parameter.natural, tail_indices[index])
-            # Smoothed on the scale θ, where it is least skewed.
+                return rule.axis_marginal(index, parameter.natural, tail_indices[index])
+            if any(reachable_bounds(parameter)):
+                return Marginal.from_samples(values, weights, tail_indices[index])
+            # The density vanishes at the bounds, and is least skewed on the scale θ.
             marginal = Marginal.from_samples(rule.points[usable, index], weights)
             marginal = marginal.transform(parameter.natural)
             marginal.tail_index = float(tail_indices[index])

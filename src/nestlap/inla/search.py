@@ -1,19 +1,19 @@
 """The search for every mode of the hyperparameter posterior that matters."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Bools, Floats
 from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.plan import DEPTH
 from nestlap.joint import JointDensity
 from nestlap.priors import Hyperparameter
+from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.peaks import FARTHEST, Peak, climb, distinct
 from nestlap.quadrature.rule import Rule
-
-#: Modes further than this many log units below the best are dropped.
-DEPTH = 15.0
 
 
 def find_peaks(evaluator: Evaluator) -> list[Peak]:
@@ -106,6 +106,32 @@ def _other_starts(joint: JointDensity, peak: Peak, favoured: Floats, cheap: bool
             targets.append(guess[index])
         starts += [np.where(np.arange(len(guess)) == index, t, peak.point) for t in targets]
     return starts
+
+
+def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> Floats:
+    """The highest point with one parameter near a bound, for each bound that may be in reach.
+
+    Where one term can stand in for another, a thin ridge leads there. It can hold a percent of the
+    mass, and yet be too low for points that spread out from the mode to follow it.
+    """
+    d, found = len(peak.point), []
+    for held, near in enumerate([*(coordinates.low - 1), *(coordinates.high + 1)]):
+        axis, others = held % d, np.arange(d) != held % d
+        if not np.isfinite(near) or 1 / (8 * peak.sd[axis] ** 2) > 2 * DEPTH:
+            continue
+        point = np.where(others, peak.point, near)
+
+        def objective(rest: Floats, point: Floats = point, others: Bools = others) -> Any:
+            theta = np.tile(point, (len(rest), 1))
+            theta[:, others] = rest
+            values, gradients = evaluator.with_gradient(theta)
+            return values, gradients[:, others]
+
+        for top in climb(objective, point[None, others], cheap=False) if d > 1 else ():
+            point[others] = top.point
+            if top.log_density > peak.log_density - DEPTH:
+                found.append(point)
+    return np.reshape(found, (-1, d))
 
 
 def _no_mode_error(joint: JointDensity) -> Exception:

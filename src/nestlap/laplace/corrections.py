@@ -4,6 +4,7 @@ Exactly, p(y, θ) is the Gaussian integral times E[Π εᵢ], the mean under q o
 of likelihood to site. Both corrections estimate that mean.
 """
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
@@ -15,7 +16,7 @@ from nestlap.arrays import Bools, Floats, cube, log_sum_exp, total
 from nestlap.laplace.approximation import Sites
 from nestlap.laplace.clusters import Layer, Partition, fitted_loadings, row_correlations
 from nestlap.laplace.mode import AtMode
-from nestlap.laplace.propagation import propagate, with_sites
+from nestlap.laplace.propagation import Propagated, propagate, with_sites
 from nestlap.laplace.row_pairs import between_rows, second_order
 from nestlap.laplace.tilted import Tilted, conditional_log_ratio
 
@@ -134,11 +135,8 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
 
 class Refined(NamedTuple):
     sites: Sites
-    tilted: Tilted
-    #: What the corrected log density may still miss.
-    error: Floats
-    #: How far expectation propagation was from its fixed point.
-    residual: Floats
+    #: Before the dependence between rows was added.
+    propagated: Propagated
 
 
 def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
@@ -147,13 +145,14 @@ def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
     Clusters that are far from Gaussian are integrated by quadrature, and other pairs of rows
     by the leading terms of their Hermite series. Given a `Partition`, all pairs are covered.
     """
-    sites, tilted, residual = propagate(mode)
+    sites, tilted, _ = propagated = propagate(mode)
+    moved: Sites = copy.copy(sites)
     if mode.joint.coupled:
-        (pairs, noise), wider = between_rows(mode.joint, sites.factor, tilted.skew / cube(sites.sd))
-        sites.log_density = sites.log_density + pairs
-        sites.factor.covariance = sites.factor.covariance + wider
-        return Refined(sites, tilted, noise + 0.3 * np.abs(pairs) + 3e-3, residual)
-    extra, error, pull = np.zeros(len(residual)), np.zeros(len(residual)), np.zeros_like(sites.eta)
+        (pairs, _), wider = between_rows(mode.joint, sites.factor, tilted.skew / cube(sites.sd))
+        moved.log_density, moved.factor = sites.log_density + pairs, copy.copy(sites.factor)
+        moved.factor.covariance = sites.factor.covariance + wider
+        return Refined(moved, propagated)
+    extra, pull = np.zeros(len(sites.x)), np.zeros_like(sites.eta)
     correlation = None
     if isinstance(structure, Partition):
         correlation = row_correlations(sites)
@@ -166,28 +165,25 @@ def refine(mode: AtMode, structure: Sequence[Layer] | Partition) -> Refined:
         strong = ((size > 0.2).any(axis=0) & (clusters.sizes > 1))[clusters.labels]
         if strong.any():
             exact, gradient = _integrate_clusters(sites, tilted, layer, loadings, strong)
-            extra, error = extra + exact, error + 0.08 * np.abs(exact)
+            extra += exact
             pull[:, strong] += gradient
         if correlation is None:
             totals = clusters.sum(third)
             further = np.vecdot(totals, layer.from_neighbours(sites, totals)) / 12
             pairs = layer.pair_sum(third * ~strong) / 6 + layer.pair_sum(fourth * ~strong) / 24
-            pairs, error = pairs + further, error + 0.3 * np.abs(further)
+            pairs += further
         else:
             covered = (clusters.labels[:, None] == clusters.labels) & strong
             correlation *= ~covered & ~np.eye(len(strong), dtype=bool)
             cubes = cube(correlation)
-            pairs = _form(tilted.skew, cubes) / 12
-            pairs += (quartic := _form(tilted.kurtosis, cubes * correlation) / 48)
-            error += 0.5 * np.abs(quartic)
-        extra, error = extra + pairs, error + 0.3 * np.abs(pairs)
-    log_density = sites.log_density + extra
+            pairs = (
+                _form(tilted.skew, cubes) / 12 + _form(tilted.kurtosis, cubes * correlation) / 48
+            )
+        extra += pairs
     if pull.any():
-        sites = with_sites(sites, sites.precision, sites.slope + pull, sites.factor)
-    sites.log_density = log_density
-    return Refined(
-        sites, tilted, error + 0.01 * np.abs(log_density - mode.log_density) + 3e-3, residual
-    )
+        moved = with_sites(sites, sites.precision, sites.slope + pull, sites.factor)
+    moved.log_density = sites.log_density + extra
+    return Refined(moved, propagated)
 
 
 def _form(vectors: Floats, matrices: Floats) -> Floats:

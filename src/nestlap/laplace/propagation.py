@@ -1,11 +1,13 @@
 """Expectation propagation (Minka, 2001), with all sites updated at once."""
 
+import copy
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
-from nestlap.laplace.approximation import Sites, log_volume
+from nestlap.arrays import Floats, Ints
+from nestlap.laplace.approximation import Sites, log_volume, own_shares
 from nestlap.laplace.tilted import Tilted, tilt
 from nestlap.linalg import Factor
 
@@ -14,8 +16,30 @@ _MOST_SWEEPS = 40
 _TOLERANCE = 4e-3
 
 
+@dataclass(eq=False)
+class AtFixedPoint(Sites):
+    """The evidence is stationary in the sites here, so its gradient in θ holds them fixed."""
+
+    level: Ints
+
+    def gradient(self) -> Floats:
+        return self._gradient(self.x, np.zeros(1))
+
+    def _in_multipliers(self) -> Floats:
+        pulls = (self.x * self.joint.design.transposed(self.slope))[:, : self.joint.layout.inner]
+        return pulls - own_shares(self.joint, self.factor.covariance, self.precision)
+
+    def _expected_fits(self, families: list[tuple[Floats, ...]]) -> Floats:
+        def fit(family: tuple[Floats, ...]) -> Floats:
+            other = copy.copy(self)
+            other.setting = self.setting._replace(family=family)
+            return tilt(other, self.level).log_mass.sum(-1) + self.joint.likelihood_constant(family)
+
+        return np.array([fit(family) for family in families])
+
+
 class Propagated(NamedTuple):
-    sites: Sites
+    sites: AtFixedPoint
     tilted: Tilted
     #: The change that the last sweep made, on the scale of `_TOLERANCE`.
     residual: Floats
@@ -73,4 +97,7 @@ def propagate(sites: Sites) -> Propagated:
         + log_volume(joint, sites.factor)
         + np.where(alive, 0, np.nan)
     )
-    return Propagated(sites, tilted, np.minimum(residual, 1))
+    parts = {field.name: getattr(sites, field.name) for field in fields(Sites)}
+    settled = AtFixedPoint(**parts, level=tilted.level)
+    settled.variance = sites.variance
+    return Propagated(settled, tilted, np.minimum(residual, 1))

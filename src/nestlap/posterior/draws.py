@@ -13,7 +13,6 @@ from nestlap.posterior.hamiltonian import Hamiltonian
 from nestlap.posterior.marginals import LatentMarginals
 from nestlap.posterior.nodes import skewed
 from nestlap.posterior.transport import Transport
-from nestlap.quadrature import Marginal
 from nestlap.quadrature.rule import Rule
 
 #: Up to this many rows, each draw is corrected through the rows; past it, element by element.
@@ -153,7 +152,7 @@ def draw_theta(rule: Rule, count: int, rng: np.random.Generator) -> Floats:
         position = np.unique(values, return_inverse=True)[1]
         mass, cell = np.bincount(position, rule.weights), position[picked]
         share = np.clip(np.cumsum(mass)[cell] - mass[cell] * within[:, axis], 1e-9, 1 - 1e-9)
-        out[:, axis] = Marginal(*rule.axis_density(axis)).ppf(share)
+        out[:, axis] = rule.axis_marginal(axis, np.positive).ppf(share)
     return out
 
 

@@ -145,7 +145,7 @@ class NewObservations:
         self._weights = posterior.weights
         count = max(4 * theta.shape[1] + 3, _MOST_CELLS // targets.design.count)
         if len(theta) > count and not posterior.components.sampled:
-            rule = Rule(theta, np.log(posterior.weights + 1e-300), 0.0)
+            rule = Rule(theta, np.log(posterior.weights + 1e-300))
             self._kept = spread_points(rule, count)
             self._weights = weights_for(theta[self._kept], rule, np.zeros(theta.shape[1]))
 

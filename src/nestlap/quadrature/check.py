@@ -1,25 +1,109 @@
 """How far a rule's total mass and its quantiles may be from the truth."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Bools, Floats, Ints
+from nestlap.quadrature.marginal import QUANTILES
+from nestlap.quadrature.rule import Rule
+
+_SHARES = np.array(QUANTILES)
+_SCORES = special.ndtri(_SHARES)
+#: The slope of a quantile function is measured between normal scores this far to either side.
+_SPAN = 0.4
 
 
 class Errors(NamedTuple):
     log_mass: float
     #: (quantities, `QUANTILES`), each in sds of its own side: median to 95% limit, over 1.96.
     quantiles: Floats
-    #: The largest relative error of an sd.
+    #: What refinement goes by: the largest error of a quantile, and the relative one of an sd.
+    worst: float = 0.0
     sd: float = 0.0
 
+    def plus(self, other: "Errors") -> "Errors":
+        """With independent errors from another source."""
+        quantiles = np.hypot(self.quantiles, other.quantiles)
+        mass, sd = math.hypot(self.log_mass, other.log_mass), math.hypot(self.sd, other.sd)
+        return Errors(mass, quantiles, math.hypot(self.worst, other.worst), sd)
+
+
+class Check:
+    """Turns doubt about a rule's weights into errors of the quantities that users read.
+
+    `quantities` gives their values at points, (quantities, points), and users read those at the
+    positions `reported`. The first are the axes' own parameters, of which `have_sd` says whether
+    they have enough moments to estimate an sd. Refinement goes by those alone: the others can
+    depend on a covariate's origin, which must not change the rule.
+    """
+
+    def __init__(
+        self, quantities: Callable[[Floats], Floats], reported: Sequence[int], have_sd: Bools
+    ) -> None:
+        self._quantities, self._reported, self._have_sd = quantities, list(reported), have_sd
+
     @property
-    def worst(self) -> float:
-        """Of the quantiles."""
-        return float(self.quantiles.max(initial=0))
+    def none(self) -> Errors:
+        return Errors(0.0, np.zeros((len(self._reported), len(QUANTILES))))
+
+    def of_replicates(self, rule: Rule, replicate: Ints) -> Errors:
+        """Standard errors, where the points are numbered by equally large, equally good parts."""
+        shares = np.bincount(replicate, rule.weights)
+        parts = _sum_by(replicate, self._influence(rule) * rule.weights)
+        parts = np.vstack([shares - shares.mean(), parts - parts.mean(axis=1, keepdims=True)])
+        return self._errors(np.sqrt(np.vecdot(parts, parts) * len(shares) / (len(shares) - 1)))
+
+    def of_change(self, rule: Rule, change: Floats, cell: Ints | None = None) -> Errors:
+        """What adding `change` to the log weights does.
+
+        Changes of opposite sign in different cells may cancel by chance, so the cells' own
+        effects count too.
+        """
+        changed = rule.reweighted(change)
+        effects = np.vstack(
+            [
+                rule.weights * np.expm1(np.minimum(change, 30)),
+                self._influence(rule) * (changed.weights - rule.weights),
+            ]
+        )
+        sizes = np.abs(effects.sum(axis=1))
+        if cell is not None:
+            sizes = np.maximum(sizes, np.linalg.norm(_sum_by(cell, effects), axis=1))
+        sizes[0] = max(math.log1p(sizes[0]), abs(changed.log_mass - rule.log_mass))
+        return self._errors(sizes)
+
+    def _errors(self, sizes: Floats) -> Errors:
+        table = np.nan_to_num(sizes[1:]).reshape(-1, len(QUANTILES) + 1)
+        own = table[: len(self._have_sd)]
+        worst, sd = own[:, :-1].max(initial=0), own[self._have_sd, -1].max(initial=0)
+        return Errors(float(sizes[0]), table[self._reported, :-1], float(worst), float(sd))
+
+    def _influence(self, rule: Rule) -> Floats:
+        """How each figure moves for a unit of weight that a point gains: (figures, points)."""
+        weights, values = rule.weights, np.nan_to_num(self._quantities(rule.points))
+        out = np.empty((len(values), len(QUANTILES) + 1, len(weights)))
+        for x, rows in zip(values, out, strict=True):
+            distinct, position = np.unique(x, return_inverse=True)
+            mass = np.bincount(position, weights)
+            scores = special.ndtri(np.clip(np.cumsum(mass) - mass / 2, 1e-15, 1 - 1e-15))
+            wanted = _SCORES + _SPAN * np.array([[-1], [0], [1]])
+            before, quantiles, after = np.interp(wanted, scores, distinct)
+            below, above = np.diff(quantiles) / _SCORES[-1]
+            slopes = (after - before) / (2 * _SPAN) / [below, (below + above) / 2, above]
+            scale = slopes * math.sqrt(2 * math.pi) * np.exp(_SCORES**2 / 2)
+            rows[:-1] = scale[:, None] * ((x <= quantiles[:, None]) - _SHARES[:, None])
+            squares = (x - weights @ x) ** 2
+            rows[-1] = (squares / (weights @ squares) - 1) / 2
+        return out.reshape(-1, len(weights))
+
+
+def _sum_by(labels: Ints, rows: Floats) -> Floats:
+    count = labels.max() + 1
+    return np.array([np.bincount(labels, row, count) for row in rows], float).reshape(-1, count)
 
 
 def pareto_k(log_weights: Floats) -> float:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nestlap.arrays import Bools, Floats, Ints
+from nestlap.quadrature.check import Check, Errors
+from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.peaks import FARTHEST, LogDensity, Peak
 from nestlap.quadrature.rule import Rule
 
@@ -12,73 +14,106 @@ from nestlap.quadrature.rule import Rule
 _DEPTH = 10.5
 #: The log of a scale parameter has a cliff about this wide, however broad its peak is.
 _WIDEST_STEP = 0.45
+#: An axis is refined while the sums over its odd and even planes differ by more than this.
+_ROUGH = 0.05
+#: By dimension, the share of the widest safe step that is taken. In few, points cost little.
+_FINENESS = 0.6, 0.85, 1.0
 _MOST_CELLS = 3_000_000
+#: Of the three cells beside a bound: Gregory's correction of the midpoint rule, and Euler's of
+#: an alternating sum.
+_END_WEIGHTS, _END_SIGNS = np.array([26, 21, 25, 24]) / 24, np.array([1, 4, 7, 8]) / 8
 
 
 def lattice_rule(
     log_density: LogDensity,
     peaks: Sequence[Peak],
+    coordinates: Coordinates,
     tail_powers: Floats,
     most: int,
-    coarse: bool = False,
-) -> Rule | None:
+    check: Check,
+) -> tuple[Rule, Errors] | None:
     """None if it would take more than `most` points.
 
     The upper tail of axis j is followed until exp(tail_powers[j]·θⱼ) times the density is spent,
-    so that moments converge. An axis is refined while its every other plane gives another sum.
-    A `coarse` lattice trades the fourth digit for a third of the points in three dimensions.
+    so that moments converge.
     """
     heavy = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - 9]
-    centre = peaks[0].point
+    first, grown = peaks[0], None
     # Cells widen beyond about `reach` from the centre, which shortens exponential tails.
-    reach = 3 * np.max([np.abs(p.point - centre) + np.minimum(p.sd, 3) for p in peaks], axis=0)
+    reach = 3 * np.max([np.abs(p.point - first.point) + np.minimum(p.sd, 3) for p in peaks], axis=0)
     # Along a ridge they must stay narrow for longer, or they would step over it.
-    reach *= np.minimum(peaks[0].sd * np.sqrt(peaks[0].curvature.diagonal()), 3)
-    steps = np.min([0.95 / np.sqrt(p.curvature.diagonal()) for p in heavy], axis=0)
-    steps, rule = np.minimum(steps, _WIDEST_STEP) * (1.3 if coarse else 1), None
-    depth, tolerated = (8.0, 0.2) if coarse else (_DEPTH, 0.05)
-    for _ in range(4):
-        lattice = _Lattice(centre, steps, reach, depth)
+    reach *= np.minimum(first.sd * np.sqrt(first.curvature.diagonal()), 3)
+    steps = [np.minimum(0.95 / np.sqrt(p.curvature.diagonal()), _WIDEST_STEP) for p in heavy]
+    fineness = np.full(len(reach), _FINENESS[len(reach) - 1])
+    for _ in range(5):
+        slopes = [coordinates.slope(p.point) for p in heavy]
+        spacing = fineness * np.min(np.multiply(steps, slopes), axis=0)
+        lattice = _Lattice(coordinates, coordinates(first.point), spacing, reach)
         if not lattice.grow(log_density, peaks, tail_powers, most):
             break
-        rule, roughness = lattice.rule()
-        cliffs = lattice.mass_at_cliffs() > tolerated / 15
-        if (roughness < tolerated).all() and not cliffs.any():
+        grown, roughness = lattice, lattice.roughness()
+        cliffs = lattice.mass_at_cliffs() > _ROUGH / 15
+        below, above = lattice.roughness_at_bounds(tail_powers) > _ROUGH / 2
+        if (roughness < _ROUGH).all() and not (cliffs | below | above).any():
             break
         reach = np.where(cliffs, 3 * reach, reach)
-        steps = np.where(roughness < 0.6 * tolerated, steps, steps * 0.55)
-    return rule
+        fineness = np.where(roughness < 0.6 * _ROUGH, fineness, fineness * 0.55)
+        coordinates = Coordinates(coordinates.low - 2 * below, coordinates.high + 2 * above)
+    return None if grown is None else grown.rule(check, tail_powers)
 
 
 class _Lattice:
-    """A box of log weights, NaN where not yet evaluated; `low` is the index of its corner."""
+    """A box of log weights, NaN where not yet evaluated; `corner` is the index of its corner.
 
-    def __init__(self, centre: Floats, steps: Floats, reach: Floats, depth: float) -> None:
-        self.centre, self.steps, self.reach, self.depth = centre, steps, reach, depth
-        self.low = np.zeros(len(centre), np.intp)
+    The cells are even in t, where u = centre + reach·sinh(t / reach). They end at any bound of u.
+    """
+
+    def __init__(
+        self, coordinates: Coordinates, centre: Floats, steps: Floats, reach: Floats
+    ) -> None:
+        self.coordinates, self.centre, self.reach = coordinates, centre, reach
+        low, high = self._even(coordinates.low), self._even(coordinates.high)
+        between = (high - low) / np.maximum(np.ceil((high - low) / steps), 8)
+        self.steps = np.where(np.isfinite(high - low), between, steps)
+        self.origin = np.nan_to_num(
+            np.where(np.isfinite(low), low + self.steps / 2, high - self.steps / 2), posinf=0
+        )
+        #: The first and last index of each axis.
+        self.first = np.rint(np.maximum((low - self.origin) / self.steps + 0.5, -1e9)).astype(int)
+        self.last = np.rint(np.minimum((high - self.origin) / self.steps - 0.5, 1e9)).astype(int)
+        self.corner = self._index(centre)
         self.box = np.full((1,) * len(centre), np.nan)
 
-    def place(self, index: Ints) -> tuple[Floats, Floats]:
-        """The points, and their cells' widths."""
-        scaled = index * (self.steps / self.reach)
-        return self.centre + self.reach * np.sinh(scaled), self.steps * np.cosh(scaled)
+    def _even(self, u: Floats) -> Floats:
+        return self.reach * np.arcsinh((u - self.centre) / self.reach)
 
-    def _index(self, points: Floats) -> Floats:
-        return np.arcsinh((points - self.centre) / self.reach) * self.reach / self.steps
+    def _index(self, u: Floats) -> Ints:
+        index = np.rint((self._even(u) - self.origin) / self.steps)
+        return np.clip(index, self.first, self.last).astype(np.intp)
+
+    def _from_end(self, index: Ints) -> Ints:
+        return np.minimum(np.minimum(index - self.first, self.last - index), 3)
+
+    def place(self, index: Ints) -> tuple[Floats, Floats]:
+        """The points, and their cells' widths in θ."""
+        scaled = (self.origin + index * self.steps) / self.reach
+        points = self.coordinates.theta(self.centre + self.reach * np.sinh(scaled))
+        widths = self.steps * np.cosh(scaled) * _END_WEIGHTS[self._from_end(index)]
+        return points, widths / self.coordinates.slope(points)
 
     def _cover(self, index: Ints) -> bool:
-        before = np.maximum(self.low - index.min(axis=0), 0)
-        shape = np.maximum(index.max(axis=0) - self.low + 1, self.box.shape) + before
+        before = np.maximum(self.corner - index.min(axis=0), 0)
+        shape = np.maximum(index.max(axis=0) - self.corner + 1, self.box.shape) + before
         if shape.prod() > _MOST_CELLS:
             return False
         box = np.full(shape, np.nan)
         box[tuple(map(slice, before, before + self.box.shape))] = self.box
-        self.box, self.low = box, self.low - before
+        self.box, self.corner = box, self.corner - before
         return True
 
     def _seeds(self, peak: Peak, depth: float) -> Ints:
         radius = np.sqrt(2 * depth) * np.minimum(peak.sd, 0.7)
-        ends = np.rint(self._index(peak.point + np.array([-radius, radius]))).astype(np.intp)
+        ends = self._index(self.coordinates(peak.point + np.array([-radius, radius])))
         shape = np.minimum(ends[1] - ends[0] + 1, round(_MOST_CELLS ** (1 / len(radius))))
         index = np.indices(shape).reshape(len(shape), -1).T + (ends.sum(0) - shape + 1) // 2
         distance = peak.distance(self.place(index)[0])
@@ -87,64 +122,109 @@ class _Lattice:
     def grow(
         self, log_density: LogDensity, peaks: Sequence[Peak], powers: Floats, most: int
     ) -> bool:
-        wanted = np.concatenate([self._seeds(p, self.depth if p is peaks[0] else 5) for p in peaks])
+        wanted = np.concatenate([self._seeds(p, _DEPTH if p is peaks[0] else 5) for p in peaks])
         used, d = 0, len(self.centre)
         directions = np.concatenate([np.eye(d, dtype=np.intp), -np.eye(d, dtype=np.intp)])
         while len(wanted):
             if not self._cover(wanted):
                 return False
-            cells = np.unique(np.ravel_multi_index((wanted - self.low).T, self.box.shape))
+            cells = np.unique(np.ravel_multi_index((wanted - self.corner).T, self.box.shape))
             cells = cells[np.isnan(self.box.flat[cells])]
             if (used := used + len(cells)) > most:
                 return False
             if not len(cells):
                 break
-            index = np.column_stack(np.unravel_index(cells, self.box.shape)) + self.low
+            index = np.column_stack(np.unravel_index(cells, self.box.shape)) + self.corner
             points, widths = self.place(index)
             values = log_density(points) + np.log(widths).sum(-1)
             self.box.flat[cells] = values = np.where(np.isfinite(values), values, -np.inf)
-            apart = points - self.centre
+            apart = points - peaks[0].point
             height = values + 0.8 * (np.maximum(apart, 0) * powers).max(-1)
-            height += self.depth - np.nanmax(self.box)
+            height += _DEPTH - np.nanmax(self.box)
             height[np.abs(apart).max(-1) > FARTHEST] = 0
             # Well above the floor, the next cells will be needed too: ask for them now.
             strides = [
                 index[height > 3 * k, None] + (k + 1) * directions for k in range(3 if d < 3 else 1)
             ]
-            wanted = np.concatenate(strides).reshape(-1, d)
+            wanted = np.clip(np.concatenate(strides).reshape(-1, d), self.first, self.last)
         return bool(np.isfinite(self.box).any())
 
-    def _exposed(self, known: Bools) -> Bools:
-        """Cells with a neighbour that has no value."""
-        padded, out = np.pad(known, 1), np.zeros_like(known)
-        inside = [slice(1, -1)] * known.ndim
-        for axis in range(known.ndim):
-            for side in (slice(2, None), slice(-2)):
-                out |= ~padded[(*inside[:axis], side, *inside[axis + 1 :])]
+    def _planes(self) -> list[tuple[Ints, Floats]]:
+        """For each axis, the indices of its planes and their shares of the mass."""
+        weights = np.nan_to_num(np.exp(self.box - np.nanmax(self.box)))
+        weights /= weights.sum()
+        index = np.arange(max(weights.shape))[:, None] + self.corner
+        return [
+            (index[:count], np.moveaxis(weights, axis, 0).reshape(count, -1).sum(-1) + 1e-300)
+            for axis, count in enumerate(weights.shape)
+        ]
+
+    def roughness(self) -> Floats:
+        """The relative difference between each axis's odd and even planes."""
+        out = []
+        for axis, (index, mass) in enumerate(self._planes()):
+            ends = self._from_end(index)[:, axis]
+            signs = (1 - 2 * (index[:, axis] % 2)) * _END_SIGNS[ends] / _END_WEIGHTS[ends]
+            out.append(abs(mass @ signs))
+        return np.array(out)
+
+    def roughness_at_bounds(self, powers: Floats) -> Floats:
+        """For each axis's two bounds, the third differences of the lines that run into it.
+
+        They are large where the density changes on a finer scale, as along a ridge on which an sd
+        grows without limit. So they are taken relative to the moments as well as to the mass.
+        """
+        known = np.isfinite(self.box)
+        apart = self.place(np.argwhere(known) + self.corner)[0]
+        apart -= apart[self.box[known].argmax()]
+        weights = np.zeros((2, *known.shape))
+        weights[:, known] = np.exp(self.box[known] - self.box[known].max())
+        powers = powers * (powers > 1)  # no lower moment is reported
+        weights[1, known] *= np.exp(np.minimum((np.maximum(apart, 0) * powers).max(-1), 50))
+        weights /= weights.reshape(2, -1).sum(-1).reshape(2, *[1] * known.ndim)
+        out, third = np.zeros((2, known.ndim)), np.array([1, -3, 3, -1]) / _END_WEIGHTS
+        for side, axis in np.argwhere(self._at_bounds):
+            lines = np.moveaxis(weights, axis + 1, -1)[..., :: 1 - 2 * side][..., :4]
+            differences = np.abs(lines @ third[: lines.shape[-1]]).reshape(2, -1)
+            # A line that has died away before the bound is no concern of the bound's.
+            out[side, axis] = np.minimum(differences, lines[..., 0].reshape(2, -1)).sum(-1).max()
         return out
 
-    def mass_at_cliffs(self) -> Floats:
-        """For each axis, the share in widened planes at which the marginal bends sharply."""
-        weights = np.nan_to_num(np.exp(self.box - np.nanmax(self.box)))
-        shares = np.zeros(weights.ndim)
-        for axis, count in enumerate(weights.shape):
-            planes = np.moveaxis(weights, axis, 0).reshape(count, -1).sum(-1) + 1e-300
-            place = (np.arange(1, count - 1) + self.low[axis]) * self.steps[axis] / self.reach[axis]
-            sharp = (np.diff(np.log(planes), 2) < -2.5) & (np.cosh(place) > 2)
-            shares[axis] = planes[1:-1][sharp].sum() / planes.sum()
-        return shares
+    @property
+    def _at_bounds(self) -> Bools:
+        return np.array([self.corner == self.first, self.corner + self.box.shape - 1 == self.last])
 
-    def rule(self) -> tuple[Rule, Floats]:
-        """With the relative difference between each axis's odd and even planes."""
-        known = np.isfinite(self.box)
-        index, log_weights = np.argwhere(known) + self.low, self.box[known]
-        weights = np.exp(log_weights - log_weights.max())
-        weights /= weights.sum()
-        roughness = np.abs(weights @ (1 - 2 * (index % 2)))
+    def mass_at_cliffs(self) -> Floats:
+        """For each axis, the mass where the cells have widened and the density bends sharply."""
+        out = []
+        for axis, (index, mass) in enumerate(self._planes()):
+            widening = np.cosh((self.origin + index[1:-1] * self.steps) / self.reach)[:, axis]
+            out.append(mass[1:-1][(np.diff(np.log(mass), 2) < -2.5) & (widening > 2)].sum())
+        return np.array(out)
+
+    def _exposed(self, known: Bools) -> Bools:
+        """Cells with a neighbour that is within the bounds and has no value."""
+        padded = np.pad(known, 1, constant_values=self._at_bounds.T.tolist())
+        out = np.zeros_like(known)
+        for axis in range(known.ndim):
+            for side in slice(None, -2), slice(2, None):
+                out |= ~padded[tuple(side if k == axis else slice(1, -1) for k in range(out.ndim))]
+        return out & known
+
+    def rule(self, check: Check, powers: Floats) -> tuple[Rule, Errors]:
+        """The errors are those of the sum, of the edge, and of the cubics between the planes."""
+        known, roughness = np.isfinite(self.box), self.roughness()
+        position, log_weights = np.argwhere(known), self.box[known]
+        points, widths = self.place(position + self.corner)
+        rule = Rule(points, log_weights, widths=widths, coordinates=self.coordinates)
+        # As much mass again may lie past the edge.
+        change = np.log(2) * self._exposed(known)[known]
+        for axis, (index, mass) in enumerate(self._planes()):
+            if len(mass) > 4:
+                density = np.log(mass / _END_WEIGHTS[self._from_end(index)[:, axis]])
+                missed = np.pad(np.clip(np.diff(density, 4) / 64, -1, 1), 2, "edge")
+                change += (missed - mass @ missed)[position[:, axis]]
         # Halving the step at least squares the trapezoid rule's error.
-        error = roughness @ roughness + 2 * weights[self._exposed(known)[known]].sum() + 1e-5
-        points, widths = self.place(index)
-        error += (
-            0.02 * weights[(widths > 2 * self.steps).any(-1)].sum()
-        )  # wide cells may skip a ridge
-        return Rule(points, log_weights, float(error), widths), roughness
+        summing = roughness @ roughness + self.roughness_at_bounds(powers).sum() / 4 + 1e-4
+        errors = check.of_change(rule, change)
+        return rule, errors.plus(Errors(summing, np.full_like(errors.quantiles, summing), summing))

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError
+from nestlap.quadrature.smoothing import smooth_density
 
 QUANTILES = (0.025, 0.5, 0.975)
 SUMMARY_COLUMNS = ("mean", "sd", *(f"q{p}" for p in QUANTILES), "mode")
@@ -45,19 +45,13 @@ class Marginal:
     def from_samples(
         cls, values: Floats, weights: Floats | None = None, tail_index: float = math.inf
     ) -> "Marginal":
-        """Smooth the quantiles of weighted samples. The mean and sd stay the samples' own."""
-        order = np.argsort(values, axis=None)
-        x = np.ravel(values)[order]
-        w = np.full(x.size, 1 / x.size) if weights is None else weights[order] / weights.sum()
-        scores = special.ndtri(np.clip(np.cumsum(w) - w / 2, 1e-12, 1 - 1e-12))
-        z = np.linspace(np.clip(scores[0], -5, -1), np.clip(scores[-1], 1, 5), _TABLE_POINTS + 1)
-        bandwidth = 0.7 * (w @ w) ** 0.2 / (z[1] - z[0])
-        raw = np.interp(z, scores, x)
-        smooth = _smooth(raw, bandwidth)
-        smooth += _smooth(raw - smooth, bandwidth)  # a second pass removes the first one's bias
-        smooth = np.maximum.accumulate(np.clip(smooth, x[0], x[-1]))
-        marginal = cls(z, -0.5 * z**2, lambda _: smooth, tail_index)
-        return marginal.with_moments(float(w @ x), math.sqrt(w @ (x - w @ x) ** 2))
+        """A smooth density for weighted samples. The mean and sd stay the samples' own."""
+        x = np.ravel(values)
+        w = np.full(x.size, 1 / x.size) if weights is None else weights / weights.sum()
+        mean = float(w @ x)
+        if (sd := math.sqrt(w @ (x - mean) ** 2)) <= 1e-14 * abs(mean):
+            return cls(np.arange(2.0), np.zeros(2), lambda t: mean + 0 * t)
+        return cls(*smooth_density(x, w), tail_index).with_moments(mean, sd)
 
     @classmethod
     def from_table(cls, table: Floats, tail_index: float = math.inf) -> "Marginal":
@@ -214,11 +208,3 @@ def refine_table(grid: Floats, values: Floats, parts: int) -> tuple[Floats, Floa
     fine = np.minimum(fine, np.maximum(values[..., :-1], values[..., 1:])[..., None] + 0.25)
     fine = fine.reshape(*values.shape[:-1], -1)
     return np.append(t, grid[-1]), np.concatenate([fine, values[..., -1:]], axis=-1)
-
-
-def _smooth(values: Floats, bandwidth: float) -> Floats:
-    """A Gaussian filter that leaves straight lines as they are, up to both ends."""
-    reach = min(int(4 * bandwidth) + 1, len(values) - 1)
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / bandwidth) ** 2)
-    padded = np.pad(values, reach, mode="reflect", reflect_type="odd")
-    return np.convolve(padded, kernel / kernel.sum(), mode="valid")

@@ -48,7 +48,7 @@ def sampling_errors(sampled: Sampled, values: Floats) -> Errors:
         sds.append(error_of_mean(squares) / (2 * weights @ squares))
     densities = np.exp(-(scores**2) / 2) / math.sqrt(2 * math.pi)
     errors = np.nan_to_num(shares * slopes.T / densities)
-    return Errors(error(totals), errors, float(np.nan_to_num(sds).max()))
+    return Errors(error(totals), errors, errors.max(), float(np.nan_to_num(sds).max()))
 
 
 def representatives(weights: Floats, values: Floats, count: int) -> tuple[Ints, Floats]:

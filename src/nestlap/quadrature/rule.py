@@ -1,12 +1,15 @@
 """Weighted points that stand for a density."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nestlap.arrays import Floats
+from nestlap.quadrature.coordinates import Coordinates
+from nestlap.quadrature.marginal import Marginal
 from nestlap.quadrature.peaks import Peak
 
 
@@ -16,10 +19,11 @@ class Rule:
 
     points: Floats
     log_weights: Floats
-    #: Of `log_mass`.
-    error: float = 0.0
+    _: KW_ONLY
     #: On a lattice, each point's cell width along each axis; None for scattered points.
     widths: Floats | None = None
+    #: Those in which the density is smooth, if they are not θ itself.
+    coordinates: Coordinates | None = None
 
     @cached_property
     def log_mass(self) -> float:
@@ -40,15 +44,28 @@ class Rule:
         apart = self.points - self.mean
         return (apart.T * self.weights) @ apart
 
-    def reweighted(self, log_factors: Floats, error: float = 0.0) -> "Rule":
-        return replace(self, log_weights=self.log_weights + log_factors, error=self.error + error)
+    def reweighted(self, log_factors: Floats | float) -> "Rule":
+        return replace(self, log_weights=self.log_weights + log_factors)
 
-    def axis_density(self, axis: int) -> tuple[Floats, Floats]:
-        """On a lattice: the values along an axis, and their marginal log density."""
+    def axis_marginal(
+        self, axis: int, transform: Callable[[Floats], Floats], tail_index: float = math.inf
+    ) -> Marginal:
+        """On a lattice: the distribution of a monotone function of one entry of θ."""
         assert self.widths is not None
-        grid, position = np.unique(self.points[:, axis], return_inverse=True)
-        with np.errstate(divide="ignore"):
-            return grid, np.log(np.bincount(position, self.weights / self.widths[:, axis]))
+        own = (self.coordinates or Coordinates.plain(self.points.shape[1]))[axis]
+        theta, position = np.unique(self.points[:, axis], return_inverse=True)
+        density = np.bincount(position, self.weights / self.widths[:, axis]) / own.slope(theta)
+        u, heights = own(theta[density > 0]), np.log(density[density > 0])
+        for bound, end in (own.low, slice(None)), (own.high, slice(None, None, -1)):
+            near, known = u[end], heights[end]
+            # The last node lies half a cell from a bound, and a parabola leads on to it.
+            if len(u) > 2 and abs(near[0] - bound) < 0.75 * abs(near[1] - near[0]):
+                edge = bound + 1e-3 * (near[0] - bound)
+                slopes = np.diff(known[:3]) / np.diff(near[:3])
+                slope = slopes[0] + (edge - near[1]) * np.diff(slopes)[0] / (near[2] - near[0])
+                height = known[0] + np.clip((edge - near[0]) * slope, -3, 1.5)
+                u, heights = np.append(edge, near)[end], np.append(height, known)[end]
+        return Marginal(u, heights, lambda t: transform(own.theta(t)), tail_index)
 
     def shares(self, peaks: Sequence[Peak]) -> Floats:
         """The mass that belongs to each peak."""

@@ -1,31 +1,33 @@
 """Adaptive importance sampling on a fixed Sobol sequence, for several dimensions."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import lgamma, log, pi
 
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, Ints, log_sum_exp
+from nestlap.errors import ConvergenceError
+from nestlap.quadrature.check import Check, Errors
 from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.rule import Rule
 
 _DF = 12
 _KNOTS = np.array([-2.6, -1.9, -1.2, -0.5, 0.5, 1.2, 1.9, 2.6])
-_BLOCKS = 8
-#: The largest share of the weight that one point should have.
-_HEAVIEST = 0.008
+_REPLICATES = 16
 
 
-@lru_cache(maxsize=8)
-def _student_points(d: int, count: int) -> Floats:
-    """A multivariate t sample, of which every eighth part is itself evenly spread."""
+@lru_cache(maxsize=32)
+def _student_points(d: int, count: int, seed: int) -> Floats:
+    """A multivariate t sample, of which every replicate is itself evenly spread."""
     from scipy.stats import qmc
 
-    uniform = qmc.Sobol(d + 1, rng=np.random.default_rng(d)).random(count) + 2.0**-31
-    return special.ndtri(uniform[:, :d]) / np.sqrt(special.chdtri(_DF, uniform[:, d:]) / _DF)
+    uniform = qmc.Sobol(d + 1, rng=np.random.default_rng([d, seed])).random(count) + 2.0**-31
+    normal, scores = special.ndtri(uniform), np.linspace(-6.5, 6.5, 521)
+    # SciPy inverts the chi-squared distribution slowly, so it is tabulated.
+    radii = np.sqrt(_DF / special.chdtri(_DF, special.ndtr(scores)))
+    return normal[:, :d] * np.interp(normal[:, d:], scores, radii)
 
 
 class _Proposal:
@@ -77,50 +79,74 @@ class _Proposal:
         return out - np.log(self._root.diagonal()).sum()
 
 
-def sobol_rule(log_density: LogDensity, peaks: Sequence[Peak], count: int, adapt: bool) -> Rule:
-    """`count`, a power of two, is the size of the last round.
+class _Sample:
+    """The points of all rounds, each weighted against the mixture of all their proposals."""
 
-    If `adapt`, smaller rounds come first, and each fits a proposal to the one before. Every
-    round keeps some points around each peak, so that no mode is lost.
+    def __init__(self, log_density: LogDensity, d: int) -> None:
+        self._log_density, self._parts = log_density, list[tuple[_Proposal, int]]()
+        self.points, self._values, self._mixture = np.zeros((0, d)), np.zeros(0), np.zeros(0)
+        self._replicate = np.zeros(0, np.intp)
+
+    def add(self, parts: Sequence[tuple[_Proposal, int]]) -> Rule:
+        d, new = self.points.shape[1], []
+        for proposal, count in parts:
+            self._parts.append((proposal, count))
+            new.append(proposal.points(_student_points(d, count, len(self._parts))))
+            self._replicate = np.append(self._replicate, np.arange(count) * _REPLICATES // count)
+        points, self._values = (
+            np.concatenate(new),
+            np.append(self._values, self._log_density(np.concatenate(new))),
+        )
+        old = np.logaddexp(self._mixture, _mixture(parts, self.points))
+        self._mixture = np.append(old, _mixture(self._parts, points))
+        self.points, self._good = np.concatenate([self.points, points]), np.isfinite(self._values)
+        if not self._good.any():
+            raise ConvergenceError(
+                "The posterior density could not be computed near its mode. Use more informative "
+                "priors, or simplify the model."
+            )
+        return Rule(self.points[self._good], (self._values - self._mixture)[self._good])
+
+    @property
+    def replicate(self) -> Ints:
+        return self._replicate[self._good]
+
+
+def _mixture(parts: Sequence[tuple[_Proposal, int]], points: Floats) -> Floats:
+    return log_sum_exp(np.array([p.log_density(points) + log(count) for p, count in parts]), 0)
+
+
+def sobol_rule(
+    log_density: LogDensity,
+    peaks: Sequence[Peak],
+    least: int,
+    most: int,
+    check: Check,
+    good_enough: Callable[[Errors], bool],
+) -> tuple[Rule, Errors]:
+    """Each round fits a proposal to all the points so far, until the replicates agree.
+
+    The first round's wide proposals around each peak stay in the mixture, so no mode is lost.
     """
-    d = len(peaks[0].point)
-    if not adapt:
-        return _round(log_density, [(_Proposal.around(peaks[0], 1.0), count)], d)
-    guards = [_Proposal.around(peak, 1.3) for peak in peaks[: _BLOCKS - 1]]
+    d, first = len(peaks[0].point), peaks[0]
+    guards = [_Proposal.around(peak, 1.2) for peak in peaks[:7]]
     # A variance that another can stand in for has a long, low plateau, far out in its own sds.
-    guards.append(
-        _Proposal.around(peaks[0], np.where(peaks[0].sd > 0.1, 1.3 + 0.5 / peaks[0].sd, 1.3))
-    )
-    size = max(count // 4, 256 if d < 5 else 512)
-    share = 2 ** int(np.log2(size / len(guards)))
-    rule = _round(log_density, [(proposal, 2 * share) for proposal in guards], d)
-    for attempt in range(6):
+    guards.append(_Proposal.around(first, np.where(first.sd > 0.1, 1.3 + 0.5 / first.sd, 1.5)))
+    sample, size = _Sample(log_density, d), max(_power_of_two(least / 8), 128)
+    rule = sample.add([(proposal, size) for proposal in guards])
+    while True:
         effective = 1 / (rule.weights @ rule.weights)
-        last = attempt == 5 or (attempt > 0 and effective > 0.15 * size)
         # Tempering keeps a few heavy points from shrinking the next proposal onto themselves.
-        weights = rule.weights ** (0.85 if effective > 20 * d else 0.5)
+        weights = rule.weights ** (1 if effective > 50 * d else 0.8 if effective > 10 * d else 0.5)
         fitted = _Proposal.fitted(rule.points, weights / weights.sum())
-        main = count if last else size
-        parts = [(proposal, max(main * share // size // 4, _BLOCKS)) for proposal in guards]
-        rule = _round(log_density, [(fitted, main), *parts], d)
-        if last:
-            break
-    if rule.weights.max() > _HEAVIEST:
-        # One heavy point marks a ridge that the proposal missed, so a wide one is put there.
-        heavy = replace(peaks[0], point=rule.points[rule.weights.argmax()])
-        parts += [(fitted, count), (_Proposal.around(heavy, 1.5), count // 2)]
-        rule = _round(log_density, parts, d)
-    return replace(rule, error=rule.error + 3 * max(rule.weights.max() - _HEAVIEST, 0))
+        used = len(sample.points)
+        size = _power_of_two(min(max(used, size), max(most - used, size)))
+        rule = sample.add([(fitted, size)])
+        if (used := len(sample.points)) >= min(least, most / 2):
+            errors = check.of_replicates(rule, sample.replicate)
+            if good_enough(errors) or used + size > most:
+                return rule, errors
 
 
-def _round(log_density: LogDensity, parts: list[tuple[_Proposal, int]], d: int) -> Rule:
-    """Points from each proposal, weighted against the mixture of them all."""
-    points = np.concatenate([p.points(_student_points(d, count)) for p, count in parts])
-    mixture = np.logaddexp.reduce([p.log_density(points) + log(count) for p, count in parts])
-    log_weights = log_density(points) - mixture
-    good = np.isfinite(log_weights)
-    weights = np.exp(log_weights[good] - log_weights[good].max())
-    block = np.concatenate([np.arange(count) * _BLOCKS // count for _, count in parts])
-    sums = np.bincount(block[good], weights, _BLOCKS)
-    error = 1.5 * sums.std(ddof=1) / sums.mean() / _BLOCKS**0.5
-    return Rule(points[good], log_weights[good], float(error))
+def _power_of_two(count: float) -> int:
+    return 2 ** int(np.log2(count))

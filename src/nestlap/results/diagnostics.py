@@ -1,14 +1,18 @@
 """How a fit went, and when to doubt it."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from nestlap.arrays import Floats
-from nestlap.inla import Posterior
-from nestlap.inla.correction import QUIET
+from nestlap.inla import Posterior, plan
+from nestlap.linalg import Products
 from nestlap.posterior.particles import sensitivity
+from nestlap.quadrature import SUMMARY_COLUMNS
+from nestlap.quadrature.marginal import QUANTILES
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 
@@ -36,7 +40,7 @@ class Diagnostics(Shown):
         self.integration = accuracy.integration
         #: How many times the latent field was solved.
         self.evaluations = accuracy.evaluations
-        self.converged = accuracy.residual < 0.05
+        self.converged = accuracy.failed_mass <= plan.MOST_FAILED_MASS
         #: How many modes the hyperparameter posterior has.
         self.modes = len(posterior.peaks)
         self.integration_error = accuracy.integration_error
@@ -51,32 +55,77 @@ class Diagnostics(Shown):
     def doubts(self) -> tuple[str, ...]:
         """Each reason to distrust the fit, with the next step."""
         accuracy, doubts = self._posterior.accuracy, []
-        if self.method in ("gaussian", "laplace") and not accuracy.alarm <= QUIET:
+        rows, field = self._posterior.joint.design.count, accuracy.field
+        forced = self.method in ("gaussian", "laplace")
+        if forced and not accuracy.non_gaussianity <= plan.MOST_NON_GAUSSIANITY:
             doubts.append(
                 f"The posterior is too far from Gaussian for strategy={self.method!r}. "
                 "Leave `strategy` out to have it corrected."
             )
-        elif not self.converged:
+        if not self.converged:
             doubts.append(
-                "The approximation did not converge, which happens when the coefficients or "
-                f"effects have several modes. {_CHECK}"
+                f"The approximation did not converge over {accuracy.failed_mass:.0%} of the "
+                f"posterior, which happens when the effects have several modes. {_CHECK}"
             )
-        elif self.method == "ep" and (
-            self.remaining_error > 2 * (0.05 + 0.0005 * self._posterior.joint.design.count)
-            or accuracy.error_spread > 0.15
-        ):
+        if field.fails(rows):
             doubts.append(
                 "The data say little about some effects, so the posterior is far from Gaussian. "
-                f"The corrected log evidence may still be off by {self.remaining_error:.2g}, "
-                f"and the tails of the marginals may be off too. {_CHECK}"
+                f"Sampling the field moves {self._field_misses}. {_CHECK}"
             )
-        if not self.integration_error <= 0.06:
+        if (shortfall := accuracy.integration_shortfall(rows)) > 1:
             doubts.append(
                 "The posterior of the hyperparameters is hard to integrate: the log evidence is "
-                f"uncertain by {self.integration_error:.2g}, and their marginals are rough. More "
-                f"informative priors or fewer terms would help. {_CHECK}"
+                f"uncertain by {self.integration_error:.2g}, and their quantiles by up to "
+                f"{self._worst_quantile:.2g} sd. More informative priors or fewer terms would "
+                f"help. {_CHECK}"
+            )
+        elif accuracy.pareto_k > plan.MOST_PARETO_K and shortfall > plan.AIM:
+            doubts.append(
+                "A few points carry much of the posterior of the hyperparameters (Pareto k is "
+                f"{accuracy.pareto_k:.2f}), so its tails may be off. {_CHECK}"
             )
         return tuple(doubts)
+
+    @property
+    def _worst_quantile(self) -> float:
+        errors = self._posterior.accuracy.quantile_errors
+        return math.nan if errors is None else float(errors.max(initial=0))
+
+    @property
+    def _field_misses(self) -> str:
+        field = self._posterior.accuracy.field
+        text = "the log evidence by {:.2g} ± {:.2g}".format(*field.evidence)
+        return text + " and θ by {:.2g} ± {:.2g} sd".format(*field.shift) * bool(field.shift[1])
+
+    @cached_property
+    def quantile_errors(self) -> pd.DataFrame:
+        """What the checks leave open in each quantile of the summary, in posterior sds.
+
+        A hyperparameter has the rule's error and the field's. A coefficient has as much of the
+        largest of those as its quantile moves with the hyperparameters.
+        """
+        posterior, model = self._posterior, self._model
+        errors, weights = posterior.accuracy.quantile_errors, posterior.weights
+        if errors is None:  # the fit was made before there was a check
+            return pd.DataFrame(math.nan, model.summary_names, SUMMARY_COLUMNS[2:5])
+        count = len(model.hyperparameter_names)
+        own = errors[:count]
+        if posterior.components.sampled:  # every term's elements follow, each with its own error
+            ends = count + np.cumsum([len(model.labels(term)) for term in model.joint.terms])
+            terms = zip(model.joint.terms, np.split(errors, [count, *ends])[1:], strict=False)
+            table = np.vstack([*(part for term, part in terms if term.fixed), own])
+            return pd.DataFrame(table, model.summary_names, SUMMARY_COLUMNS[2:5])
+        own = np.hypot(own, math.hypot(*posterior.accuracy.field.shift))
+        scores, parts = special.ndtri(QUANTILES)[:, None, None], []
+        for term in model.fixed_terms:
+            targets, components = posterior.joint.elements(term), posterior.components
+            mean = targets.times(components.mean)
+            variance = Products(targets, posterior.joint.pattern).variances(components.covariance)
+            ends = mean + scores * np.sqrt(variance)
+            between = weights @ (ends - (weights @ ends)[:, None]) ** 2
+            shares = np.sqrt(between / (between + weights @ variance + 1e-300))
+            parts.append(shares.T * own.max(initial=0))
+        return pd.DataFrame(np.vstack([*parts, own]), model.summary_names, SUMMARY_COLUMNS[2:5])
 
     @cached_property
     def prior_sensitivity(self) -> pd.Series:
@@ -133,18 +182,39 @@ class Diagnostics(Shown):
         sensitivity = self.prior_sensitivity
         return list(sensitivity.index[sensitivity > _LEANING])
 
+    def _checks(self) -> dict[str, str]:
+        accuracy, checks = self._posterior.accuracy, {}
+        found = f"log evidence ± {self.integration_error:.2g}"
+        if self._worst_quantile > 0:
+            found += f", quantiles ± {self._worst_quantile:.2g} sd"
+        if fresh := accuracy.fresh_points:
+            found += f", at {fresh[-1]:,} fresh points in round {len(fresh)}"
+        if not math.isnan(accuracy.pareto_k):
+            found += f"; Pareto k {accuracy.pareto_k:.2f}"
+        checks["hyperparameters"] = found
+        if (field := accuracy.field).draws:
+            apart = f", in {field.runs:,} sets of groups," * (field.runs > 1)
+            checks["latent field"] = (
+                f"{field.draws:,} draws{apart} move {self._field_misses}; Pareto k "
+                f"{field.pareto_k:.2f}"
+            )
+        elif self.remaining_error:
+            checks["latent field"] = (
+                f"non-Gaussianity {accuracy.non_gaussianity:.2g}, which leaves the log evidence "
+                f"± {self.remaining_error:.2g}"
+            )
+        return checks | {"failed mass": f"{accuracy.failed_mass:.2g}"}
+
     def _report(self) -> Report:
         report = Report(f"Diagnostics: {self._model.title}")
         figures = {
             "latent field": _METHODS[self.method],
-            "hyperparameters": self.integration,
-            "converged": f"{self.converged}, in {self.evaluations:,} evaluations",
-            "modes": str(self.modes),
-            "integration error": f"{self.integration_error:.2g}",
+            "hyperparameters": self.integration + f", over {self.modes} modes" * (self.modes > 1),
+            "evaluations": f"{self.evaluations:,}",
             "correction": f"{self.correction:.3g}, moving θ by {self.correction_shift:.2g} sd",
-            "remaining error": f"{self.remaining_error:.2g}",
         }
         report.pairs("Approximation", figures)
+        report.pairs("Checks", self._checks())
         report.pairs(
             "Prior sensitivity", {str(k): f"{v:.2f}" for k, v in self.prior_sensitivity.items()}
         )

@@ -138,7 +138,7 @@ class Sample(Result):
 
     def _hyperparameter(self, name: str) -> Marginal:
         theta = self._stored.theta
-        draws = Rule(theta, np.zeros(len(theta)), 0.0)
+        draws = Rule(theta, np.zeros(len(theta)))
         # The tails are the fit's: no number of draws can show that a moment is infinite.
         return hyperparameter_marginal(
             self.model.joint, name, self._reported[name], draws, self._tails

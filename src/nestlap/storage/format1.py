@@ -238,13 +238,15 @@ def _posterior(old: Mapping[str, Any], compiled: Compiled, scale: _Scale) -> dic
     means = np.split(components["mean"], np.cumsum([t.latent.size for t in terms])[:-1], axis=1)
     accuracy = {name.replace("_", " "): value for name, value in old["accuracy"].items()}
     accuracy["non-Gaussianity"] = accuracy.pop("alarm")
+    accuracy["failed mass"] = float(not accuracy.pop("residual") < 0.05)
+    del accuracy["error spread"]
     return {
         "hyperparameters": [parameter.name for parameter in scale.parameters],
         "integration": {
             "values": scale.values(rule["points"]),
             "log weights": rule["log_weights"],
             "widths": widths,
-            "error": rule["error"],
+            "linear beyond": None,
             "tail indices": old["tail_indices"],
         },
         "modes": {
@@ -291,15 +293,33 @@ def _marginal(
     kept = np.isfinite(values) & (weights > 1e-14)
     axes = {h.name: axis for axis, h in enumerate(scale.parameters) if h.reported}
     if (axis := axes.get(name)) is None:
-        return Marginal.from_samples(values[kept], weights[kept])
+        return _smoothed(values[kept], weights[kept])
     theta, widths = old["rule"]["points"][:, axis], old["rule"]["widths"]
     natural, tail = partial(scale.value, axis), float(old["tail_indices"][axis])
     if widths is not None:
         grid, cell = np.unique(theta, return_inverse=True)
         return Marginal(grid, np.log(np.bincount(cell, weights / widths[:, axis])), natural, tail)
-    marginal = Marginal.from_samples(theta[kept], weights[kept]).transform(natural)
+    marginal = _smoothed(theta[kept], weights[kept]).transform(natural)
     marginal.tail_index, mean = tail, float(weights[kept] @ values[kept])
     return marginal.with_moments(mean, math.sqrt(weights[kept] @ (values[kept] - mean) ** 2))
+
+
+def _smoothed(values: Floats, weights: Floats) -> Marginal:
+    """The quantiles, as a function of the normal score, went twice through a Gaussian filter."""
+    order = np.argsort(values)
+    x, w = values[order], weights[order] / weights.sum()
+    scores = special.ndtri(np.clip(np.cumsum(w) - w / 2, 1e-12, 1 - 1e-12))
+    z = np.linspace(np.clip(scores[0], -5, -1), np.clip(scores[-1], 1, 5), 801)
+    bandwidth = 0.7 * (w @ w) ** 0.2 / (z[1] - z[0])
+    reach = min(int(4 * bandwidth) + 1, len(z) - 1)
+    kernel = special.softmax(-0.5 * (np.arange(-reach, reach + 1) / bandwidth) ** 2)
+    raw, smooth = np.interp(z, scores, x), np.zeros_like(z)
+    for _ in range(2):
+        padded = np.pad(raw - smooth, reach, mode="reflect", reflect_type="odd")
+        smooth += np.convolve(padded, kernel, mode="valid")
+    smooth = np.maximum.accumulate(np.clip(smooth, x[0], x[-1]))
+    marginal = Marginal(z, -0.5 * z**2, lambda _: smooth)
+    return marginal.with_moments(float(w @ x), math.sqrt(w @ (x - w @ x) ** 2))
 
 
 def _doubts(accuracy: Mapping[str, Any], rows: int) -> tuple[str, ...]:

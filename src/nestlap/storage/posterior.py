@@ -7,7 +7,7 @@ Points without any sites are the particles of an importance sample, and have no 
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.inla import Posterior
 from nestlap.inla.components import Components
+from nestlap.inla.field_check import FieldCheck
 from nestlap.inla.posterior import Accuracy
 from nestlap.joint import JointDensity
+from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule
 from nestlap.storage.archive import UnknownContent
@@ -30,12 +32,15 @@ _ACCURACY = {
     "integration": "integration",
     "evaluations": "evaluations",
     "integration error": "integration_error",
-    "non-Gaussianity": "alarm",
+    "non-Gaussianity": "non_gaussianity",
     "correction": "correction",
     "correction spread": "correction_spread",
     "approximation error": "approximation_error",
-    "error spread": "error_spread",
-    "residual": "residual",
+    "failed mass": "failed_mass",
+    "quantile errors": "quantile_errors",
+    "fresh points": "fresh_points",
+    "Pareto k": "pareto_k",
+    "field check": "field",
 }
 
 
@@ -53,7 +58,8 @@ def describe(posterior: Posterior) -> dict[str, Any]:
             "values": _natural(joint, rule.points),
             "log weights": rule.log_weights,
             "widths": widths,
-            "error": rule.error,
+            "linear beyond": rule.coordinates
+            and _natural(joint, np.array(astuple(rule.coordinates))),
             "tail indices": posterior.tail_indices,
         },
         "modes": {
@@ -81,12 +87,16 @@ def restore(joint: JointDensity, section: Mapping[str, Any]) -> Posterior:
     theta, widths = coordinates(joint, names, integration["values"]), integration["widths"]
     if widths is not None:
         widths = widths[:, order] / np.exp(log_slopes(joint, theta))
-    rule = Rule(theta, integration["log weights"], integration["error"], widths)
+    knees = integration["linear beyond"]
+    own = None if knees is None else _coordinates(joint, knees[:, order])
+    rule = Rule(theta, integration["log weights"], widths=widths, coordinates=own)
 
     sites, mean = points["sites"], field(joint, points["means"])
     theta = coordinates(joint, names, points["values"])
     components = Components.of(theta, mean, mean[:, :0], **{name: sites[name] for name in SITES})
-    accuracy = Accuracy(**{name: section["accuracy"][key] for key, name in _ACCURACY.items()})
+    figures = {_ACCURACY[key]: value for key, value in section["accuracy"].items()}
+    figures["field"] = FieldCheck(*figures.get("field", ()))
+    accuracy = Accuracy(**figures)
     peaks, tails = _peaks(joint, names, section["modes"]), integration["tail indices"][order]
     posterior = Posterior(joint, rule, peaks, tails, points["weights"], components, accuracy)
     if components.sampled:
@@ -120,6 +130,11 @@ def log_slopes(joint: JointDensity, theta: Floats) -> Floats:
 
 def _natural(joint: JointDensity, theta: Floats) -> Floats:
     return np.reshape(joint.parameters.natural(theta), theta.T.shape).T
+
+
+def _coordinates(joint: JointDensity, knees: Floats) -> Coordinates:
+    pairs = zip(joint.parameters.all, knees.T, strict=True)
+    return Coordinates(*np.reshape([h.theta(values) for h, values in pairs], (-1, 2)).T)
 
 
 def _order(joint: JointDensity, names: list[str]) -> list[int]:

@@ -1,0 +1,71 @@
+"""The method for the latent field, chosen from a pilot."""
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.inla import plan
+from nestlap.inla.evaluator import Corrected, Evaluator, Method
+from nestlap.inla.integration import Integral
+from nestlap.quadrature.peaks import Peak
+from nestlap.quadrature.rule import spread_of
+
+
+def choose_method(
+    evaluator: Evaluator, strategy: str, peak: Peak, design: Floats, with_gradient: bool
+) -> tuple[Method, Corrected | None]:
+    """With the field at the points of `design`, if the choice needed it.
+
+    `design` is the mode, a point on one side of it along each axis, and then the opposite ones.
+    """
+    if evaluator.costs.exact:
+        return Method("exact"), None
+    if strategy == "ep":
+        return _propagation(evaluator, design), None
+    if strategy != "auto" or not evaluator.costs.cheap:
+        term, error, size, drift = map(float, np.ravel(evaluator.expansion(design[:1])))
+        if strategy != "auto":
+            return Method(strategy, size, error=abs(term) + error), None
+        if not size <= plan.MOST_NON_GAUSSIANITY:
+            return _propagation(evaluator, design), None
+        if _is_constant(drift, peak):
+            return Method("expansion", size, constant=term, error=error, drift=drift), None
+    pilot = evaluator.corrected(design, Method("expansion"), with_gradient)
+    # With the points two sds out, these weights give the mean of any quadratic.
+    size = float(pilot.non_gaussianity[0])
+    size += max(float(np.sum(pilot.non_gaussianity[1:] - size)) / 8, 0)
+    moved = np.linalg.norm(np.subtract(*np.split(pilot.correction[1:], 2))) / 4
+    if _expansion_holds(size, float(moved)):
+        return Method("expansion", size), pilot
+    return _propagation(evaluator, design), None
+
+
+def better_method(
+    evaluator: Evaluator, method: Method, integral: Integral, design: Floats
+) -> Method | None:
+    """None if what the pilot saw of an expansion holds over the whole posterior too."""
+    found, weights = integral.found, integral.weights
+    if method.name != "expansion":
+        return None
+    if method.constant is not None:
+        holds = _is_constant(method.drift, integral.peaks[0])
+        return None if holds else Method("expansion", method.non_gaussianity)
+    size, moved = float(weights @ found.non_gaussianity), spread_of(found.correction, weights)
+    return None if _expansion_holds(size, moved) else _propagation(evaluator, design)
+
+
+def _is_constant(drift: float, peak: Peak) -> bool:
+    """A slope at the mode speaks only for a narrow posterior."""
+    widest = float(peak.sd.max(initial=0))
+    return widest < plan.NARROW and drift * widest < plan.PROMISED_QUANTILE
+
+
+def _expansion_holds(non_gaussianity: float, moved: float) -> bool:
+    """The non-Gaussianity is also the relative error of how many sds the correction moves θ."""
+    return non_gaussianity * max(moved, 1) <= plan.MOST_NON_GAUSSIANITY
+
+
+def _propagation(evaluator: Evaluator, design: Floats) -> Method:
+    """The clusters of rows are fixed at one point, where variances are on the large side."""
+    scales = [h.bounds[1] == np.inf for h in evaluator.joint.parameters.all]
+    point = design[0] + np.minimum((design.max(axis=0) - design[0]) / 2, 0.5) * scales
+    return Method("ep", clusters=evaluator.clusters_at(point), concave=evaluator.concave_at(point))

@@ -1,0 +1,159 @@
+"""Every threshold that steers a fit, with its reason, and the budgets that follow from them.
+
+Seconds are those of the cost model in `costs.py`, so the same call always gives the same numbers.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nestlap.inla.costs import Costs
+from nestlap.quadrature.check import Errors
+from nestlap.quadrature.peaks import Peak
+
+# Accuracy. Quantiles are in sds of their own side of the posterior.
+
+#: A fit is promised within these. A check that finds more raises a doubt.
+PROMISED_QUANTILE, PROMISED_EVIDENCE, PROMISED_EVIDENCE_A_ROW = 0.1, 0.05, 0.0005
+#: A fit refines until its check finds less than this share of the promise. The rest is left for
+#: the field's approximation, and for the luck of the check itself.
+AIM = 0.3
+#: Points that failed may hold this much of the mass: under half of what lies past a 95% limit.
+MOST_FAILED_MASS = 0.01
+#: Past this, importance weights have no usable mean (Vehtari and others, 2024).
+MOST_PARETO_K = 0.7
+
+# The modes of the hyperparameters.
+
+#: Modes this many log units below the best hold under a millionth of the mass, and are dropped.
+DEPTH = 15.0
+#: A mode that is this many log units lighter than the heaviest moves no reported quantile.
+MINOR_MODE = 7.0
+#: A log density bends on a scale of about 1 in θ, so one with smaller sds is nearly quadratic.
+NARROW = 0.25
+
+# The field's method.
+
+#: The expansion's relative error is about the non-Gaussianity, so it is trusted up to this.
+MOST_NON_GAUSSIANITY = 0.1
+#: Expectation propagation has failed at a point where a sweep still moves a row by so many sds.
+MOST_RESIDUAL = 0.05
+#: Its check takes this many draws of the field, and more up to this many rows' predictors, which
+#: take about as long as a few of its points.
+LEAST_FIELD_DRAWS, FIELD_CHECK_ROWS = 256, 1_000_000
+#: A sampled miss counts past this many standard errors, which chance gives once in a hundred.
+CHANCE = 2.5
+
+# Importance sampling of small, hard fields.
+
+#: Elements and hyperparameters together. Past this, too few draws of a proposal keep any weight.
+MOST_SAMPLED = 40
+#: Distinct rows, which every point reads, and all rows, which every particle's scores read.
+MOST_SAMPLED_ROWS = 1000, 20_000
+#: Points, and points times distinct rows: each takes a few seconds.
+SAMPLING_BUDGET = 700_000, 250_000_000
+#: So many leave a 95% limit of any combination a standard error of about 0.025 sd.
+PARTICLES = 12_000
+#: Of a combination of coefficients. Past it, expectation propagation often misses a 95% limit.
+MOST_SQUARED_SKEW = 0.4
+#: The likelihood's convexity near the mode, as a share of the precision, that may split it.
+MOST_CONVEXITY = 0.25
+#: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
+PROBE = 3.0
+
+# The rule over the hyperparameters.
+
+#: A lattice or Sobol rule on the true density is used at once if it takes less than this, since a
+#: design would not be quicker. A narrow posterior needs the smallest design, hence the first.
+QUICK_SECONDS = 0.05, 0.25
+#: The most that such a rule may take where a design does not pass its check.
+BEARABLE_SECONDS = 60.0
+#: The most that Sobol points, or a design's, may take merely to lower an error.
+REFINING_SECONDS = 10.0
+#: The usual size of a lattice in one, two and three dimensions, and the most that it may have.
+LATTICE_POINTS, MOST_LATTICE_POINTS = (18, 150, 1000), 32_768
+#: Fewer Sobol points leave too few past a 95% limit, and more would slow all that reads the rule.
+LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS = 4096, 65_536
+#: Values and derivatives in one surrogate, whose fit grows as their cube.
+MOST_EQUATIONS = 1600
+#: A rule is reweighted by a change that moves its quantiles less than this, and else made anew.
+MOST_REWEIGHTING = 0.3
+#: Points this far below the highest show where the posterior is: past them lies under 1% of it.
+SHALLOW = 6.0
+#: How well a log density and its slope for one sd are known, after an inexact Newton search, and
+#: a correction, whose quadratures change their nodes from point to point.
+VALUE_NOISE, SLOPE_NOISE, CORRECTION_NOISE = 1e-3, 5e-3, 3e-3
+#: A correction is nearly a parabola for this far in θ, so it is continued so far past its points.
+CORRECTION_REACH = 0.3
+#: This far in θ past the knee of a coordinate, a parameter is within 2% of the way to its bound.
+PAST_KNEE = 4.0
+#: Numbers that a fit may keep of the latent field, over all its points.
+MOST_STORED = 30_000_000
+
+
+def promised_evidence(rows: int) -> float:
+    return PROMISED_EVIDENCE + PROMISED_EVIDENCE_A_ROW * rows
+
+
+def shortfall(errors: Errors) -> float:
+    """The worst error as a multiple of the aim; an sd has half the room of a quantile."""
+    worst = max(errors.worst, 2 * errors.sd) / PROMISED_QUANTILE
+    return max(worst, errors.log_mass / PROMISED_EVIDENCE) / AIM
+
+
+def good_enough(errors: Errors) -> bool:
+    return shortfall(errors) <= 1
+
+
+class Plan:
+    """How many points each step may take, given what one costs and where the modes are."""
+
+    def __init__(self, costs: Costs, peaks: Sequence[Peak], axes_are_reported: bool) -> None:
+        self._costs, self._d = costs, (d := len(peaks[0].point))
+        self.on_lattice = axes_are_reported and 0 < d <= len(LATTICE_POINTS)
+        modes = sum(peak.log_mass > peaks[0].log_mass - MINOR_MODE for peak in peaks)
+        self.narrow = modes == 1 and peaks[0].sd.max(initial=0) < NARROW
+        points = LATTICE_POINTS[d - 1] * modes if self.on_lattice else 3 * LEAST_SOBOL_POINTS
+        self._full_seconds = points * costs.laplace
+        #: Whether a rule on the true density can take over from a design.
+        self.bearable = self._full_seconds < BEARABLE_SECONDS
+        # A surrogate has one centre and shape, and needs more equations than a quartic has terms.
+        suits = modes == 1 and (self.narrow or 3 * math.comb(d + 4, 4) < MOST_EQUATIONS)
+        self._suits = d > 0 and (suits or not self.bearable)
+        # A wide design's own work grows with the dimension.
+        limit = QUICK_SECONDS[0] if self.narrow else QUICK_SECONDS[1] * max(1, d / 3) ** 3
+        self._quick = self._full_seconds < limit
+
+    def by_design(self, concave: bool = True) -> bool:
+        """Whether to begin with a design, the one rule that can do without Laplace's density."""
+        return self._suits and not (self._quick and concave)
+
+    def sobol_points(self) -> int:
+        """The most on the true density."""
+        affordable = REFINING_SECONDS / self._costs.laplace
+        return int(np.clip(affordable, 2 * LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS))
+
+    def kept_points(self, method: str) -> int:
+        """How many should stand for θ in the marginals of the latent field."""
+        costs, d, seconds = self._costs, self._d, self._seconds(method)
+        if self.narrow and (not self._quick or seconds > 0.01):
+            return 3 * d + 2
+        count = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
+        # Where the model is tiny, more come at little extra cost.
+        count = max(count, min(6 * count, 60_000 // costs.row_numbers, int(0.04 / seconds)))
+        return min(count, max(int(1.5 / seconds), 4 * d + 3), self.most_points(method, False))
+
+    def most_points(self, method: str, by_design: bool) -> int:
+        """At which the field is worked out in full."""
+        seconds = REFINING_SECONDS
+        if by_design and self.bearable and method != "ep":
+            seconds = min(seconds, self._full_seconds / 5)  # with gradients, half of the full rule
+        equations = MOST_EQUATIONS // (self._d + 1 if by_design else 4)
+        least = 10 * self._d * (self._d + 1)
+        affordable = max(seconds / self._seconds(method), least)
+        most = min(affordable, equations, MOST_STORED / self._costs.stored)
+        return max(int(most), 6 * self._d + 4)
+
+    def _seconds(self, method: str) -> float:
+        return self._costs.refined if method == "ep" else self._costs.laplace

@@ -1,0 +1,132 @@
+"""The log density of θ between the points at which the field was worked out."""
+
+import math
+
+import numpy as np
+
+from nestlap.arrays import Floats, squared_distances
+from nestlap.inla import plan
+from nestlap.inla.evaluator import Corrected, Evaluator
+from nestlap.quadrature.coordinates import Coordinates
+from nestlap.quadrature.peaks import LogDensity
+from nestlap.quadrature.process import Frame, Process
+
+
+class Surrogate:
+    """The prior, an approximation of the likelihood, and a correction of that.
+
+    The prior is exact and the correction is interpolated. In a design the likelihood is
+    interpolated too, with its gradients. Otherwise it is Laplace's, computed at every point.
+    """
+
+    def __init__(
+        self, evaluator: Evaluator, coordinates: Coordinates, frame: Frame, by_design: bool
+    ) -> None:
+        self._evaluator, self._coordinates, self.by_design = evaluator, coordinates, by_design
+        #: Where the points so far show the posterior to be.
+        self.frame = frame
+        self._correction: Process | None = None
+        self._level, self._grade = 0.0, 3
+
+    def fit(self, found: Corrected) -> None:
+        """To all the points so far."""
+        theta, rest = found.theta, self._rest(found)
+        self._level, self._correction = rest[0], None
+        if not self.by_design and not np.ptp(rest):
+            return
+        u, slopes = self._coordinates(theta), self._coordinates.slope(theta)
+        heights = np.array([found.laplace + found.correction, found.leading])
+        heights -= np.log(slopes).sum(-1)
+        depths = (heights.max(axis=1, keepdims=True) - heights).min(axis=0)
+        shallow = depths < plan.SHALLOW
+        self.frame = frame = _frame(u[shallow], depths[shallow], self.frame)
+        margin = plan.CORRECTION_REACH + 2 * frame.sd
+        self._box = u.min(axis=0) - margin, u.max(axis=0) + margin
+        # A deep point needs only to stay low, and must not bend the fit elsewhere.
+        excess = np.maximum(depths / plan.SHALLOW - 1, 0)[:, None]
+        slack = excess * (0.3 + excess)
+        if np.ptp(rest) > 1e-6:
+            self._correction = Process(frame, u, rest, None, plan.CORRECTION_NOISE + slack)
+        if self.by_design:
+            prior, prior_gradient = _with_gradient(self._log_prior, theta)
+            # Near a bound a small step in u is a long one in θ, which magnifies the noise.
+            noise = plan.SLOPE_NOISE * np.maximum(slopes[depths.argmin()] / slopes, 1)
+            noise = np.column_stack([np.full(len(u), plan.VALUE_NOISE), noise]) + slack
+            gradient = (found.gradient - prior_gradient) / slopes
+            self._likelihood = Process(
+                frame, u, found.leading - prior, gradient, noise, self._grade
+            )
+            z, self._grade = self._likelihood.standard(u), self._likelihood.grade
+            low = excess[:, 0] > 1
+            self._top, self._high, self._low = found.leading.max(), z[~low], z[low]
+
+    def _rest(self, found: Corrected) -> Floats:
+        return found.correction + (found.laplace - found.leading) * self.by_design
+
+    def _log_prior(self, theta: Floats) -> Floats:
+        parameters = self._evaluator.joint.parameters.all
+        return np.sum([h.log_prior(x) for h, x in zip(parameters, theta.T, strict=True)], axis=0)
+
+    @property
+    def exact(self) -> bool:
+        """Whether nothing is interpolated."""
+        return not self.by_design and self._correction is None
+
+    def parts(self, theta: Floats) -> Floats:
+        """The likelihood with the prior, the correction, and what a ceiling took off the first.
+
+        The first is zero outside a design. The ceiling is a little above the highest point, and
+        falls away from all high points and towards low ones, so no false mass arises far out. The
+        correction levels off there.
+        """
+        out, u = np.zeros((3, len(theta))), self._coordinates(theta)
+        if self.by_design:
+            z = self._likelihood.standard(u)
+            gaps = np.sqrt(squared_distances(z, self._high).min(axis=1))
+            ceiling = self._top + 1 - np.maximum(gaps - math.sqrt(u.shape[1]), 0) ** 2 / 2
+            if len(self._low):
+                nearness = gaps / (gaps + np.sqrt(squared_distances(z, self._low).min(axis=1)))
+                ceiling -= 2 * plan.SHALLOW * np.square(nearness * nearness)
+            free = self._likelihood(u) + self._log_prior(theta)
+            out[0], out[2] = np.minimum(free, ceiling), np.fmax(free - ceiling, 0)
+        out[1] = self._correction(np.clip(u, *self._box)) if self._correction else self._level
+        return out
+
+    def interpolated(self, theta: Floats) -> Floats:
+        return self.parts(theta)[:2].sum(axis=0)
+
+    def misses(self, found: Corrected) -> Floats:
+        """What the first two `parts` lack at points that they were fitted to."""
+        truth = np.array([found.leading * self.by_design, self._rest(found)])
+        return truth - self.parts(found.theta)[:2]
+
+    def __call__(self, theta: Floats) -> Floats:
+        if self.by_design:
+            return self.interpolated(theta)
+        correction = self._level if self.exact else self.interpolated(theta)
+        return self._evaluator.log_density(theta) + correction
+
+    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
+        values, gradients = _with_gradient(self.interpolated, theta)
+        if self.by_design:
+            return values, gradients
+        own_values, own_gradients = self._evaluator.with_gradient(theta)
+        return values + own_values, gradients + own_gradients
+
+
+def _frame(u: Floats, depths: Floats, before: Frame) -> Frame:
+    """The shape of the points, at the size at which a normal would fall as far over them.
+
+    It rests on true densities alone, so a surrogate that has gone wrong cannot mislead it.
+    """
+    apart, d = u - u.mean(axis=0), u.shape[1]
+    covariance = apart.T @ apart / len(u) * np.clip(d / (2 * depths.mean() + 1e-9), 0.25, 4)
+    share = 1 if len(u) <= d else 0.05
+    return Frame(u.mean(axis=0), (1 - share) * covariance + share * before.covariance)
+
+
+def _with_gradient(function: LogDensity, theta: Floats) -> tuple[Floats, Floats]:
+    (count, d), step = theta.shape, 1e-4
+    steps = step * np.concatenate([np.zeros((1, d)), np.eye(d), -np.eye(d)])
+    values = function((theta[:, None] + steps).reshape(-1, d)).reshape(count, -1)
+    return values[:, 0], (values[:, 1 : d + 1] - values[:, d + 1 :]) / (2 * step)

@@ -1,0 +1,137 @@
+"""A smooth function from its values, and perhaps its gradients, at scattered points."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from nestlap.arrays import Floats
+
+#: The kernel's lengths that are tried, in sds, along an axis whose own sd is 1/2.
+_LENGTHS = (1.0, 1.6, 2.5, 4.0, 6.5)
+#: Relative to the kernel's variance; it keeps the equations well conditioned.
+_JITTER = 1e-10
+#: Points that are predicted at a time, so that their distances stay in cache.
+_BLOCK = 60_000
+
+
+class Frame(NamedTuple):
+    """The place and shape of the region in which the function matters."""
+
+    centre: Floats
+    covariance: Floats
+
+    @property
+    def sd(self) -> Floats:
+        return np.sqrt(self.covariance.diagonal())
+
+    @property
+    def axes(self) -> Floats:
+        """Rows of unit length in the region's metric, each as near to its own axis as it can be."""
+        values, vectors = np.linalg.eigh(self.covariance / np.outer(self.sd, self.sd))
+        return (vectors * np.sqrt(np.maximum(values, 1e-12))) @ vectors.T * self.sd
+
+
+class Process:
+    """Gaussian-process regression with a squared-exponential kernel, about a fitted trend.
+
+    With gradients the trend is a concave quadratic, and without them it is linear. `noise` holds
+    the sd of each value and then of each derivative, the latter for a step of one sd.
+    """
+
+    def __init__(
+        self,
+        frame: Frame,
+        points: Floats,
+        values: Floats,
+        gradients: Floats | None,
+        noise: Floats,
+        grade: int = 3,
+    ) -> None:
+        self._centre, self._whitening = frame.centre, np.linalg.inv(frame.axes)
+        z = self.standard(points)
+        slopes = np.zeros((len(z), 0)) if gradients is None else gradients @ frame.axes.T
+        self._fit_trend(z, values, slopes, noise[:, 0])
+        if gradients is not None:
+            slopes = slopes - self._slope - z @ self._hessian
+        residuals = np.column_stack([values - self._trend(z), slopes])
+        # The departure from a quadratic grows with the sd, and a kernel's with 1/length³.
+        stretch = np.clip((0.5 / frame.sd) ** (1 / 3), 1, 4)
+        fit = cache(lambda grade: _fit(z, _LENGTHS[grade] * stretch, residuals, noise))
+        # The likelihood has one peak along the lengths, which more points seldom move far.
+        for step in -1, 1:
+            while 0 <= grade + step < len(_LENGTHS) and fit(grade + step)[0] < fit(grade)[0]:
+                grade += step
+        #: Which of the lengths was chosen.
+        self.grade, (_, self._lengths, self._coefficients) = grade, fit(grade)
+        self._nodes = z / self._lengths
+
+    def standard(self, points: Floats) -> Floats:
+        return (points - self._centre) @ self._whitening
+
+    def _fit_trend(self, z: Floats, values: Floats, slopes: Floats, noise: Floats) -> None:
+        d, weights = z.shape[1], 1 / ((1 + np.vecdot(z, z) / z.shape[1]) * np.hypot(1, noise))
+        linear = np.column_stack([np.ones(len(z)), z]) * weights[:, None]
+        self._hessian = np.zeros((d, d))
+        if slopes.size:
+            fitted = np.linalg.lstsq(linear, slopes * weights[:, None])[0][1:]
+            bends, axes = np.linalg.eigh((fitted + fitted.T) / 2)
+            self._hessian = axes * np.minimum(bends, 0) @ axes.T
+        rest = values - 0.5 * np.vecdot(z @ self._hessian, z)
+        top = rest[weights.argmax()]
+        coefficients = np.linalg.lstsq(linear, (rest - top) * weights)[0]
+        self._level, self._slope = top + coefficients[0], coefficients[1:]
+
+    def _trend(self, z: Floats) -> Floats:
+        return self._level + z @ self._slope + 0.5 * np.vecdot(z @ self._hessian, z)
+
+    def __call__(self, points: Floats) -> Floats:
+        z, nodes = self.standard(points), self._nodes
+        out, scaled = self._trend(z), z / self._lengths
+        own, slopes = self._coefficients[:, 0], self._coefficients[:, 1:]
+        if slopes.size:
+            own = own - np.vecdot(slopes, nodes)
+        table, size = np.column_stack([own, slopes]), max(1, _BLOCK // len(nodes))
+        for start in range(0, len(z), size):
+            x = scaled[start : start + size]
+            sums = _kernel(x, nodes) @ table
+            out[start : start + size] += sums[:, 0]
+            if slopes.size:
+                out[start : start + size] += np.vecdot(sums[:, 1:], x)
+        return out
+
+
+def _kernel(a: Floats, b: Floats) -> Floats:
+    out = a @ b.T
+    out -= 0.5 * np.vecdot(b, b)
+    out -= 0.5 * np.vecdot(a, a)[:, None]
+    return np.exp(out, out=out)
+
+
+def _fit(
+    z: Floats, lengths: Floats, residuals: Floats, noise: Floats
+) -> tuple[float, Floats, Floats]:
+    """−2 log likelihood at the best amplitude, the lengths, and a coefficient for each residual."""
+    (count, width), nodes = residuals.shape, z / lengths
+    units = np.append(1, lengths)[:width]
+    apart = (nodes[:, None] - nodes)[..., : width - 1]
+    left, right = (
+        np.concatenate([np.ones((count, count, 1)), side], -1) for side in (-apart, apart)
+    )
+    covariance = left[..., :, None] * right[..., None, :] + np.diag(np.arange(width) > 0)
+    covariance *= _kernel(nodes, nodes)[..., None, None]
+    covariance = covariance.transpose(0, 2, 1, 3).reshape(count * width, -1)
+    observed, variances = (residuals * units).ravel(), np.square(noise[:, :width] * units).ravel()
+    # The first guess at the amplitude only weighs the noise, so one refinement is enough.
+    amplitude = np.mean(observed**2 / (1 + variances)) * lengths.min() ** 2 + variances.min()
+    for _ in range(2):
+        ridged = covariance + np.diag(variances / amplitude + _JITTER * count)
+        factor = linalg.cho_factor(ridged, lower=True, overwrite_a=True, check_finite=False)
+        solved = linalg.cho_solve(factor, observed, check_finite=False)
+        best = solved @ observed / len(observed) + variances.min()
+        if 0.1 < best / amplitude < 10:
+            break
+        amplitude = best
+    log_det = 2 * np.log(factor[0].diagonal()).sum() - 2 * count * np.log(units).sum()
+    return len(observed) * np.log(best) + log_det, lengths, solved.reshape(count, width)
