@@ -105,6 +105,7 @@ class _Routes(Specification):
 class Model(_Routes):
     """A latent Gaussian model of a table, given by a formula. It keeps a copy of the data.
 
+    In a list of formulas, those after the first are for the family's parameters: "sigma ~ x".
     `family` is a name or a `Likelihood`. `trials` and `event` are each a column's name, a number
     or an expression. `priors` is a dict by parameter name, or the preset "r-inla" or "jzs".
     `context` holds the other objects that the formula names, such as a graph. `missing="drop"`
@@ -113,7 +114,7 @@ class Model(_Routes):
 
     def __init__(
         self,
-        formula: str,
+        formula: str | Sequence[str],
         data: Any,
         *,
         family: Any = "gaussian",
@@ -150,7 +151,7 @@ class ArrayModel(_Routes):
 
 
 def fit(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
     *,
     strategy: str = "auto",

@@ -1,6 +1,6 @@
 """A model as arrays, which can put new rows into the same form."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.arrays import Bools, Floats, Ints, Matrix
 from nestlap.compiler import companions
 from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.parts import Block, Response, on_rows
 from nestlap.compiler.response_key import ResponseKey
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.formula import Expression, Formula, Scope
-from nestlap.joint import JointDensity, Term
+from nestlap.joint import JointDensity, Loading, Observations, Predictor, Term
 from nestlap.latent.coefficients import Coefficients
 from nestlap.likelihoods import Likelihood
-from nestlap.priors import Normal
+from nestlap.priors import Hyperparameter, Normal
 from nestlap.tables import column_names, read_table, suggestion
 from nestlap.tables.accidents import unknown_column
 
@@ -30,13 +30,24 @@ class Part(NamedTuple):
     block: Block
     reads: tuple[Expression, ...]
     expanded: bool = False
+    #: Which of the likelihood's predictors it adds to.
+    predictor: int = 0
+    #: Its multiplier, if the term is shared from elsewhere.
+    scale: Hyperparameter | None = None
+
+
+class Further(NamedTuple):
+    """A predictor after the first. `vanishes` is as in `Response`."""
+
+    formula: Formula
+    vanishes: Bools | None
 
 
 @dataclass(frozen=True, eq=False)
 class NewRows:
-    """Rows to predict. Their predictor is `offset + Σ designs[k] @ x[k]`.
+    """Rows to predict. Their first predictor is `offset + Σ designs[k] @ x[k]` over its parts.
 
-    `terms` are the model's, on the fitted rows, enlarged by any new groups or times. `y` has a
+    `terms` are the parts', on the fitted rows, enlarged by any new groups or times. `y` has a
     missing response, and the trials where the family has them (1 if their columns are absent).
     """
 
@@ -45,6 +56,8 @@ class NewRows:
     offset: Floats
     y: Floats
     index: pd.Index
+    #: The offsets of the other predictors.
+    further: tuple[Floats, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,15 +82,50 @@ class Compiled:
     options: Mapping[str, Any]
     trials: Expression | None
     event: Expression | None
+    further: tuple[Further, ...] = ()
+    #: Of a part of a joint model.
+    name: str = ""
 
     def joint(self) -> JointDensity:
         """The model as one density on arrays."""
-        return JointDensity.of_terms(self.y, self.terms, self.likelihood, self.offset)
+        return JointDensity(self.effects, [self.observations()])
+
+    @property
+    def effects(self) -> list[Term]:
+        """The terms that are not shared from elsewhere."""
+        return [term for part, term in zip(self.parts, self.terms, strict=True) if not part.scale]
+
+    def observations(self) -> Observations:
+        """The rows of the likelihood, with their predictors."""
+        offsets = [self.offset, *(total_offset(f.formula, self.scope) for f in self.further)]
+        predictors = self.predictors([term.design for term in self.terms], offsets)
+        return Observations(self.name or "y", self.likelihood, self.y, predictors)
+
+    def predictors(
+        self, designs: Sequence[Matrix | None], offsets: Sequence[Floats]
+    ) -> dict[str, Predictor]:
+        """From a design for each part, or None to leave it out, and each predictor's offset."""
+        loadings: list[list[Loading]] = [[] for _ in offsets]
+        for part, design in zip(self.parts, designs, strict=True):
+            if design is not None:
+                loadings[part.predictor].append(Loading(part.block.term.name, design, part.scale))
+        found = map(Predictor, loadings, offsets)
+        return dict(zip(self.likelihood.predictors, found, strict=True))
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """Of each predictor."""
+        return [self.parsed, *(each.formula for each in self.further)]
+
+    @property
+    def texts(self) -> list[str]:
+        """The formulas as they were given."""
+        return list(dict.fromkeys(formula.text for formula in self.formulas))
 
     @property
     def formula(self) -> str:
-        """The formula as it was given."""
-        return self.parsed.text
+        """The formulas on one line."""
+        return "; ".join(self.texts)
 
     @property
     def family(self) -> str:
@@ -108,7 +156,8 @@ class Compiled:
     @property
     def arguments(self) -> dict[str, Any]:
         """Keyword arguments with which `compile_model` gives this model again."""
-        return {"formula": self.formula, "data": self.scope.table.to_pandas(), **self.options}
+        formula = self.texts if len(self.texts) > 1 else self.formula
+        return {"formula": formula, "data": self.scope.table.to_pandas(), **self.options}
 
     @cached_property
     def response_key(self) -> ResponseKey:
@@ -121,19 +170,22 @@ class Compiled:
     @cached_property
     def coefficient_priors(self) -> dict[str, Normal]:
         """The marginal prior of each reported coefficient for which it is a fixed normal."""
-        if not self.parts or not self.terms[0].fixed:
-            return {}
-        block, latent = self.parts[0].block, self.terms[0].latent
-        if isinstance(block, FixedBlock):
-            return block.marginal_priors()
-        mean = latent.priors[0] if isinstance(latent, Coefficients) else None
-        return {"Intercept": mean} if isinstance(mean, Normal) else {}
+        out: dict[str, Normal] = {}
+        for block in (part.block for part in self.parts if not part.scale):
+            latent, labels = block.term.latent, block.term.labels or ()
+            if isinstance(block, FixedBlock):
+                names = dict(zip(block.coding.names, labels, strict=True))
+                out |= {names[name]: prior for name, prior in block.marginal_priors().items()}
+            elif isinstance(latent, Coefficients) and isinstance(latent.priors[0], Normal):
+                out |= {"Intercept": latent.priors[0]} if block.term.name == "Intercept" else {}
+        return out
 
     def check_maximum(self) -> None:
         """Refuse separated data, on which a search can mistake a flat tail for a maximum."""
-        block, vanishes = self.parts[0].block if self.parts else None, self.response.vanishes
-        if isinstance(block, FixedBlock) and vanishes is not None:
-            block.check_maximum(vanishes & self.scope.table.observed)
+        vanishes = [self.response.vanishes, *(each.vanishes for each in self.further)]
+        for part in self.parts:
+            if isinstance(part.block, FixedBlock) and (own := vanishes[part.predictor]) is not None:
+                part.block.check_maximum(own & self.scope.table.observed)
 
     def encode(self, new_data: Any, *, exclude: Iterable[str] | str | bool = ()) -> NewRows:
         """New rows in the model's terms.
@@ -142,7 +194,7 @@ class Compiled:
         `exclude=True` names every term but the fixed effects.
         """
         excluded = self._excluded(exclude)
-        reads = [*self.parsed.offsets]
+        reads = [e for formula in self.formulas for e in formula.offsets]
         reads += [e for p in self.parts if p.block.term.name not in excluded for e in p.reads]
         columns = [c for e in reads for c in e.columns(self.scope.table, self.scope.context)]
         self._check_groups_given(excluded, new_data)
@@ -174,8 +226,8 @@ class Compiled:
                     f"The trials {trials.text!r} must be whole numbers, 0 or more, but are not in "
                     f"{scope.table.name_rows(invalid)}."
                 )
-        offset = total_offset(self.parsed, scope)
-        return NewRows(tuple(terms), tuple(designs), offset, y, scope.table.index)
+        offset, *further = (total_offset(formula, scope) for formula in self.formulas)
+        return NewRows(tuple(terms), tuple(designs), offset, y, scope.table.index, tuple(further))
 
     def _trials_in(self, new_data: Any, read: list[str]) -> Expression | None:
         """The trials, unless the new rows have none of the columns that only they read."""
@@ -186,11 +238,15 @@ class Compiled:
 
     def _check_groups_given(self, excluded: list[str], new_data: Any) -> None:
         names = column_names(new_data)
-        for name in (group.name for group in self.parsed.groups):
-            if name in self.scope.table and name not in (*excluded, *map(str, names)):
+        groupings = {group.name for formula in self.formulas for group in formula.groups}
+        for part in self.parts:
+            name, term = part.reads[0].text if part.reads else "", part.block.term
+            if term.fixed or term.name in excluded or not (name in groupings or part.scale):
+                continue
+            if name in self.scope.table and name not in map(str, names):
                 raise DataError(
                     f"{unknown_column(name, names, new_data)} Give an unused label for a new "
-                    f"group, or leave the term out with exclude={name!r}."
+                    f"group, or leave the term out with exclude={term.name!r}."
                 )
 
     def _excluded(self, exclude: Iterable[str] | str | bool) -> list[str]:

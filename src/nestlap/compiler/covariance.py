@@ -78,7 +78,8 @@ class Covariance:
                 if coding.size > 2:
                     del self.priors.used[name]
             else:
-                partial = Hyperparameter(f"{name} (partial)", prior, CORRELATION, 0.0, False)
+                hidden = f"{self.priors.prefix}{name} (partial)"
+                partial = Hyperparameter(hidden, prior, CORRELATION, 0.0, False)
                 self.priors.claim(name)
             self._summaries[name] = first + i, first + j
             self._partials[first + i, first + j] = partial
@@ -91,7 +92,8 @@ class Covariance:
     def latent(self, levels: int, mapping: Floats) -> Correlated:
         """The model of all the bars, whose reported effects are `mapping` times its own."""
         units = np.array(self._units)
-        parts = levels, tuple(self._sds), self._partials, units, mapping, self._summaries
+        summaries = {self.priors.prefix + name: pair for name, pair in self._summaries.items()}
+        parts = levels, tuple(self._sds), self._partials, units, mapping, summaries
         return Bartlett(*parts, self._scales) if self._scales else Correlated(*parts)
 
     def _add_wishart(
@@ -102,16 +104,15 @@ class Covariance:
         spreads = (self.inputs.spread / units).tolist()
         for i, name in enumerate(sds):
             prior = GammaPrecision((degrees - len(sds) + 1 + i) / 2, 0.5)
-            self._sds.append(
-                Hyperparameter(f"{name} (factor)", prior, POSITIVE, spreads[i] / 2, False)
-            )
+            hidden = f"{self.priors.prefix}{name} (factor)"
+            self._sds.append(Hyperparameter(hidden, prior, POSITIVE, spreads[i] / 2, False))
             self._summaries[name] = first + i, first + i
         for (i, j), name in cors.items():
             # An entry is standard normal, and the data put it near 1/spread: the scale evens that.
             self._summaries[name] = pair = first + i, first + j
             self._scales[pair] = scale = max(spreads[i], 1.0)
             self._partials[pair] = Hyperparameter(
-                f"{name} (factor)", Normal(0, scale), REAL, 0, False
+                f"{self.priors.prefix}{name} (factor)", Normal(0, scale), REAL, 0, False
             )
         for name in (*sds, *cors.values()):
             self.priors.claim(name)
@@ -126,7 +127,8 @@ class Covariance:
                 sd = self.priors.sd(name, spread, role, also=self._all_sds)
             else:
                 prior = self.priors.default(name, role, spread)
-                sd = Hyperparameter(f"{name} (centred)", prior, start=spread / 2, reported=False)
+                hidden = f"{self.priors.prefix}{name} (centred)"
+                sd = Hyperparameter(hidden, prior, start=spread / 2, reported=False)
                 self.priors.claim(name)
                 self.priors.used[name] = f"{prior!r} {CENTRED}"
             self._summaries[name] = (len(self._sds),) * 2

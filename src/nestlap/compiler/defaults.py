@@ -50,6 +50,11 @@ class Defaults:
         default = self.priors[role if role in self.priors else role.rpartition(".")[2]]
         return default(*facts) if callable(default) else default
 
+    def for_parameter(self) -> "Defaults":
+        """The table for the formula of a family's parameter."""
+        intercept = self.priors.get("parameter.intercept", self.priors["intercept"])
+        return replace(self, priors={**self.priors, "intercept": intercept})
+
 
 def _weibull_intercept(y: Floats, offset: float) -> Prior:
     return p.Normal(pooled_log_hazard(y, pooled_shape(y)) - offset, 5)
@@ -63,6 +68,8 @@ DEFAULT = Defaults(
         "sigma": lambda spread: p.Exponential(1 / spread),
         "sd": lambda spread: p.Exponential(1 / spread),
         "correlations": p.LKJ(2),
+        # `ratio` is the spread where the term is used, over that where it is defined.
+        "shared.scale": lambda ratio: p.Normal(0, 2.5 * ratio),
         # The slope of a second-order walk, and the first period of a seasonal term.
         "trend": lambda spread: p.Normal(0, 5 * spread),
         "ar1.rho": p.Uniform(-1, 1),
@@ -107,6 +114,8 @@ R_INLA = replace(
     priors={
         **dict.fromkeys(["intercept", "weibull.intercept", "trend"], p.Flat()),
         "coefficient": p.Normal(0, math.sqrt(1000)),
+        "parameter.intercept": "R-INLA has no formula for a family's parameter",
+        "shared.scale": p.Normal(1, 1 / math.sqrt(10)),
         **dict.fromkeys(["sigma", "sd"], _PRECISION),
         **dict.fromkeys(["correlated.sd", "correlations"], _WISHART),
         # Its scale for a correlation is twice Fisher's.

@@ -153,7 +153,8 @@ def _level(
         moving = compress(coding.names, np.abs(coding.to_reported @ constant) > 1e-9)
         # A stated prior is on a reported coefficient, whose mean must then stay where it is.
         if stated.keys().isdisjoint(moving):
-            return response.intercept, {"shape": -math.log(response.reference_time) * constant}
+            slope = -math.log(response.reference_time) * constant
+            return response.intercept, {f"{inputs.priors.prefix}shape": slope}
     return _default_intercept(inputs), {}
 
 

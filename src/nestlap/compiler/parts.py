@@ -111,6 +111,8 @@ class Response:
     #: Whether each row's likelihood goes to zero as its predictor falls, and as it rises:
     #: (2, rows). None if all do both.
     vanishes: Bools | None = None
+    #: If each level of the response but the first has a predictor, from the one formula: them all.
+    levels: tuple[str, ...] = ()
 
 
 class ElementNames(Sequence[str]):

@@ -1,7 +1,9 @@
 """The priors of one model: those that the user gave, and defaults for the rest."""
 
+import copy
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from nestlap.compiler.defaults import Defaults
@@ -11,6 +13,7 @@ from nestlap.priors import (
     Exponential,
     Hyperparameter,
     LogFlat,
+    LogNormal,
     Prior,
 )
 from nestlap.tables import suggestion
@@ -21,6 +24,7 @@ class PriorTable:
 
     `priors` is None, the name of a preset, or a dict of priors by name, which may hold a preset
     under "preset". `used` describes each prior for the summary, and `improper` the improper ones.
+    Each part of a joint model, and each further predictor, asks a table `within` this one.
     """
 
     def __init__(self, priors: Any, presets: Mapping[str, Defaults]) -> None:
@@ -51,15 +55,44 @@ class PriorTable:
         self._asked: dict[str, None] = {}
         self._claimed: set[str] = set()
         self._lacking: dict[str, dict[str, None]] = {}
+        #: What this table puts before the names that it is asked for.
+        self.prefix = ""
+        #: The family's parameters that have a formula, and so no prior of their own.
+        self.varying: tuple[str, ...] = ()
+        #: The table of the whole model.
+        self.root = self
+        self._prefixes, self._tables = [""], [self]
+
+    def within(self, name: str, covered: bool = False) -> "PriorTable":
+        """The priors whose names start with `name`. If `covered`, this table's keys apply too."""
+        table = copy.copy(self)
+        table.prefix, table.varying, table.used, table.improper = (
+            f"{self.prefix}{name}.",
+            (),
+            {},
+            {},
+        )
+        table._prefixes = [table.prefix, *self._prefixes * covered]
+        self._tables.append(table)
+        return table
+
+    def described(self) -> tuple[dict[str, str], dict[str, str]]:
+        """`used` and `improper` of this table and those within it, under the full names."""
+        tables = [table for table in self._tables if table.prefix.startswith(self.prefix)]
+        return (
+            {t.prefix + name: text for t in tables for name, text in t.used.items()},
+            {t.prefix + name: text for t in tables for name, text in t.improper.items()},
+        )
 
     def given(self, *names: str) -> Prior | None:
         """The user's prior under the first of these names that has one. All become valid names."""
-        self._asked.update(dict.fromkeys(names))
-        return next((self._given[name] for name in names if name in self._given), None)
+        keys = [prefix + name for name in names for prefix in self._prefixes]
+        self._asked.update(dict.fromkeys(keys))
+        return next((self._given[key] for key in keys if key in self._given), None)
 
     def claim(self, name: str) -> None:
         """Reserve the name of a reported parameter."""
-        if name in self._claimed:
+        if (name := self.prefix + name) in self._claimed:
             raise name_clash(name)
         self._claimed.add(name)
 
@@ -69,7 +102,7 @@ class PriorTable:
         if isinstance(found, Prior):
             return found
         # A placeholder lets the compiler go on, so that `check` can name every such parameter.
-        self._lacking.setdefault(found, {})[name] = None
+        self._lacking.setdefault(found, {})[self.prefix + name] = None
         return Exponential(1)
 
     def hyperparameter(
@@ -82,16 +115,23 @@ class PriorTable:
         also: tuple[str, ...] = (),
     ) -> Hyperparameter:
         """A reported parameter, with the user's prior under `name` or `also`, or the default."""
+        if name in self.varying:
+            if self.given(name):
+                raise ModelError(
+                    f"{(full := self.prefix + name)!r} has a formula, so its priors go on "
+                    f"'{full}.Intercept', '{full}.fixed' and the like, on the scale of its link."
+                )
+            return Hyperparameter(name, LogNormal(0, 1), domain, start)  # its prior is never read
         prior = self.given(name, *also) or self.default(name, role, *facts)
         return self.enter(Hyperparameter(name, prior, domain, start))
 
     def enter(self, parameter: Hyperparameter) -> Hyperparameter:
-        """Reserve a parameter's name, and describe its prior."""
+        """Reserve a parameter's name, and describe its prior. The result has the full name."""
         self.claim(parameter.name)
         self.used[parameter.name] = repr(parameter.prior)
         if not parameter.prior.proper:
             self.improper[parameter.name] = repr(parameter.prior)
-        return parameter
+        return replace(parameter, name=self.prefix + parameter.name) if self.prefix else parameter
 
     def sd(
         self, name: str, spread: float, role: str = "sd", *, also: tuple[str, ...] = ()
@@ -114,9 +154,11 @@ class PriorTable:
                 "The response is too large or too small to compute with. Rescale it so that its "
                 "spread lies between 1e-100 and 1e100."
             )
-        least, start = 0.0 if self.given("sigma") else least, spread * math.sqrt(0.5)
+        least = 0.0 if self.given("sigma") or "sigma" in self.varying else least
+        start = spread * math.sqrt(0.5)
         sigma = self.hyperparameter("sigma", role, spread, domain=(least, math.inf), start=start)
-        self.used["sigma"] += f" above {least:.4g}, since responses are tied" * (least > 0)
+        if least > 0:
+            self.used["sigma"] += f" above {least:.4g}, since responses are tied"
         return sigma
 
     def check(self) -> None:

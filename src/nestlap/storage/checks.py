@@ -62,8 +62,8 @@ def _predictions(compiled: Compiled, effects: Mapping[str, Floats]) -> Floats:
     """Of a few fitted rows, encoded as new ones would be."""
     table = compiled.scope.table
     scope = compiled.scope.on(table.take(_some(len(table), ROWS)))
-    total = total_offset(compiled.parsed, scope)
+    total = sum(total_offset(formula, scope) for formula in compiled.formulas)
     for part in compiled.parts:
         x, design = effects[part.block.term.name], part.block.encode(scope)[1]
         total += design @ np.pad(x, (0, design.shape[1] - len(x)))
-    return total
+    return np.asarray(total)

@@ -40,7 +40,7 @@ def decode_model(section: Any, decoder: Decoder) -> Resolved:
         if unknown := {*cast(Mapping, block.data), *block.predictors} - known:
             raise UnknownContent(f"observations with {min(unknown)!r}")
     # A formula's terms are these effects, and new rows recognise them by identity.
-    effects = saved.effects if saved.formula is None else saved.formula.terms
+    effects = saved.effects if saved.formula is None else saved.formula.effects
     return Resolved(JointDensity(effects, saved.observations), saved.formula, saved.rows)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 from nestlap import latent, priors
 from nestlap import likelihoods as lk
 from nestlap.compiler import Compiled, cox, groups, jzs_preset, parts
-from nestlap.compiler.compiled import Part
+from nestlap.compiler.compiled import Further, Part
 from nestlap.compiler.fixed import FixedBlock
+from nestlap.compiler.shared import SharedBlock
 from nestlap.compiler.structured import StructuredBlock, field, grid, labelled, temporal
 from nestlap.formula import Expression, Formula, Group, Scope, coding, jzs_coding, variables
 from nestlap.formula.spans import Coded
@@ -111,7 +112,8 @@ _LATENT = {
 _FORMULA = {
     "formula": Record(
         Compiled,
-        "y offset terms priors improper notes parsed scope response parts options trials event",
+        "y offset terms priors improper notes parsed scope response parts options trials event"
+        " further name",
     ),
     "parsed formula": Record(Formula, "text response fixed groups calls offsets"),
     "bar": Record(Group, "effects factors correlated nested"),
@@ -122,11 +124,13 @@ _FORMULA = {
     "labels": Record(Labels, "codes levels"),
     "response": Record(
         parts.Response,
-        "y likelihood link centre spread notes expansion intercept reference_time vanishes",
+        "y likelihood link centre spread notes expansion intercept reference_time vanishes levels",
     ),
     "expansion": Record(parts.Expansion, "rows y offset", encoders="blocks"),
     "term": Record(Term, "name design latent labels report fixed"),
-    "part": Record(Part, "reads expanded", encoder="block"),
+    "part": Record(Part, "reads expanded predictor scale", encoder="block"),
+    "further predictor": Record(Further, "formula vanishes"),
+    "shared encoder": Record(SharedBlock, "term source fitted"),
 }
 
 _CODINGS = {

@@ -76,7 +76,7 @@ def bind_ar(call: Call) -> Axis:
         call.parameter(f"pacf[{lag}]", "ar.pacf", lag, start=0.5 * (lag == 1), **shared)
         for lag in lags
     )
-    names = tuple(call.name(f"coef[{lag}]") for lag in lags)
+    names = tuple(call.inputs.priors.prefix + call.name(f"coef[{lag}]") for lag in lags)
     return temporal.HigherOrder(grid, knots, sd, partials, names)
 
 
