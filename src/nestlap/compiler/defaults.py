@@ -121,6 +121,7 @@ R_INLA = replace(
         # Its scale for a correlation is twice Fisher's.
         "ar1.rho": p.FisherNormal(0, 0.5 / math.sqrt(0.15)),
         "uneven ar1.rho": "R-INLA's ar1 needs evenly spaced times",
+        "smooth.sd": "R-INLA has no splines, but rw2 is like one",
         "ar.sd": p.PCSd(3, 0.01),
         "ar.pacf": _r_inla_pacf,
         "bym2.sd": p.PCSd(1, 0.01),

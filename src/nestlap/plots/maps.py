@@ -31,8 +31,8 @@ def maps(
     if low < 0 < high:
         colours = {"cmap": "RdBu_r", "vmin": -max(high, -low), "vmax": max(high, -low)}
     for panel, (title, numbers) in zip(axes, values.items(), strict=True):
-        painted = paint(panel, numbers, **colours)
         panel.set(aspect="equal", title=plain(title))
+        painted = paint(panel, numbers, **colours)
     axes[0].figure.colorbar(painted, ax=axes, label=plain(label), shrink=0.85)
     return axes[0].figure
 
@@ -56,6 +56,17 @@ def on_mesh(mesh: Mesh, points: Floats, names: Sequence[str]) -> tuple[Painter, 
         return field
 
     return paint, in_view
+
+
+def on_grid(points: Sequence[np.ndarray], names: Sequence[str]) -> Painter:
+    """A surface over two covariates, the second varying fastest."""
+
+    def paint(panel: Any, values: Floats, **colours: Any) -> Any:
+        heights = values.reshape(len(points[0]), -1).T
+        panel.set(xlabel=plain(names[0]), ylabel=plain(names[1]), aspect="auto")
+        return panel.pcolormesh(*points, heights, shading="gouraud", rasterized=True, **colours)
+
+    return paint
 
 
 def on_areas(graph: Graph, labels: Sequence[str], geometry: Any, column: str) -> Painter:

@@ -14,6 +14,7 @@ from nestlap.compiler.parts import ElementNames
 from nestlap.compiler.structured import StructuredBlock
 from nestlap.compiler.structured.field import Field
 from nestlap.compiler.structured.labelled import Listed
+from nestlap.compiler.structured.spline import Spline
 from nestlap.compiler.structured.temporal import Line
 from nestlap.errors import ModelError, listing
 from nestlap.plots import checks, maps, parameters
@@ -135,6 +136,9 @@ def _term(fit: Plotted, name: str, names: Any, geometry: Any, values: Any, ax: A
             axes = [clock.expression.text for clock in first.clocks]
             paint, in_view = maps.on_mesh(first.mesh, points, axes)
             return maps.maps(paint, *_map_values(block, table, values), ax, in_view)
+        if isinstance(first, Spline):
+            _no_map(name, geometry, "mean" if len(first.margins) == 2 else values)
+            return _smooth(block, first, table, values, ax)
         if any(isinstance(axis, Line | Field) for axis in block.axes):
             _no_map(name, geometry, values)
             return _curves(block, table, ax)
@@ -187,6 +191,28 @@ def _curves(block: StructuredBlock, table: pd.DataFrame, ax: Any) -> Any:
     x = x / np.timedelta64(1, "D") if x.dtype.kind == "m" else x
     tables = {title: table.iloc[line[shown]] for title, line in _slices(block, along).items()}
     return parameters.curves(x, tables, (clock.expression.text, f"effect of {block.name}"), ax)
+
+
+def _smooth(block: StructuredBlock, axis: Spline, table: pd.DataFrame, values: Any, ax: Any) -> Any:
+    """A panel for each level: a curve, or a map over two covariates."""
+
+    def by_level(panels: dict[str, Any]) -> dict[str, Any]:
+        levels = axis.levels or [""]
+        split = [
+            (", ".join(filter(None, [level, title])), part)
+            for title, whole in panels.items()
+            for level, part in zip(levels, np.split(whole, len(levels)), strict=True)
+        ]
+        return dict(split[:MOST_PANELS])
+
+    names = [margin.clock.expression.text for margin in axis.margins]
+    along = [margin.values for margin in axis.margins]
+    along = [x / np.timedelta64(1, "D") if x.dtype.kind == "m" else x for x in along]
+    if len(along) == 1:
+        tables = {title: table.iloc[line] for title, line in by_level(_slices(block, 0)).items()}
+        return parameters.curves(along[0], tables, (names[0], f"effect of {block.name}"), ax)
+    panels, label = _map_values(block, table, values)
+    return maps.maps(maps.on_grid(along, names), by_level(panels), label, ax, slice(None))
 
 
 def _map_values(

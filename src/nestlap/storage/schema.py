@@ -12,12 +12,13 @@ from nestlap.compiler import Compiled, cox, groups, jzs_preset, parts
 from nestlap.compiler.compiled import Further, Part
 from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.shared import SharedBlock
-from nestlap.compiler.structured import StructuredBlock, field, grid, labelled, temporal
+from nestlap.compiler.structured import StructuredBlock, field, grid, labelled, spline, temporal
 from nestlap.formula import Expression, Formula, Group, Scope, coding, jzs_coding, variables
 from nestlap.formula.spans import Coded
 from nestlap.joint import CorrelatedGaussian, Effect, Loading, Observations, Predictor, Term
 from nestlap.latent.coordinates import Rebased
 from nestlap.latent.scaled import NoiseScaled
+from nestlap.latent.splines import Penalised, Penalty
 from nestlap.latent.wishart import Bartlett
 from nestlap.likelihoods.varying import Varying
 from nestlap.storage.records import Record, SavedModel
@@ -105,6 +106,8 @@ _LATENT = {
     "bym2": Record(latent.BYM2, "field sd phi"),
     "leroux": Record(latent.Leroux, "adjacency sd phi"),
     "matern": Record(latent.Matern, "mass stiffness dimension sd range"),
+    "penalised": Record(Penalised, "penalty sds trends trend_sd"),
+    "penalty": Record(Penalty, "matrices null constraints spectra log_det"),
     "kronecker": Record(latent.Kronecker, "main over"),
     "rebased": Record(Rebased, "model basis"),
 }
@@ -169,6 +172,8 @@ _AXES = {
     "ar1 axis": Record(temporal.FirstOrder, "grid knots sd rho"),
     "ar axis": Record(temporal.HigherOrder, "grid knots sd partials coefficient_names"),
     "seasonal axis": Record(temporal.Season, "grid knots sd period pattern_sd"),
+    "spline axis": Record(spline.Spline, "margins by levels reference model curve trend_count"),
+    "spline margin": Record(spline.Margin, "clock knots cyclic"),
     "grid": Record(grid.Grid, "clock seen step regular tolerance"),
     "clock": Record(grid.Clock, "expression origin shift zone"),
 }

@@ -3,7 +3,7 @@
 A new term is a function from a `Call` to an `Axis`, and a line of `KINDS`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nestlap.compiler.parts import Block, TermInputs
-from nestlap.compiler.structured import field, labelled, lines
+from nestlap.compiler.structured import field, labelled, lines, smooths
 from nestlap.compiler.structured.block import Axis, StructuredBlock
 from nestlap.compiler.structured.call import Call, read_arguments
 from nestlap.errors import DataError, FormulaError, listing
@@ -21,12 +21,17 @@ from nestlap.priors import Exponential, Hyperparameter
 __all__ = ["BINDERS", "StructuredBlock"]
 
 
+def _first_column(arguments: Mapping[str, Expression]) -> str:
+    return next(iter(arguments.values())).text
+
+
 class Kind(NamedTuple):
-    """A term's binder, the arguments that it takes in order, and those that it takes by name."""
+    """A term's binder, the arguments that it takes in order and by name, and its default label."""
 
     bind: Callable[[Call], Axis]
     positional: tuple[str, ...]
     keywords: tuple[str, ...] = ()
+    label: Callable[[Mapping[str, Expression]], str] = _first_column
 
 
 KINDS = {
@@ -38,7 +43,9 @@ KINDS = {
     "besag": Kind(labelled.bind_besag, ("area", "graph")),
     "bym2": Kind(labelled.bind_bym2, ("area", "graph")),
     "leroux": Kind(labelled.bind_leroux, ("area", "graph")),
-    "matern": Kind(field.bind_matern, ("x", "y"), ("mesh",)),
+    "matern": Kind(field.bind_matern, ("x", "y"), ("mesh",), lambda _: "field"),
+    "s": Kind(partial(smooths.bind_smooth, False), ("x", "y"), smooths.OPTIONS, smooths.label),
+    "te": Kind(partial(smooths.bind_smooth, True), ("x", "y"), smooths.OPTIONS, smooths.label),
     "iid": Kind(labelled.bind_iid, ("g",)),
     "generic": Kind(labelled.bind_generic, ("i", "precision"), ("model", "labels")),
 }
@@ -52,7 +59,7 @@ def bind_call(expression: Expression, inputs: TermInputs) -> Block:
     """Any term of `KINDS`, with the options that all of them take."""
     kind, scope = KINDS[str(expression.function)], inputs.scope
     arguments = read_arguments(expression, kind.positional, kind.keywords + COMMON)
-    label = "field" if expression.function == "matern" else expression.arguments[0].text
+    label = kind.label(arguments)
     call = Call(expression.text, arguments, inputs, label, inputs.spread, lambda: HELD)
     label, spread = call.option("name", str, "a string", label), inputs.spread
     if (multiplier := arguments.get("weights")) is not None:

@@ -37,6 +37,21 @@ class Weights(NamedTuple):
         """One whole element a row."""
         return cls(elements[:, None], np.ones((len(elements), 1)))
 
+    def crossed(self, other: "Weights", count: int) -> "Weights":
+        """On the product with an axis of `count` elements, which varies fastest."""
+        rows = len(self.columns)
+        columns = (self.columns[:, :, None] * count + other.columns[:, None]).reshape(rows, -1)
+        return Weights(columns, (self.values[:, :, None] * other.values[:, None]).reshape(rows, -1))
+
+    def matrix(self, width: int) -> Sparse:
+        """As a design on `width` elements."""
+        columns, values = self
+        starts = np.arange(0, values.size + 1, values.shape[1])
+        entries = values.ravel(), columns.ravel(), starts
+        design = sparse.csr_array(entries, (len(values), width), copy=True)
+        design.eliminate_zeros()
+        return design
+
 
 class Axis(ABC):
     """Named elements with a latent model. Users see `report @ x`, or x if that is None."""
@@ -191,15 +206,9 @@ def _design(
 
 
 def _by_element(axes: Sequence[Axis], multiplier: Expression | None, scope: Scope) -> Sparse:
-    rows, (columns, values) = len(scope.table), axes[0].weights(scope)
+    weights = axes[0].weights(scope)
     for axis in axes[1:]:
-        count, other = len(ElementNames("", axis.names)), axis.weights(scope)
-        columns = (columns[:, :, None] * count + other.columns[:, None]).reshape(rows, -1)
-        values = (values[:, :, None] * other.values[:, None]).reshape(rows, -1)
+        weights = weights.crossed(axis.weights(scope), len(ElementNames("", axis.names)))
     if multiplier is not None:
-        values = values * scope.numbers(multiplier)[:, None]
-    starts = np.arange(0, values.size + 1, values.shape[1])
-    width = len(ElementNames("", *(axis.names for axis in axes)))
-    design = sparse.csr_array((values.ravel(), columns.ravel(), starts), (rows, width), copy=True)
-    design.eliminate_zeros()
-    return design
+        weights = weights._replace(values=weights.values * scope.numbers(multiplier)[:, None])
+    return weights.matrix(len(ElementNames("", *(axis.names for axis in axes))))

@@ -18,6 +18,9 @@ HINTS = {
     "by": " Use replicate= for a factor, or weights= for a covariate.",
     "group": " Use over=, as in over=ar1(t).",
     "order": " The order is in the name, as in rw2(t), or comes second, as in ar(t, 2).",
+    "knots": " Give the length of a cycle with period=, and the number of knots with k=.",
+    "sp": " To hold the smoothness, give the sd the prior nl.Fixed(value).",
+    "id": " For curves that share one sd, use replicate= in place of by=.",
     "hyper": " Priors go in priors={...}, by the parameter's name.",
 }
 
