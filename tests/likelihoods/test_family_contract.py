@@ -12,12 +12,15 @@ from scipy import special, stats
 
 from nestlap import likelihoods as lk
 from nestlap.errors import ModelError
-from nestlap.priors import Exponential, Hyperparameter
+from nestlap.priors import UNIT, Exponential, Hyperparameter
 
 H = Hyperparameter("h", Exponential(1))
+P = Hyperparameter("p", Exponential(1), UNIT, 0.5)
 COUNTS = np.array([0.0, 1, 0, 3, 12, 40])
 POSITIVE = np.array([0.05, 0.6, 1, 2.5, 7, 1.3])
 SHARES = np.array([0.01, 0.2, 0.5, 0.7, 0.9, 0.999])
+AMOUNTS = np.array([0.05, 0, 1, 0, 7, 1.3])
+EDGED = np.array([0.01, 0, 1, 0.7, 1, 0.999])
 TRIALS = np.array([[0.0, 1, 0, 3, 12, 25], [1, 1, 7, 3, 20, 40]])
 BINARY = np.array([[0.0, 1, 0, 1, 1, 0], np.ones(6)])
 TIMES = np.array([POSITIVE, np.ones(6)])
@@ -43,6 +46,39 @@ class Inflated(NamedTuple):
         return (1 - self.zero) * self.counts.mean()
 
 
+class Truncated(NamedTuple):
+    counts: object
+
+    def logpmf(self, y):
+        return self.counts.logpmf(y) - self.counts.logsf(0)
+
+    def cdf(self, y):
+        return np.maximum(1 - self.counts.sf(y) / self.counts.sf(0), 0)
+
+    def mean(self):
+        return self.counts.mean() / self.counts.sf(0)
+
+
+class WithAtoms(NamedTuple):
+    rest: object
+    zero: float
+    one: float = 0
+
+    def logpmf(self, y):
+        inside = self.rest.logpmf if hasattr(self.rest, "logpmf") else self.rest.logpdf
+        mass = np.where(y == 0, self.zero, (1 - self.zero - self.one) * np.exp(inside(y)))
+        return np.log(np.where((y == 1) & (self.one > 0), self.one, mass))
+
+    logpdf = logpmf
+
+    def cdf(self, y):
+        rest = (1 - self.zero - self.one) * self.rest.cdf(y)
+        return self.zero * (y >= 0) + self.one * (y >= 1) + rest
+
+    def mean(self):
+        return self.one + (1 - self.zero - self.one) * self.rest.mean()
+
+
 class Cumulative(NamedTuple):
     eta: np.ndarray
     edges: np.ndarray
@@ -66,6 +102,10 @@ class Case(NamedTuple):
 
 def negative_binomial(eta, shape):
     return stats.nbinom(shape, shape / (shape + np.exp(eta)))
+
+
+def beta(eta, precision):
+    return stats.beta(precision * special.expit(eta), precision * special.expit(-eta))
 
 
 def linked(link):
@@ -94,16 +134,58 @@ CASES = {f"{name}-{link}": case for link in INVERSE for name, case in linked(lin
         lk.NegativeBinomial(H), COUNTS, (1.7,), lambda e: negative_binomial(e, 1.7)
     ),
     "zero_inflated_poisson": Case(
-        lk.ZeroInflated(lk.Poisson(), H),
+        lk.ZeroInflated(lk.Poisson(), P),
         COUNTS,
         (0.3,),
         lambda e: Inflated(stats.poisson(np.exp(e)), 0.3),
     ),
     "zero_inflated_negative_binomial": Case(
-        lk.ZeroInflated(lk.NegativeBinomial(H), H),
+        lk.ZeroInflated(lk.NegativeBinomial(H), P),
         COUNTS,
         (0.3, 12),
         lambda e: Inflated(negative_binomial(e, 12), 0.3),
+    ),
+    "truncated_poisson": Case(
+        lk.ZeroTruncated(lk.Poisson()),
+        COUNTS + 1,
+        (),
+        lambda e: Truncated(stats.poisson(np.exp(e))),
+    ),
+    "truncated_negative_binomial": Case(
+        lk.ZeroTruncated(lk.NegativeBinomial(H)),
+        COUNTS + 1,
+        (0.6,),
+        lambda e: Truncated(negative_binomial(e, 0.6)),
+    ),
+    "hurdle_poisson": Case(
+        lk.Hurdle(lk.ZeroTruncated(lk.Poisson()), P),
+        COUNTS,
+        (0.3,),
+        lambda e: WithAtoms(Truncated(stats.poisson(np.exp(e))), 0.3),
+    ),
+    "hurdle_negative_binomial": Case(
+        lk.Hurdle(lk.ZeroTruncated(lk.NegativeBinomial(H)), P),
+        COUNTS,
+        (0.3, 2),
+        lambda e: WithAtoms(Truncated(negative_binomial(e, 2)), 0.3),
+    ),
+    "hurdle_gamma": Case(
+        lk.Hurdle(lk.Gamma(H), P),
+        AMOUNTS,
+        (0.3, 3),
+        lambda e: WithAtoms(stats.gamma(3, scale=np.exp(e) / 3), 0.3),
+    ),
+    "hurdle_lognormal": Case(
+        lk.Hurdle(lk.LogNormal(H), P),
+        AMOUNTS,
+        (0.3, 0.5),
+        lambda e: WithAtoms(stats.lognorm(0.5, 0, np.exp(e)), 0.3),
+    ),
+    "zero_one_inflated_beta": Case(
+        lk.Hurdle(lk.Hurdle(lk.Beta(H), P, 1.0), P),
+        EDGED,
+        (0.3, 0.2, 9),
+        lambda e: WithAtoms(beta(e, 9), 0.3, 0.14),
     ),
     "gamma": Case(lk.Gamma(H), POSITIVE, (3,), lambda e: stats.gamma(3, scale=np.exp(e) / 3)),
     "lognormal": Case(
@@ -176,9 +258,8 @@ def test_methods_broadcast_over_nodes_and_points(case):
 @pytest.mark.parametrize("size", [1e-8, 1, 1e8])
 def test_nothing_is_nan_at_extremes(case, size):
     family, y, values, _ = case
-    values = [value * size for value in values]
-    if isinstance(family, lk.ZeroInflated):
-        values[0] = values[0] / (1 + values[0])
+    pairs = zip(family.hyperparameters, values, strict=True)
+    values = [h.natural(h.theta(value) + np.log(size)) for h, value in pairs]
     eta = np.array([-600.0, -300, -40, 0, 40, 300, 600])[:, None] + ETA
     with np.errstate(over="ignore"):
         assert (family.log_density(y, eta, *values) < np.inf).all()
@@ -194,7 +275,7 @@ def test_draws_follow_the_distribution(case):
 
 def test_moments_match_those_of_the_draws(case):
     family, y, values, _ = case
-    if len(values) == 2 and not family.discrete:
+    if isinstance(family, lk.StudentT):
         values = values[0], np.array([9.0])  # so that the sample variance has a variance
     draws = family.draw(np.random.default_rng(2), y, np.tile(ETA, (100_000, 1)), *values)
     mean, variance = family.moments(y, ETA, *values)
@@ -246,7 +327,7 @@ def test_far_tails_keep_their_digits(name, shift):
 def test_a_gaussian_site_is_the_kernel(case):
     family, y, values, _ = case
     site = family.gaussian_site(y)
-    assert (site is None) == bool(np.any(family.derivatives(y, ETA, *values).third))
+    assert (site is None) == bool(family.atoms or np.any(family.derivatives(y, ETA, *values).third))
     if site is not None:
         squares = site.precision(family.noise_coefficients(*values)) * (site.centre - ETA) ** 2
         np.testing.assert_allclose(family.log_kernel(y, ETA, *values), -squares / 2)
@@ -293,7 +374,7 @@ def test_support_start_and_pickling(case):
     assert np.isfinite(family.start(y)).all()
     bad = [np.nan, np.inf]
     if type(family) not in (lk.Gaussian, lk.StudentT):
-        bad.append(0.5 if family.discrete else 0.0)
+        bad += [0.5] if family.discrete else {0.0} - set(family.atoms)
         bad.append(-1.0)
     for value in bad:
         assert not family.in_support(with_response(y, np.full(6, value))).any()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -19,6 +20,8 @@ from nestlap.likelihoods.links import LINKS
 from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
 from nestlap.priors import UNIT, Exponential, Hyperparameter
 from nestlap.tables import Labels, suggestion
+
+Binder = Callable[[Request, str], Response]
 
 MOST_LEVELS = 25
 #: What other packages call some families. The nearest spelling would mislead for these.
@@ -44,7 +47,7 @@ def bind_family(request: Request) -> Response:
         meant = OTHER_NAMES.get(str(request.family).lower(), str(request.family))
         raise ModelError(
             f"There is no family {request.family!r}.{suggestion(meant, FAMILIES)} "
-            f"The families are {listing(list(FAMILIES), 20)}, or an instance of your own "
+            f"The families are {listing(list(FAMILIES), 40)}, or an instance of your own "
             "subclass of nl.Likelihood."
         )
     bind, links, option = FAMILIES[request.family]
@@ -163,6 +166,40 @@ def _counts(request: Request, link: str, dispersed: bool = False, zeros: bool = 
     # An inflated zero keeps the probability `zero_prob` however large the mean is.
     vanishes = np.stack([y > 0, (y > 0) | (not zeros)])
     return Response(y, likelihood, link, float(centre), 1.0, vanishes=vanishes)
+
+
+def _truncated(request: Request, link: str, dispersed: bool = False) -> Response:
+    y = _numbers(request, lk.ZeroTruncated(lk.Poisson()))
+    plain = _counts(request, link, dispersed)
+    # A count of 1 only grows likelier as the mean falls.
+    likelihood, vanishes = (
+        lk.ZeroTruncated(cast(Counts, plain.likelihood)),
+        np.stack([y > 1, y > 0]),
+    )
+    return replace(plain, likelihood=likelihood, vanishes=vanishes)
+
+
+def _hurdle(bind: Binder, kind: lk.Likelihood, at: float, request: Request, link: str) -> Response:
+    """The responses other than `at` are those of `bind`, whose family has the support of `kind`."""
+    y, table = _numbers(request, lk.Hurdle(kind, UNSET, at)), request.scope.table
+    rest = table.observed & (y != at)
+    if not rest.any():
+        raise DataError(
+            f"The response {request.response.text!r} has no value that is {kind.support}, so the "
+            f"{request.family} family has no mean to estimate. Use family='binomial' for 0s and 1s."
+        )
+    name = "one_prob" if at else "zero_prob"
+    prob = request.priors.hyperparameter(
+        name,
+        name if kind.discrete else f"continuous.{name}",
+        domain=UNIT,
+        start=float(1 - (rest.sum() + 0.5) / (table.observed.sum() + 1)),
+    )
+    plain = bind(
+        replace(request, scope=replace(request.scope, table=replace(table, observed=rest))), link
+    )
+    vanishes = np.stack([rest, rest]) & (True if plain.vanishes is None else plain.vanishes)
+    return replace(plain, y=y, likelihood=lk.Hurdle(plain.likelihood, prob, at), vanishes=vanishes)
 
 
 def _ordinal(request: Request, link: str) -> Response:
@@ -318,8 +355,16 @@ def _check_support(request: Request, y: Floats, likelihood: lk.Likelihood) -> No
         )
 
 
+_POSITIVE_COUNTS, _POSITIVE, _SHARES = (
+    lk.ZeroTruncated(lk.Poisson()),
+    lk.Gamma(UNSET),
+    lk.Beta(UNSET),
+)
+_truncated_dispersed = partial(_truncated, dispersed=True)
+_beta_with_ones = partial(_hurdle, _beta, _SHARES, 1.0)
+
 #: Each family's binder, its links with the default first, and the second column that it reads.
-FAMILIES: dict[str, tuple[Callable[[Request, str], Response], tuple[str, ...], str | None]] = {
+FAMILIES: dict[str, tuple[Binder, tuple[str, ...], str | None]] = {
     "gaussian": (partial(_normal, lk.Gaussian), ("identity",), None),
     "lognormal": (partial(_normal, lk.LogNormal), ("log",), None),
     "student_t": (_student_t, ("identity",), None),
@@ -333,6 +378,26 @@ FAMILIES: dict[str, tuple[Callable[[Request, str], Response], tuple[str, ...], s
     "zero_inflated_negative_binomial": (
         partial(_counts, dispersed=True, zeros=True),
         ("log",),
+        None,
+    ),
+    "truncated_poisson": (_truncated, ("log",), None),
+    "truncated_negative_binomial": (_truncated_dispersed, ("log",), None),
+    "hurdle_poisson": (partial(_hurdle, _truncated, _POSITIVE_COUNTS, 0.0), ("log",), None),
+    "hurdle_negative_binomial": (
+        partial(_hurdle, _truncated_dispersed, _POSITIVE_COUNTS, 0.0),
+        ("log",),
+        None,
+    ),
+    "hurdle_gamma": (partial(_hurdle, _gamma, _POSITIVE, 0.0), ("log",), None),
+    "hurdle_lognormal": (
+        partial(_hurdle, partial(_normal, lk.LogNormal), _POSITIVE, 0.0),
+        ("log",),
+        None,
+    ),
+    "zero_inflated_beta": (partial(_hurdle, _beta, _SHARES, 0.0), tuple(LINKS), None),
+    "zero_one_inflated_beta": (
+        partial(_hurdle, _beta_with_ones, lk.Hurdle(_SHARES, UNSET, 1.0), 0.0),
+        tuple(LINKS),
         None,
     ),
     "ordinal": (_ordinal, ("logit",), None),

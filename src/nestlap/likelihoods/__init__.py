@@ -5,6 +5,7 @@ from nestlap.likelihoods.binomial import Binomial
 from nestlap.likelihoods.continuous import Gamma, LogNormal, StudentT
 from nestlap.likelihoods.counts import NegativeBinomial, Poisson, ZeroInflated
 from nestlap.likelihoods.gaussian import Gaussian
+from nestlap.likelihoods.hurdles import Hurdle, ZeroTruncated
 from nestlap.likelihoods.ordinal import Ordinal
 from nestlap.likelihoods.proportions import Beta, BetaBinomial
 from nestlap.likelihoods.survival import (
@@ -23,6 +24,7 @@ __all__ = [
     "Gamma",
     "Gaussian",
     "GaussianSite",
+    "Hurdle",
     "IntervalExponential",
     "Likelihood",
     "LogNormal",
@@ -33,4 +35,5 @@ __all__ = [
     "StudentT",
     "Weibull",
     "ZeroInflated",
+    "ZeroTruncated",
 ]

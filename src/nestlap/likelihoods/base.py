@@ -59,6 +59,8 @@ class Likelihood(ABC):
     predictors: ClassVar[tuple[str, ...]] = ("mean",)
     #: Whether the response is a whole number.
     discrete: ClassVar[bool] = False
+    #: The values of a continuous response that have a probability of their own.
+    atoms: ClassVar[tuple[float, ...]] = ()
     #: The time that `derivatives` takes, as a multiple of the Poisson's, for the cost model.
     expense: ClassVar[float] = 1
     #: What a valid response is, in words, for error messages.
@@ -129,6 +131,10 @@ class Likelihood(ABC):
     def mean(self, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The expected response (for one trial, and without censoring); monotone in `eta`."""
         raise self._lacks("mean")
+
+    def inverse_link(self, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
+        """A monotone function whose range holds every `mean`, whatever the hyperparameters are."""
+        return self.mean(eta, *values)
 
     def moments(
         self, y: Floats, eta: Floats, /, *values: Any, **unused: Any

@@ -43,7 +43,7 @@ class Varying(Likelihood):
                 f"{type(self.family).__name__} are {listing(known) or 'none'}."
             )
         inherited = {
-            name: getattr(self.family, name) for name in ("columns", "discrete", "support")
+            name: getattr(self.family, name) for name in ("columns", "discrete", "atoms", "support")
         }
         expense = len(_NODES) ** len(self.names) * self.family.expense / 2
         vars(self).update(

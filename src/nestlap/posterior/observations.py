@@ -68,8 +68,10 @@ class _Predictive:
             part = replace(
                 self, y=self.y[..., rest], eta=self.eta[..., rest], family=self._family_of(rest)
             )
-            out[:-1, rest] = quantiles = part.quantiles(mean[rest], sd[rest])
-            out[-1, rest] = part.mode(quantiles[0], quantiles[-1])
+            atoms = part.atoms()
+            out[:-1, rest] = quantiles = part.quantiles(mean[rest], sd[rest], atoms[:-1])
+            mode = part.mode(quantiles[0], quantiles[-1]) if np.isnan(atoms[-1]).any() else np.nan
+            out[-1, rest] = np.where(np.isnan(atoms[-1]), mode, atoms[-1])
         return out
 
     def _count_up(self, rows: Ints, out: Floats) -> Bools:
@@ -92,7 +94,22 @@ class _Predictive:
             rows, below, best = rows[going], below[going], best[going]
         return rest
 
-    def quantiles(self, mean: Floats, sd: Floats) -> Floats:
+    def atoms(self) -> Floats:
+        """Those `figures` that are atoms of a continuous response, and NaN for the others.
+
+        The mode is the heaviest atom within the central interval.
+        """
+        rows, shares = np.arange(self.y.shape[-1]), np.array(QUANTILES)[:, None]
+        out, best = np.full((len(shares) + 1, len(rows)), np.nan), np.zeros(len(rows))
+        for atom in self.likelihood.atoms:
+            values = np.full(len(rows), atom)
+            mass, at_most = self.density(values, rows), self.cdf(values, rows, values)
+            out[:-1][(at_most - mass < shares) & (shares <= at_most)] = atom
+            higher = (mass > best) & (at_most >= shares[0]) & (at_most - mass < shares[-1])
+            out[-1, higher], best = atom, np.where(higher, mass, best)
+        return out
+
+    def quantiles(self, mean: Floats, sd: Floats, known: Floats) -> Floats:
         """By bisection from Cantelli's bounds, and last by interpolation of normal scores."""
         discrete, count = self.likelihood.discrete, len(mean)
         rows, share = np.tile(np.arange(count), len(QUANTILES)), np.repeat(QUANTILES, count)
@@ -102,6 +119,7 @@ class _Predictive:
         ends = np.stack([mean - sd / odds, mean + sd * odds])
         if discrete:
             ends = np.stack([np.ceil(ends[0]) - 1, np.floor(ends[1])])
+        ends = np.where(np.isnan(known.ravel()), ends, known.ravel())
         scores, goal = np.full(ends.shape, np.nan), special.ndtri(share)
         for _ in range(400):
             gap = ends[1] - ends[0]

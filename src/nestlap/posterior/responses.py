@@ -26,12 +26,15 @@ class ExpectedResponse:
         self._identity = not self._reads_theta and np.array_equal(self._g(probe), probe)
 
     def _g(self, eta: Floats) -> Floats:
-        return self._likelihood.mean(eta, *self._reference)
+        return self._likelihood.inverse_link(eta, *self._reference)
 
     def _inverse(self, values: Floats, mixture: Mixture) -> Floats:
         """g⁻¹ at θ₀, held within the range where the mixture has any mass."""
         low, high = (mixture.mean - 12 * mixture.sd).min(), (mixture.mean + 12 * mixture.sd).max()
-        grid = np.linspace(1.5 * low - 0.5 * high - 3, 1.5 * high - 0.5 * low + 3, 20_001)
+        ends = np.array([1.5 * low - 0.5 * high - 3, 1.5 * high - 0.5 * low + 3])
+        if self._likelihood.defines("inverse_link"):  # η′ may then be far from η
+            ends = np.array([min(ends[0] - 10, -10), max(ends[1] + 10, 10)])
+        grid = np.linspace(ends[0], ends[1], 20_001)
         return np.interp(self._sign * values, self._sign * self._g(grid), grid)
 
     def _mixtures(self) -> Iterator[tuple[Ints, Mixture, Floats, Floats]]:

@@ -76,7 +76,8 @@ def plot(fit: Plotted, what: str, names: Any, geometry: Any, values: Any, ax: An
             table = pd.concat([table, pd.DataFrame(others, table.columns).T])
         return parameters.forests({"effect": table.loc[names]}, ax)
     if what == "pit":
-        criteria, discrete = fit.criteria(), model.joint.likelihood.discrete
+        criteria, likelihood = fit.criteria(), model.joint.likelihood
+        discrete = likelihood.discrete | np.isin(np.atleast_2d(model.joint.y)[0], likelihood.atoms)
         at_most = criteria.pit.to_numpy()
         return checks.calibration(at_most - discrete * criteria.cpo.to_numpy(), at_most, ax)
     return _replicates(fit, what == "prior_predictive", ax)

@@ -81,6 +81,8 @@ _LIKELIHOODS = {
     "poisson": Record(lk.Poisson),
     "negative binomial": Record(lk.NegativeBinomial, "shape"),
     "zero inflated": Record(lk.ZeroInflated, "counts zero_prob"),
+    "zero truncated": Record(lk.ZeroTruncated, "counts"),
+    "hurdle": Record(lk.Hurdle, "rest prob at"),
     "ordinal": Record(lk.Ordinal, "levels gaps scores"),
     "exponential": Record(lk.Exponential),
     "weibull": Record(lk.Weibull, "shape unit"),
