@@ -29,7 +29,6 @@ from nestlap.tables import by_index, suggestion
 #: For options that other packages have.
 _HINTS = {
     "offset": " An offset goes in the formula, as in + offset(log(exposure)).",
-    "weights": " Rows have no weights. Name binomial totals with trials=.",
     "graph": " Pass it as context={'W': graph}, and write graph=W in the term.",
     "mesh": " Pass it as context={'M': mesh}, and write mesh=M in the term.",
 }
@@ -106,8 +105,9 @@ class Model(_Routes):
     """A latent Gaussian model of a table, given by a formula. It keeps a copy of the data.
 
     In a list of formulas, those after the first are for the family's parameters: "sigma ~ x".
-    `family` is a name or a `Likelihood`. `trials` and `event` are each a column's name, a number
-    or an expression. `priors` is a dict by parameter name, or the preset "r-inla" or "jzs".
+    `family` is a name or a `Likelihood`. `trials`, `event`, `weights` (frequencies), `se` and
+    `precision_weights` are each a column's name, a number or an expression.
+    `priors` is a dict by parameter name, or the preset "r-inla" or "jzs".
     `context` holds the other objects that the formula names, such as a graph. `missing="drop"`
     drops rows with a missing covariate.
     """
@@ -121,6 +121,9 @@ class Model(_Routes):
         link: str | None = None,
         trials: str | float | None = None,
         event: str | float | None = None,
+        weights: str | float | None = None,
+        se: str | float | None = None,
+        precision_weights: str | float | None = None,
         priors: Any = None,
         context: Mapping[str, Any] | None = None,
         missing: str = "error",
@@ -132,6 +135,9 @@ class Model(_Routes):
             link=link,
             trials=trials,
             event=event,
+            weights=weights,
+            se=se,
+            precision_weights=precision_weights,
             priors=priors,
             context=context,
             missing=missing,
@@ -164,7 +170,7 @@ def fit(
         if name not in known:
             raise ModelError(
                 f"fit has no option {name!r}.{_HINTS.get(name) or suggestion(name, known)} "
-                f"Its options are {listing(known, 12)}."
+                f"Its options are {listing(known, 20)}."
             )
     return Model(formula, data, **options)._fit(strategy, executor)
 

@@ -1,4 +1,4 @@
-"""`trials=` and `event=`: a column, a constant or an expression that goes with the response."""
+"""Options such as `trials=`: a column, a constant or an expression that goes with the response."""
 
 import ast
 from collections.abc import Container
@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from nestlap.arrays import Floats
-from nestlap.errors import FormulaError, ModelError
+from nestlap.arrays import Bools, Floats
+from nestlap.errors import DataError, FormulaError, ModelError, listing
 from nestlap.formula import Expression, Scope
+from nestlap.tables import Table
 
-EXAMPLES = {"trials": "trials='wins + losses'", "event": "event='status == 2'"}
+EXAMPLES = {
+    "trials": "trials='wins + losses'",
+    "event": "event='status == 2'",
+    "weights": "weights='men + women'",
+    "se": "se='sqrt(variance)'",
+    "precision_weights": "precision_weights='1 / dose'",
+}
 
 
 def read_option(option: str, given: Any, columns: Container[str]) -> Expression | None:
@@ -44,3 +51,12 @@ def values(expression: Expression, scope: Scope) -> Floats:
             f"{type(constant).__name__}. Add the values to the data."
         )
     return np.full(len(scope.table), float(constant))
+
+
+def refuse(table: Table, invalid: Bools, rule: str, found: Floats) -> None:
+    """Name the rows that break a rule, if any do."""
+    if invalid.any():
+        raise DataError(
+            f"{rule}, but is {listing(found[invalid][:3].tolist())} in "
+            f"{table.name_rows(invalid)}. Correct the data or leave those rows out."
+        )

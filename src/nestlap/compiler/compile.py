@@ -7,7 +7,6 @@ from typing import Any
 from nestlap.compiler.companions import read_option
 from nestlap.compiler.compiled import Compiled, Part, place, total_offset
 from nestlap.compiler.defaults import PRESETS, Defaults
-from nestlap.compiler.families import bind_family
 from nestlap.compiler.parts import Request
 from nestlap.compiler.predictors import (
     bind_predictors,
@@ -17,6 +16,7 @@ from nestlap.compiler.predictors import (
     with_varying,
 )
 from nestlap.compiler.prior_table import PriorTable, name_clash
+from nestlap.compiler.rows import bind_rows, row_options, with_weights
 from nestlap.compiler.shared import Sources
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Expression, Formula, Scope
@@ -33,6 +33,9 @@ def compile_model(
     link: str | None = None,
     trials: str | float | None = None,
     event: str | float | None = None,
+    weights: str | float | None = None,
+    se: str | float | None = None,
+    precision_weights: str | float | None = None,
     priors: Any = None,
     context: Mapping[str, Any] | None = None,
     missing: str = "error",
@@ -46,6 +49,7 @@ def compile_model(
         raise ModelError(f"`context` must be a dict such as {{'W': graph}}, not {context!r}.")
     context = dict(context or {})
     options = {"family": family, "link": link, "trials": trials, "event": event}
+    options |= {"weights": weights, "se": se, "precision_weights": precision_weights}
     options |= {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
     options |= {"context": context, "missing": missing}
     formulas = parse_formulas(formula, data, context)
@@ -65,6 +69,7 @@ def compile_table(
 
     The `others` are the formulas of the family's parameters.
     """
+    data = with_weights(data, options)
     scope = Scope(data, options["context"])
     table, sources = within or (PriorTable(options["priors"], presets), Sources())
     table.varying = parameter_names(others)
@@ -73,7 +78,7 @@ def compile_table(
     trials, event = _companions(options, data)
     offset, family, link = total_offset(parsed, scope), options["family"], options["link"]
     request = Request(family, link, parsed.response, trials, event, scope, offset, table)
-    response = bind_family(request)
+    response = bind_rows(request, options)
     kind = family if isinstance(family, str) else type(family).__name__
     response = with_varying(response, others, kind)
     parts, further, notes = bind_predictors([parsed, *others], response, scope, table, sources)
@@ -89,6 +94,7 @@ def compile_table(
         table.check()
     reads = [e for formula in (parsed, *others) for e in formula.predictors]
     reads += [e for part in parts if part.scale for e in part.reads]
+    reads += row_options(options, data).values()
     _drop_unused(options["context"], [parsed.response, *reads, trials, event])
 
     used, improper = table.described()
@@ -127,7 +133,7 @@ def _read(
         data,
         columns(*(e for formula in formulas for e in formula.predictors), *shared),
         response=columns(formulas[0].response),
-        with_response=columns(*_companions(options, available)),
+        with_response=columns(*_companions(options, available), *row_options(options, available).values()),
         missing=options["missing"],
     )
 

@@ -14,6 +14,7 @@ from nestlap.compiler import companions
 from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.parts import Block, Response, on_rows
 from nestlap.compiler.response_key import ResponseKey
+from nestlap.compiler.rows import new_sds, noise_option
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.formula import Expression, Formula, Scope
 from nestlap.joint import JointDensity, Loading, Observations, Predictor, Term
@@ -162,10 +163,7 @@ class Compiled:
     @cached_property
     def response_key(self) -> ResponseKey:
         """Equal for two models of the same observations."""
-        observed, y = self.scope.table.observed, np.atleast_2d(self.response.y)
-        events = y[-1] if self.event else np.ones(len(observed))
-        values = np.stack([y[0], events])[:, observed]
-        return ResponseKey(self.parsed.response.text, values, self.index[observed])
+        return ResponseKey.of(self.parsed.response.text, self.response, self.scope.table)
 
     @cached_property
     def coefficient_priors(self) -> dict[str, Normal]:
@@ -198,8 +196,10 @@ class Compiled:
         reads += [e for p in self.parts if p.block.term.name not in excluded for e in p.reads]
         columns = [c for e in reads for c in e.columns(self.scope.table, self.scope.context)]
         self._check_groups_given(excluded, new_data)
-        trials = self._trials_in(new_data, columns)
-        columns += trials.columns(self.scope.table, self.scope.context) if trials else []
+        noise = noise_option(self.options, self.scope.table)
+        trials, sds = (self._given_in(new_data, e, columns) for e in (self.trials, noise))
+        for expression in filter(None, (trials, sds)):
+            columns += expression.columns(self.scope.table, self.scope.context)
         scope = self.scope.on(read_table(new_data, columns))
         count = len(scope.table)
 
@@ -219,6 +219,8 @@ class Compiled:
 
         y = np.ones((*self.y.shape[:-1], count))
         np.atleast_2d(y)[0] = np.nan
+        if noise:
+            y[1] = new_sds(self.options, sds, scope)
         if trials and y.ndim == 2:
             y[1] = companions.values(trials, scope)
             if (invalid := (y[1] < 0) | (y[1] % 1 != 0)).any():
@@ -229,12 +231,14 @@ class Compiled:
         offset, *further = (total_offset(formula, scope) for formula in self.formulas)
         return NewRows(tuple(terms), tuple(designs), offset, y, scope.table.index, tuple(further))
 
-    def _trials_in(self, new_data: Any, read: list[str]) -> Expression | None:
-        """The trials, unless the new rows have none of the columns that only they read."""
-        if self.trials is None:
+    def _given_in(
+        self, new_data: Any, option: Expression | None, read: list[str]
+    ) -> Expression | None:
+        """An option, unless the new rows have none of the columns that only it reads."""
+        if option is None:
             return None
-        own = set(self.trials.columns(self.scope.table, self.scope.context)) - set(read)
-        return None if own and own.isdisjoint(map(str, column_names(new_data))) else self.trials
+        own = set(option.columns(self.scope.table, self.scope.context)) - set(read)
+        return None if own and own.isdisjoint(map(str, column_names(new_data))) else option
 
     def _check_groups_given(self, excluded: list[str], new_data: Any) -> None:
         names = column_names(new_data)

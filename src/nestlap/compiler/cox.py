@@ -15,6 +15,7 @@ from nestlap.formula import Scope
 from nestlap.joint.term import Term
 from nestlap.latent import Structured, random_walk
 from nestlap.latent.walks import slope_report
+from nestlap.tables import Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,17 @@ class Baseline(Block):
 
     def encode(self, scope: Scope) -> tuple[Term, Matrix]:
         return self.term, sparse.csr_array((len(scope.table), self.term.latent.size))
+
+
+def divided(y: Floats, table: Table, priors: PriorTable) -> Division:
+    """The pieces, and an interval for each row with an event. Whole weights are tied rows."""
+    rows = np.arange(len(table))
+    whole = table.weights is None or not (table.weights % 1).any()
+    rows = rows[table.counted if whole else table.observed]
+    events = rows[y[1, rows] == 1]
+    edges, intervals = priors.defaults.cox_division(y[0, events], y[0, rows].max())
+    firsts = np.diff(events, prepend=-1) > 0
+    return Division(edges, None if intervals is None else intervals[:, firsts])
 
 
 def expand(y: Floats, division: Division, priors: PriorTable) -> Expansion:

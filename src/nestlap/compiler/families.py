@@ -134,8 +134,9 @@ def _binomial(request: Request, link: str) -> Response:
         notes.append(f"Success is {column.name} = {labels.names[1]!r}.")
     y = _with_column(request, successes, request.trials)
     _check_support(request, y, lk.Binomial(link))
-    share = (y[0].sum(where=observed) + 0.5) / (y[1].sum(where=observed) + 1)
-    centre = float(LINKS[link].predictor(share) - request.offset.mean(where=observed))
+    total, trials = _observed(request, y).sum(axis=1)
+    centre = float(LINKS[link].predictor((total + 0.5) / (trials + 1)))
+    centre -= float(_observed(request, request.offset).mean())
     vanishes = np.stack([y[0] > 0, y[0] < y[1]])
     return Response(y, lk.Binomial(link), link, centre, 1.0, tuple(notes), vanishes=vanishes)
 
@@ -208,7 +209,7 @@ def _ordinal(request: Request, link: str) -> Response:
     scores = labels.levels.astype(float) if numeric else np.arange(float(labels.count))
     y = np.full(len(observed), np.nan)
     y[observed] = scores[labels.codes]
-    counts = np.bincount(labels.codes, minlength=labels.count)
+    counts = np.bincount(np.searchsorted(scores, _observed(request, y)), minlength=labels.count)
     shares = np.cumsum(np.maximum(counts, 0.5))  # an empty level starts with half a row
     cutpoints = special.logit(shares[:-1] / shares[-1])
     gaps = tuple(
@@ -222,7 +223,7 @@ def _ordinal(request: Request, link: str) -> Response:
         "The cutpoints average zero; the intercept gives their common position.",
         *_skipped_numbers(scores),
     )
-    centre = float(-cutpoints.mean() - request.offset.mean(where=observed))
+    centre = float(-cutpoints.mean() - _observed(request, request.offset).mean())
     likelihood = lk.Ordinal(tuple(labels.names), gaps, tuple(scores))
     vanishes = np.stack([y > scores[0], y < scores[-1]])
     return Response(y, likelihood, link, centre, 1, notes, vanishes=vanishes)
@@ -266,8 +267,10 @@ def _ordered_levels(request: Request) -> Labels:
 def _exponential(request: Request, link: str) -> Response:
     y = _with_column(request, request.scope.numbers(request.response), request.event)
     _check_support(request, y, lk.Exponential())
-    events = _observed(request, y)[1]
-    note = f"{events.sum():,.0f} events and {(1 - events).sum():,.0f} censored times."
+    table = request.scope.table
+    weights = np.ones(len(table)) if table.weights is None else table.weights
+    events, others = (weights[table.observed & (y[1] == k)].sum() for k in (1, 0))
+    note = f"{events:,.0f} events and {others:,.0f} censored times."
     centre, vanishes = _log_hazard(request, y, 1.0), np.stack([y[1] > 0, y[0] > 0])
     return Response(y, lk.Exponential(), link, centre, 1.0, (note,), vanishes=vanishes)
 
@@ -290,8 +293,10 @@ def _weibull(request: Request, link: str) -> Response:
 
 def _cox(request: Request, link: str) -> Response:
     response = _exponential(request, link)
-    events = request.scope.table.observed & (response.y[1] == 1)
-    division = request.priors.defaults.cox_division(response.y[0, events], np.nanmax(response.y[0]))
+    table = request.scope.table
+    response.y[0, ~table.observed] = np.nan
+    events = table.observed & (response.y[1] == 1)
+    division = cox.divided(response.y, table, request.priors)
     notes = (*response.notes, "Predictions are of the hazard where the log baseline is zero.")
     response = replace(response, expansion=cox.expand(response.y, division, request.priors))
     if division.intervals is None:
@@ -309,8 +314,7 @@ def _log_hazard(request: Request, y: Floats, shape: float) -> float:
 
 
 def _observed(request: Request, values: Floats) -> Floats:
-    observed = request.scope.table.observed
-    return values if observed.all() else values[..., observed]
+    return values[..., request.scope.table.counted]
 
 
 def _numbers(request: Request, likelihood: lk.Likelihood) -> Floats:

@@ -65,7 +65,8 @@ def fixed_block(coding: Coding, inputs: TermInputs, response: Response) -> Fixed
     scope, design = inputs.scope, coding.standard(inputs.scope)
     stated = _stated_priors(coding.names, inputs)
     latent = _prior(coding, stated, inputs, response)
-    _check_rank(observed_rows(design, scope), coding, latent)
+    observed = scope.table.observed
+    _check_rank(design if observed.all() else design[observed], coding, latent)
     if latent.flat_directions:
         _record_flat(coding, stated, inputs)
         if response.vanishes is not None:

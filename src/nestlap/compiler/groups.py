@@ -81,7 +81,11 @@ def _check_identified(
             f"{name!r} has two groups, too few for a flat prior on a standard deviation: the "
             "posterior would be improper or have no mean. Use a proper prior, such as nl.HalfT."
         )
-    if response.likelihood.defines("gaussian_site") and groups.count == len(scope.table):
+    likelihood, weights = response.likelihood, scope.table.weights
+    # Known noise, noise of unequal sizes and repeated rows all tell the two apart.
+    alike = likelihood.normal or (likelihood.defines("gaussian_site") and response.y.ndim == 1)
+    alike &= weights is None or bool(weights.max() <= 1)
+    if alike and groups.count == len(scope.table):
         warnings.warn(
             f"Each level of {name!r} has only one row, so only the priors tell its effects from "
             "the noise. Remove the term, or group by a column whose levels repeat.",

@@ -6,11 +6,18 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
+from nestlap.compiler.parts import Response
+from nestlap.tables import Table
+
+#: What is recorded of a row below its response and event, and the value in a plain row.
+_PLAIN = {"weight": 1.0}
 
 
 @dataclass(frozen=True, eq=False)
 class ResponseKey:
     """The observed responses, of shape (2, rows) with 1 in the second row unless censored.
+
+    If any row is not plain, the lines of `_PLAIN` follow.
 
     Keys are equal when they hold the same values and nothing shows these to be on other rows:
     they come in the same order, or under the same row labels, or from the same column of a table
@@ -20,6 +27,22 @@ class ResponseKey:
     name: str
     values: Floats
     index: pd.Index
+
+    @classmethod
+    def of(cls, name: str, response: Response, table: Table) -> "ResponseKey":
+        """The key of a bound family."""
+        data, ones = response.likelihood.named(response.y), np.ones(len(table))
+        lines = [np.atleast_2d(response.y)[0], data.get("event", ones)]
+        further = {key: data.get(key, plain * ones) for key, plain in _PLAIN.items()}
+        if any((further[key][table.observed] != plain).any() for key, plain in _PLAIN.items()):
+            lines += further.values()
+        return cls(name, np.stack(lines)[:, table.observed], table.index[table.observed])
+
+    @property
+    def count(self) -> int:
+        """How many observations the rows stand for."""
+        weighted = len(self.values) > 2
+        return max(round(self.values[-1].sum()), 1) if weighted else self.values.shape[-1]
 
     def __hash__(self) -> int:
         return hash(self.values.shape)

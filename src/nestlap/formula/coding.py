@@ -148,7 +148,7 @@ def _contrasts(factor: FactorVariable, scope: Scope, response: Floats | None) ->
     coding = contrasts(factor.width)
     if response is None:
         return coding
-    codes, values = factor.codes(scope)[scope.table.observed], response[scope.table.observed]
+    codes, values = observed_rows(factor.codes(scope), scope), observed_rows(response, scope)
     values = (values - values.mean()) / (values.std() or 1.0)
     counts = np.bincount(codes, minlength=factor.width)
     keys = [np.bincount(codes, values**k, factor.width) / np.maximum(counts, 1) for k in (2, 1)]

@@ -9,7 +9,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.errors import DataError, FormulaError, listing
 from nestlap.formula.expression import CONTRASTS, Expression
-from nestlap.formula.transforms import poly
+from nestlap.formula.transforms import Fitted, poly
 from nestlap.tables import suggestion
 from nestlap.tables.labels import label_names
 
@@ -125,7 +125,9 @@ def _poly(levels: Sequence[str], scores: Any = None) -> Reporting:
     if points.shape != (count,) or len(np.unique(points[np.isfinite(points)])) < count:
         raise ValueError(f"the scores must be {count} different numbers, one for each level")
     names = [".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count))]
-    return Reporting(0, poly(points, points, count - 1).values, names[: count - 1])
+    return Reporting(
+        0, poly(points, Fitted(points, np.ones(count)), count - 1).values, names[: count - 1]
+    )
 
 
 def _diff(levels: Sequence[str], backward: bool = True) -> Reporting:

@@ -10,7 +10,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.errors import DataError, FormulaError, NestlapError, listing
 from nestlap.formula.expression import Expression
-from nestlap.formula.transforms import ELEMENTWISE, FUNCTIONS, STATEFUL, Basis
+from nestlap.formula.transforms import ELEMENTWISE, FUNCTIONS, STATEFUL, Basis, Fitted
 from nestlap.tables import Column, Labels, Table, read_column, suggestion
 from nestlap.tables.labels import label_names
 from nestlap.tables.matching import labels_as_in
@@ -204,7 +204,9 @@ class Scope:
             fit = self.fitted or self
             x, known = self.numbers(call.arguments[0]), fit.numbers(call.arguments[0])
             others = map(self.constant, call.arguments[1:])
-            return STATEFUL[function](x, known[fit.table.observed], *others, **options)
+            weights = np.ones(len(known)) if fit.table.weights is None else fit.table.weights
+            fitted = Fitted(known[fit.table.observed], weights[fit.table.observed])
+            return STATEFUL[function](x, fitted, *others, **options)
         if function not in ELEMENTWISE:
             for key, value in options.items():
                 if is_reordering(value, self.table.index):

@@ -18,41 +18,62 @@ class Basis(NamedTuple):
     names: Sequence[str]
 
 
-def center(x: Floats, fitted: Floats) -> Floats:
+class Fitted(NamedTuple):
+    """A column in the observed rows of the fit, and how often each row counts."""
+
+    values: Floats
+    weights: Floats
+
+    def mean(self) -> float:
+        return float(np.average(self.values, weights=self.weights))
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """As `np.quantile` gives them for repeated rows."""
+        order = np.argsort(self.values)
+        counts = self.weights[order] / min(self.weights.min(), 1)
+        last = np.cumsum(counts) - 1
+        ranks = np.column_stack([last - counts + 1, last]).ravel()
+        return np.interp(shares * last[-1], ranks, self.values[order].repeat(2))
+
+
+def center(x: Floats, fitted: Fitted) -> Floats:
     """x less its mean."""
     return x - fitted.mean()
 
 
-def scale(x: Floats, fitted: Floats, center: bool = True, scale: bool = True) -> Floats:
+def scale(x: Floats, fitted: Fitted, center: bool = True, scale: bool = True) -> Floats:
     """x less its mean, over its standard deviation."""
     origin = fitted.mean() if center else 0.0
-    unit = np.sqrt(np.sum((fitted - origin) ** 2) / (len(fitted) - 1)) if scale else 1.0
+    values, weights = fitted
+    if scale and weights.sum() <= 1 < len(weights):
+        raise ValueError("the weights count as one observation or less")
+    unit = np.sqrt(np.sum(weights * (values - origin) ** 2) / (weights.sum() - 1)) if scale else 1.0
     if not unit > 0:
         raise ValueError("the column is constant")
     return (x - origin) / unit
 
 
-def poly(x: Floats, fitted: Floats, degree: int = 1, raw: bool = False) -> Basis:
+def poly(x: Floats, fitted: Fitted, degree: int = 1, raw: bool = False) -> Basis:
     """Polynomials that are orthonormal over the fitted rows, by the three-term recurrence."""
     _check_size("degree", degree, 1)
     if raw:
         return Basis(x[:, None] ** np.arange(1, degree + 1), [str(k) for k in range(degree)])
-    if len(np.unique(fitted)) <= degree:
+    if len(np.unique(fitted.values)) <= degree:
         raise ValueError("the degree must be below the number of distinct values")
-    count = len(fitted)
-    points = np.concatenate([fitted, x]) - fitted.mean()
-    columns, norm = [np.zeros_like(points), np.full_like(points, count**-0.5)], 0.0
+    count, weights = len(fitted.values), fitted.weights
+    points = np.concatenate([fitted.values, x]) - fitted.mean()
+    columns, norm = [np.zeros_like(points), np.full_like(points, weights.sum() ** -0.5)], 0.0
     for _ in range(degree):
-        shift = points[:count] @ columns[-1][:count] ** 2
+        shift = (weights * points[:count]) @ columns[-1][:count] ** 2
         following = (points - shift) * columns[-1] - norm * columns[-2]
-        norm = float(np.linalg.norm(following[:count]))
+        norm = float(np.sqrt(weights @ following[:count] ** 2))
         columns.append(following / norm)
     return Basis(np.column_stack(columns[2:])[count:], [str(k + 1) for k in range(degree)])
 
 
 def bs(
     x: Floats,
-    fitted: Floats,
+    fitted: Fitted,
     df: int | None = None,
     knots: Sequence[float] | Floats | None = None,
     degree: int = 3,
@@ -61,12 +82,12 @@ def bs(
     from scipy.interpolate import BSpline
 
     _check_size("degree", degree, 1)
-    low, high = fitted.min(), fitted.max()
+    low, high = fitted.values.min(), fitted.values.max()
     if df is not None:
         if knots is not None:
             raise ValueError("give df or knots, not both")
         _check_size("df", df, degree)
-        knots = np.quantile(fitted, np.linspace(0, 1, df - degree + 2)[1:-1])
+        knots = fitted.quantiles(np.linspace(0, 1, df - degree + 2)[1:-1])
     inner = np.sort(np.asarray([] if knots is None else knots, dtype=float))
     if low == high or np.any((inner <= low) | (inner >= high)):
         raise ValueError("the knots must lie inside the range of the data, so use fewer")

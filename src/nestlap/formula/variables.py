@@ -123,10 +123,9 @@ def group_labels(factors: Product, scope: Scope) -> Labels:
     return groups
 
 
-def observed_rows(values: Floats, scope: Scope) -> Floats:
+def observed_rows(values: np.ndarray, scope: Scope) -> np.ndarray:
     """The rows with a response. Only they set scales, so adding rows to predict changes no fit."""
-    observed = scope.table.observed
-    return values if observed.all() else values[observed]
+    return values[scope.table.counted]
 
 
 def moments(values: Floats, centre: bool = True) -> tuple[Floats, Floats]:

@@ -130,6 +130,12 @@ class JointDensity:
             )
 
     @cached_property
+    def repeats(self) -> Floats:
+        """How many observations each line stands for. A weight below 1 is one, with less force."""
+        frequencies = self.likelihood.frequencies(self.y)
+        return np.ones(self.y.shape[-1]) if frequencies is None else np.maximum(frequencies, 1)
+
+    @cached_property
     def exact(self) -> bool:
         """Whether the field is Gaussian given θ."""
         return self.likelihood.gaussian_site(self.y[..., :1]) is not None

@@ -26,6 +26,8 @@ class _Noise:
         self.doubled[pattern.inner : pattern.length - pattern.border**2] *= 2
         # θ moves the constants of a block's rows alike, so one row stands for each block.
         self._examples, self._counts = joint.y[..., starts[:-1]], np.diff(starts).astype(float)
+        if (frequencies := joint.likelihood.frequencies(joint.y)) is not None:
+            self._counts = np.add.reduceat(frequencies, starts[:-1]) / frequencies[starts[:-1]]
         family, self._rest = joint.parameters.family_values(joint.parameters.start[None]), 0.0
         self._rest = (joint.likelihood_constant(family) - self.constant(family)).item()
 

@@ -157,6 +157,14 @@ class Likelihood(ABC):
         unnamed = ("trials" if self.discrete else "event",) * (len(lines) > len(self.columns))
         return dict(zip(self.columns + unnamed, lines, strict=True))
 
+    def frequencies(self, y: Floats) -> Floats | None:
+        """What each row's log density has been multiplied by, if the rows have weights."""
+        return None
+
+    def one_copy(self, y: Floats) -> Floats:
+        """The same rows with no weight above 1, as cross-validation leaves them out."""
+        return y
+
     def for_new_rows(self, y: Floats) -> Floats:
         """What new observations of these rows read: their trials, and no censoring."""
         data = self.named(y)
@@ -197,7 +205,8 @@ class Likelihood(ABC):
     def gaussian_site(self, y: Floats) -> GaussianSite | None:
         """The kernel, if it is Gaussian in `eta`.
 
-        The hyperparameters must then change every row's `log_constant` by the same amount.
+        The hyperparameters must then change every row's `log_constant` by the same amount, times
+        its weight if there are `frequencies`.
         """
         return None
 

@@ -115,6 +115,9 @@ class Coupled(Likelihood):
     def start(self, y: Floats) -> Floats:
         return self.in_line(self.directions.vectors / self.units @ self.family.start(self.y))
 
+    def frequencies(self, y: Floats) -> Floats | None:
+        return self.family.frequencies(y)
+
     def derived(self, *values: Floats) -> dict[str, Floats]:
         return self.family.derived(*values)
 

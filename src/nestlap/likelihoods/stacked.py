@@ -110,6 +110,19 @@ class Stacked(Likelihood):
     def for_new_rows(self, y: Floats) -> Floats:
         return stacked_data([part.for_new_rows(own) for part, _, own in self.split(y)])
 
+    def frequencies(self, y: Floats) -> Floats | None:
+        out, weighted = np.ones(y.shape[-1]), False
+        for part, rows, own in self.split(y):
+            if (found := part.frequencies(own)) is not None:
+                out[rows], weighted = found, True
+        return out if weighted else None
+
+    def one_copy(self, y: Floats) -> Floats:
+        out = y.copy()
+        for part, rows, own in self.split(y):
+            out[: len(np.atleast_2d(own)), rows] = part.one_copy(own)
+        return out
+
     def derived(self, *values: Floats) -> dict[str, Floats]:
         parts = zip(self.parts.items(), self.own_values(values), strict=True)
         return {f"{n}.{k}": v for (n, part), own in parts for k, v in part.derived(*own).items()}

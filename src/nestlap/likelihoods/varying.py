@@ -81,6 +81,18 @@ class Varying(Likelihood):
     def in_support(self, y: Floats) -> Bools:
         return self.family.in_support(y)
 
+    def named(self, y: Floats) -> dict[str, Floats]:
+        return self.family.named(y)
+
+    def for_new_rows(self, y: Floats) -> Floats:
+        return self.family.for_new_rows(y)
+
+    def frequencies(self, y: Floats) -> Floats | None:
+        return self.family.frequencies(y)
+
+    def one_copy(self, y: Floats) -> Floats:
+        return self.family.one_copy(y)
+
     def start(self, y: Floats) -> Floats:
         levels = (_unlinked(parameter, parameter.start) for parameter in self._varying)
         return np.array(np.broadcast_arrays(self.family.start(y), *levels))

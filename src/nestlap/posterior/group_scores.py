@@ -6,7 +6,7 @@ lower by that times b.
 """
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -134,17 +134,20 @@ class _Cavities(NamedTuple):
 def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> GroupScores:
     """`labels` numbers the groups of the observed rows from 0, with none empty.
 
-    If the groups may be `folds`, few and large, only the left-out scores are sure to be given.
+    If the groups may be `folds`, few and large, only the left-out scores are sure to be given,
+    and a weighted row leaves with all its copies. Otherwise one copy of the group leaves.
     """
     joint, weights = posterior.joint, posterior.weights
+    repeats = joint.repeats if folds else np.ones(len(labels))
     if posterior.components.sampled:
-        totals = group_log_likelihoods(posterior, labels)
+        totals = group_log_likelihoods(posterior, labels, repeats)
         by_row = log_predictives(posterior, left_out_weights(weights, totals)[0], labels)
         return GroupScores(over_particles(weights, totals), by_row, np.ones(totals.shape[1]))
     groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
     every = RowSites(
         *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
     )
+    every = replace(every, precision=every.precision * repeats, slope=every.slope * repeats)
     if folds and groups.count <= MOST_FOLDS and groups.cells > _FEW_CELLS:
         figures, shift, variance = _by_factoring(posterior, every, labels)
     else:
@@ -156,7 +159,7 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
         rows, (given, own_ratio) = sites.rows, conditional_scores(posterior, sites)
         cavity = sites.mean + shift[:, rows], np.maximum(variance[:, rows], 1e-100)
         log_rows[:, rows] = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
-        return np.stack([given.mean, own_ratio])
+        return np.stack([given.mean, own_ratio]) * repeats[rows]
 
     by_group = LinearMap.summing(labels, groups.count).transposed
     mean, log_ratio = by_group(np.concatenate(in_threads(score, runs), axis=-1))

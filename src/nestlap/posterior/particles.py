@@ -14,19 +14,19 @@ _CELLS = 1_000_000
 def over_rows(
     posterior: Posterior, function: Callable[..., Floats]
 ) -> Iterator[tuple[Ints, Floats]]:
-    """Runs of the observed rows, with a method of the likelihood at each particle and row."""
+    """Runs of the observed rows, with a method of the likelihood at each particle and one copy."""
     joint, particles = posterior.joint, posterior.components
     family, count = joint.parameters.family_values(particles.theta), joint.design.count
     for rows in np.array_split(np.arange(count), -(-count * len(particles) // _CELLS)):
         eta = joint.design.take(rows).times(particles.mean) + joint.offset[rows]
-        yield rows, function(joint.y[..., rows], eta, *family)
+        yield rows, function(joint.likelihood.one_copy(joint.y[..., rows]), eta, *family)
 
 
-def group_log_likelihoods(posterior: Posterior, labels: Ints) -> Floats:
-    """(particles, groups)."""
+def group_log_likelihoods(posterior: Posterior, labels: Ints, repeats: Floats) -> Floats:
+    """With each row counted `repeats` times: (particles, groups)."""
     out = np.zeros((labels.max() + 1, len(posterior.weights)))
     for rows, values in over_rows(posterior, posterior.joint.likelihood.log_density):
-        for label, own in zip(labels[rows], values.T, strict=True):
+        for label, own in zip(labels[rows], (values * repeats[rows]).T, strict=True):
             out[label] += own
     return out.T
 

@@ -82,7 +82,7 @@ def family_of(posterior: Posterior) -> tuple[Floats, ...]:
 
 
 def row_sites(posterior: Posterior) -> Iterator[RowSites]:
-    """The observed rows, a run at a time."""
+    """The observed rows, a run at a time. Of a weighted row, it is one of its copies."""
     joint, components = posterior.joint, posterior.full_components
     count = joint.design.count
     for rows in np.array_split(np.arange(count), -(-count * len(components) // _CELLS)):
@@ -95,6 +95,8 @@ def row_sites(posterior: Posterior) -> Iterator[RowSites]:
         else:
             precision = np.broadcast_to(components.precision, mean.shape)
             slope = precision * (joint.likelihood.start(y) - mean)
+        if (repeats := joint.repeats[rows]).max() > 1:
+            y, precision, slope = joint.likelihood.one_copy(y), precision / repeats, slope / repeats
         yield RowSites(rows, y, mean, variance, precision, slope)
 
 
@@ -176,7 +178,8 @@ def _skew_from_others(posterior: Posterior) -> Floats | None:
     for batch in posterior.batches(count * count):
         sites = components[batch].sites(joint)
         correlation, own = row_correlations(sites), components.third[batch] * sites.sd**3
-        parts.append(np.vecdot(correlation * correlation * correlation, own[:, None]) - own)
+        whole = np.vecdot(correlation * correlation * correlation, own[:, None])
+        parts.append(whole - own / joint.repeats)
     return np.concatenate(parts)
 
 

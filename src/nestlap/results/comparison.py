@@ -99,9 +99,9 @@ def _criteria_columns(results: list[Result], always: bool) -> dict[str, Any]:
     )
     for k, own in found.items():
         apart = own.log_cpo.to_numpy() - found[best].log_cpo.to_numpy()
-        table[:4, k] = own.dic, own.waic, own.elpd_loo, apart.sum()
+        table[:4, k] = own.dic, own.waic, own.elpd_loo, apart @ own.copies
         if np.array_equal(fits[k].model.response_key.values, values):
-            table[4, k] = standard_error(apart)
+            table[4, k] = standard_error(apart, own.copies)
     return dict(zip(names, table, strict=True))
 
 
@@ -133,7 +133,8 @@ def _check_same_response(
         raise ModelError(
             f"Cannot compute a Bayes factor: {first_name} describes {first.observations:,} "
             f"values of {keys[0].name!r}, and {name} describes {model.observations:,} other "
-            f"values of {keys[1].name!r}. Fit both to the same response on the same rows."
+            f"values of {keys[1].name!r}. Fit both to the same response on the same rows, with "
+            "the same weights and censoring."
         )
 
 

@@ -35,9 +35,11 @@ MOST_SURPRISE = 2.0
 MOST_VARIANCE = 0.4
 
 
-def standard_error(values: Any) -> float:
-    """Of a sum of independent values."""
-    return math.sqrt(len(values) * np.var(values, ddof=1)) if len(values) > 1 else math.nan
+def standard_error(values: Floats, copies: Floats) -> float:
+    """Of a sum of independent values, each of which occurs `copies` times."""
+    count = copies.sum()
+    squares = copies @ (values - copies @ values / count) ** 2
+    return math.sqrt(count * squares / (count - 1)) if count > 1 else math.nan
 
 
 def _reliable(scores: Scores, share: Floats) -> Bools:
@@ -54,7 +56,8 @@ class _GroupsOut:
 class Criteria(Shown):
     """Made by `fit.criteria()`. Lower `dic` and `waic` are better, and higher `elpd_*`.
 
-    An observation is a row of the user's table that has a response.
+    An observation is a row of the user's table that has a response. A row of weight w is w of
+    them: its own figures are those of one, and the totals count it w times.
     """
 
     def __init__(self, model: Specification, posterior: Posterior, groups: Any = None) -> None:
@@ -67,6 +70,9 @@ class Criteria(Shown):
         self._observed, self._unit = rows, np.arange(len(rows))
         if expansion is not None:
             self._observed, self._unit = np.unique(expansion[rows], return_inverse=True)
+        #: How many observations each row stands for.
+        self.copies = copies = np.ones(len(self._observed))
+        copies[self._unit] = posterior.joint.repeats
         labels = None if groups is None else self._labels(groups)
         with engine():
             if self._expanded:
@@ -80,21 +86,23 @@ class Criteria(Shown):
             self._reliable &= scores.variance < MOST_SURPRISE
 
         #: The effective number of parameters, as each criterion counts it.
-        self.p_dic = float(2 * (at_mean - scores.mean.sum()))
-        self.p_waic = float(scores.variance.sum())
-        self.p_loo = float((scores.log_within - scores.log_out).sum())
+        self.p_dic = float(2 * (at_mean - copies @ scores.mean))
+        self.p_waic = float(copies @ scores.variance)
+        self.p_loo = float(copies @ (scores.log_within - scores.log_out))
         #: The posterior mean deviance plus `p_dic`.
-        self.dic = float(-2 * scores.mean.sum() + self.p_dic)
+        self.dic = float(-2 * copies @ scores.mean + self.p_dic)
         #: −2·(log pointwise predictive density − `p_waic`).
-        self.waic = float(-2 * (scores.log_within.sum() - self.p_waic))
+        self.waic = float(-2 * (copies @ scores.log_within - self.p_waic))
         #: Σ log p(yᵢ | the other rows), and its standard error.
-        self.elpd_loo = float(scores.log_out.sum())
-        self.elpd_loo_se = standard_error(scores.log_out)
+        self.elpd_loo = float(copies @ scores.log_out)
+        self.elpd_loo_se = standard_error(scores.log_out, copies)
         #: Σ log p(yᵢ | the other groups), if groups were given; by whole groups in a Cox model.
         self.elpd_lgo: float | None = None
         if self._out is not None:
             by_row = self._out.log_rows
-            self.elpd_lgo = float(np.sum(self._out.table["elpd"] if by_row is None else by_row))
+            self.elpd_lgo = float(
+                np.sum(self._out.table["elpd"] if by_row is None else copies * by_row)
+            )
 
     def _labels(self, groups: Any) -> tuple[Ints, pd.Index]:
         compiled, count = self._model.compiled, len(self._model.index)

@@ -36,7 +36,7 @@ def to_arviz(
     expansion = model.compiled.rows if model.compiled else None
     replicable = expansion is None and joint.likelihood.defines("draw")
     groups = ["log_likelihood", *["posterior_predictive"] * replicable] if pointwise else []
-    tables = {name: empty_table(count, model.observations, "pointwise=False") for name in groups}
+    tables = {name: empty_table(count, len(key.index), "pointwise=False") for name in groups}
     starts = np.arange(joint.design.count)
     if expansion is not None:
         starts = np.flatnonzero(np.diff(expansion[joint.observed], prepend=-1))

@@ -45,7 +45,7 @@ class Specification:
 
     @property
     def observations(self) -> int:
-        return self.response_key.values.shape[-1]
+        return self.response_key.count
 
     @property
     def notes(self) -> tuple[str, ...]:

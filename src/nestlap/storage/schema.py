@@ -20,7 +20,9 @@ from nestlap.latent.coordinates import Rebased
 from nestlap.latent.scaled import NoiseScaled
 from nestlap.latent.splines import Penalised, Penalty
 from nestlap.latent.wishart import Bartlett
+from nestlap.likelihoods.unequal import UnequalGaussian
 from nestlap.likelihoods.varying import Varying
+from nestlap.likelihoods.wrapper import Weighted
 from nestlap.storage.records import Record, SavedModel
 from nestlap.tables import Column, Labels, Table
 
@@ -73,6 +75,8 @@ _PRIORS = {
 _LIKELIHOODS = {
     "gaussian": Record(lk.Gaussian, "sigma"),
     "lognormal": Record(lk.LogNormal, "sigma"),
+    "unequal gaussian": Record(UnequalGaussian, "sigma"),
+    "weighted": Record(Weighted, "family"),
     "student t": Record(lk.StudentT, "sigma df"),
     "gamma": Record(lk.Gamma, "shape"),
     "beta": Record(lk.Beta, "precision link"),
@@ -124,7 +128,7 @@ _FORMULA = {
     "bar": Record(Group, "effects factors correlated nested"),
     "expression": Record(Expression, "text tree"),
     "scope": Record(Scope, "table context fitted"),
-    "table": Record(Table, "columns index observed notes"),
+    "table": Record(Table, "columns index observed notes weights"),
     "column": Record(Column, "name kind values levels zone ordered"),
     "labels": Record(Labels, "codes levels"),
     "response": Record(

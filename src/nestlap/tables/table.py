@@ -2,29 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nestlap.arrays import Bools, Ints
+from nestlap.arrays import Bools, Floats, Ints
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.tables.accidents import unknown_column
 from nestlap.tables.column import Column
 from nestlap.tables.sources import as_table, column_names, column_values, read_column
+
+#: Up to this many repeated rows, whole weights set scales exactly as those rows would.
+MOST_COUNTED = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """Copies of some columns, the user's labels of their rows, and what was left out.
 
-    `observed` marks the rows that have a response.
+    `observed` marks the rows that have a response, and `weights` says how often each counts.
     """
 
     columns: dict[str, Column]
     index: pd.Index
     observed: Bools
     notes: tuple[str, ...] = ()
+    weights: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -40,7 +45,23 @@ class Table:
     def take(self, rows: Ints | Bools) -> "Table":
         """The table at some rows."""
         columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return Table(columns, self.index[rows], self.observed[rows], self.notes)
+        weights = None if self.weights is None else self.weights[rows]
+        return Table(columns, self.index[rows], self.observed[rows], self.notes, weights)
+
+    @cached_property
+    def counted(self) -> Ints | slice:
+        """The rows that set default scales: the observed ones, repeated by their weights.
+
+        Weights that are fractional or very large are first brought to whole ones in proportion.
+        """
+        if self.weights is None:
+            return slice(None) if self.observed.all() else np.flatnonzero(self.observed)
+        rows = np.flatnonzero(self.observed)
+        weights, most = self.weights[rows], max(MOST_COUNTED, 4 * len(rows))
+        if (weights % 1).any() or weights.sum() > most:
+            total = np.clip(100 * len(rows), 10_000, most)
+            weights = np.maximum(np.round(weights * (total / weights.sum())), 1)
+        return rows.repeat(weights.astype(np.intp))
 
     def name_rows(self, rows: Bools) -> str:
         """Some rows by the user's labels, for a message: "rows 3, 8 and 2 more"."""
