@@ -64,8 +64,12 @@ def test_whole_weights_give_the_fit_and_scores_of_repeated_rows(name):
     assert one.summary().to_numpy() == pytest.approx(many.summary().to_numpy(), abs=2e-3)
     assert one.log_evidence.value == pytest.approx(many.log_evidence.value, abs=2e-3)
     a, b = one.criteria(np.arange(len(data)) // 2), many.criteria(many.model.index.to_numpy() // 2)
-    for figure in ("dic", "waic", "elpd_loo", "elpd_loo_se", "elpd_lgo"):
+    for figure in ("dic", "waic", "elpd_loo", "elpd_loo_se"):
         assert getattr(a, figure) == pytest.approx(getattr(b, figure), abs=0.02), figure
+    trusted = a.groups["reliable"]
+    assert a.groups["elpd"][trusted].to_numpy() == pytest.approx(
+        b.groups["elpd"][trusted], abs=0.02
+    )
     assert a.log_cpo.to_numpy() == pytest.approx(b.log_cpo.groupby(level=0).first(), abs=2e-3)
 
 

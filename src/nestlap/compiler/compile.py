@@ -133,7 +133,9 @@ def _read(
         data,
         columns(*(e for formula in formulas for e in formula.predictors), *shared),
         response=columns(formulas[0].response),
-        with_response=columns(*_companions(options, available), *row_options(options, available).values()),
+        with_response=columns(
+            *_companions(options, available), *row_options(options, available).values()
+        ),
         missing=options["missing"],
     )
 

@@ -123,14 +123,14 @@ def _sides(
         return
     if priors.preset == "jzs":
         raise ModelError("priors='jzs' is defined for one formula. Use the default priors.")
-    y = response.y[..., observed]
-    levels = np.atleast_2d(likelihood.start(y)).mean(axis=1)
+    y, counted = response.y[..., observed], scope.table.counted
+    levels = np.atleast_2d(likelihood.start(response.y[..., counted])).mean(axis=1)
     for position, name in enumerate(likelihood.predictors):
         formula = formulas[0 if response.levels else position]
         if position == 0 and not response.levels:
             yield formula, response, priors
             continue
-        centre = float(levels[position] - total_offset(formula, scope)[observed].mean())
+        centre = float(levels[position] - total_offset(formula, scope)[counted].mean())
         vanishes = np.zeros((2, len(observed)), bool)
         vanishes[:, observed] = _vanishes(response, y, levels, position)
         own = replace(response, centre=centre, vanishes=vanishes)
