@@ -10,7 +10,7 @@ from nestlap.arrays import Bools, Floats
 from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood
 from nestlap.priors import Hyperparameter
 
-_INHERITED = ("predictors", "discrete", "expense", "support", "normal", "intercept_role")
+_INHERITED = ("predictors", "discrete", "atoms", "expense", "support", "normal", "intercept_role")
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,9 @@ class Wrapper(Likelihood):
 
     def mean(self, eta: Floats, *values: Floats) -> Floats:
         return self.family.mean(eta, *values)
+
+    def inverse_link(self, eta: Floats, *values: Floats) -> Floats:
+        return self.family.inverse_link(eta, *values)
 
     def moments(self, y: Floats, eta: Floats, *values: Floats) -> tuple[Floats, Floats]:
         return self.family.moments(self.inner(y), eta, *values)
