@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from nestlap import datasets, latent, likelihoods, posteriors
+from nestlap.compiler.joined import Part
 from nestlap.errors import (
     ConvergenceError,
     DataError,
@@ -21,7 +22,7 @@ from nestlap.joint import Term
 from nestlap.latent import LatentModel
 from nestlap.likelihoods import Derivatives, Likelihood
 from nestlap.mcmc import LogPosterior, hmc
-from nestlap.model import ArrayModel, Model, fit, load
+from nestlap.model import ArrayModel, JointModel, Model, fit, load
 from nestlap.priors import (
     LKJ,
     Beta,
@@ -79,6 +80,7 @@ __all__ = [
     "HalfT",
     "Hyperparameter",
     "InverseGamma",
+    "JointModel",
     "LatentModel",
     "Likelihood",
     "LimitError",
@@ -102,6 +104,7 @@ __all__ = [
     "PCRange",
     "PCSd",
     "PCWeibull",
+    "Part",
     "Prior",
     "Sample",
     "StorageError",

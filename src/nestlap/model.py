@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nestlap.compiler import compile_model
+from nestlap.compiler import compile_model, compile_parts
+from nestlap.compiler.joined import Joined, Part
 from nestlap.errors import DoubtWarning, ModelError, listing
 from nestlap.inla import explore
 from nestlap.joint import JointDensity, Term
@@ -19,8 +20,9 @@ from nestlap.mcmc import LogPosterior, Settings, standardised
 from nestlap.ml import maximise
 from nestlap.results.fit import Fit
 from nestlap.results.likelihood_fit import LikelihoodFit
-from nestlap.results.rows import Exclude, Rows
+from nestlap.results.rows import Exclude
 from nestlap.results.sample import Sample, draw_sample
+from nestlap.results.selection import Selection
 from nestlap.results.simulation import prior_rows
 from nestlap.results.specification import Specification
 from nestlap.storage import load_fit
@@ -70,13 +72,13 @@ class _Routes(Specification):
     def fit_ml(self, reml: bool = False) -> LikelihoodFit:
         """Maximum likelihood, or REML, with the effects integrated out. Priors play no part."""
         model = self
-        if self.compiled is not None and self.compiled.options["priors"]:
+        if self.source is not None and self.source.options["priors"]:
             # A preset changes the coding, and a prior may bound a parameter.
-            arguments: dict[str, Any] = self.compiled.arguments | {"priors": None}
-            model = Model(**arguments)
+            arguments: dict[str, Any] = self.source.arguments | {"priors": None}
+            model = (Model if self.compiled else JointModel)(**arguments)
         maximum = maximise(model.joint, reml)
-        if model.compiled is not None:
-            model.compiled.check_maximum()
+        if model.source is not None:
+            model.source.check_maximum()
         return LikelihoodFit(model, maximum, reml)
 
     def prior_predictive(
@@ -87,9 +89,12 @@ class _Routes(Specification):
         new_data: Any = None,
         scale: str = "observation",
         exclude: Exclude = (),
+        part: str | None = None,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """Data sets drawn from the prior, one a line. The options are those of `Fit.predict`."""
-        return prior_rows(self, Rows.of(self, new_data, exclude), n, seed, scale)
+        rows = Selection.of(self, new_data, scale, exclude, part, parameter)
+        return prior_rows(self, rows, n, seed, scale)
 
     def _fit(self, strategy: str, executor: Executor | None) -> Fit:
         fit = Fit(self, explore(self.joint, strategy, executor))
@@ -145,6 +150,24 @@ class Model(_Routes):
         super().__init__(built.joint(), built)
 
 
+class JointModel(_Routes):
+    """Several responses, each a `Part` with its own table and family. It keeps copies of the data.
+
+    `shared('marker.id')` in a formula is the term `id` of the part `marker`, times a scale. Every
+    name starts with its part's, in `priors` too.
+    """
+
+    def __init__(
+        self,
+        parts: Mapping[str, Part],
+        *,
+        priors: Any = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        built = compile_parts(parts, priors, context)
+        super().__init__(built.joint(), built)
+
+
 class ArrayModel(_Routes):
     """A model with no formula: `y` has the given likelihood at offset + Σ term.design @ x."""
 
@@ -178,6 +201,7 @@ def fit(
 def load(path: str | PathLike[str]) -> Fit:
     """The fit that `Fit.save` wrote. Nothing in the file is run as code."""
     resolved, posterior, results = load_fit(path)
-    model = object.__new__(ArrayModel if resolved.compiled is None else Model)
+    kind = JointModel if isinstance(resolved.compiled, Joined) else Model
+    model = object.__new__(ArrayModel if resolved.compiled is None else kind)
     Specification.__init__(model, *resolved)
     return Fit(model, posterior, results)

@@ -2,5 +2,6 @@
 
 from nestlap.compiler.compile import compile_model, compile_table
 from nestlap.compiler.compiled import Compiled, NewRows
+from nestlap.compiler.joined import Joined, compile_parts
 
-__all__ = ["Compiled", "NewRows", "compile_model", "compile_table"]
+__all__ = ["Compiled", "Joined", "NewRows", "compile_model", "compile_parts", "compile_table"]

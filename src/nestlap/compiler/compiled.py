@@ -114,6 +114,11 @@ class Compiled:
         return dict(zip(self.likelihood.predictors, found, strict=True))
 
     @property
+    def prefix(self) -> str:
+        """What the names of its parameters start with."""
+        return f"{self.name}." if self.name else ""
+
+    @property
     def formulas(self) -> list[Formula]:
         """Of each predictor."""
         return [self.parsed, *(each.formula for each in self.further)]

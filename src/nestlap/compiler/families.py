@@ -11,6 +11,7 @@ from scipy import special
 from nestlap import likelihoods as lk
 from nestlap.arrays import Floats, log_sum_exp
 from nestlap.compiler import companions, cox, ties
+from nestlap.compiler.multinomial import bind_multinomial
 from nestlap.compiler.own import register_parameters
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, LimitError, ModelError, listing
@@ -34,6 +35,7 @@ OTHER_NAMES = {
     "nbinom2": "negative_binomial",
     "coxph": "cox",
     "cumulative": "ordinal",
+    "categorical": "multinomial",
 }
 #: Stands in for a hyperparameter while the response is checked, before its prior can be scaled.
 UNSET = Hyperparameter("unset", Exponential(1))
@@ -404,6 +406,7 @@ FAMILIES: dict[str, tuple[Binder, tuple[str, ...], str | None]] = {
         tuple(LINKS),
         None,
     ),
+    "multinomial": (bind_multinomial, ("logit",), None),
     "ordinal": (_ordinal, ("logit",), None),
     "exponential": (_exponential, ("log",), "event"),
     "weibull": (_weibull, ("log",), "event"),

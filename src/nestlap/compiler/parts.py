@@ -21,9 +21,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Bools, Floats, Ints, Matrix, Sparse
+from nestlap.arrays import Bools, Floats, Ints, Matrix
 from nestlap.compiler.prior_table import PriorTable
 from nestlap.formula import Expression, Scope
+from nestlap.joint.layout import widened as widened
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
 from nestlap.priors import Prior
@@ -134,12 +135,6 @@ class ElementNames(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
-
-
-def widened(design: Sparse, columns: int) -> Sparse:
-    """A design with columns of zeros added on the right."""
-    rows = sparse.csr_array(design)
-    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], columns))
 
 
 def on_rows(term: Term, rows: Ints) -> Term:

@@ -67,6 +67,11 @@ def parameter_names(formulas: Sequence[Formula]) -> tuple[str, ...]:
 def with_varying(response: Response, formulas: Sequence[Formula], family: str) -> Response:
     """The family with a predictor in the place of each parameter that has a formula."""
     names, likelihood = parameter_names(formulas), response.likelihood
+    if len(likelihood.predictors) > 1 and not response.levels:
+        raise ModelError(
+            f"The {family} family has several predictors. Give it one, and make the others "
+            "hyperparameters: each of those can have a formula."
+        )
     if not names:
         return response
     known = [parameter.name for parameter in likelihood.hyperparameters]

@@ -38,6 +38,15 @@ class ResponseKey:
             lines += further.values()
         return cls(name, np.stack(lines)[:, table.observed], table.index[table.observed])
 
+    @classmethod
+    def joined(cls, keys: list["ResponseKey"], index: pd.Index) -> "ResponseKey":
+        """The key of a joint model, from those of its parts."""
+        values, plain = [key.values for key in keys], list(_PLAIN.values())
+        if any(len(own) > 2 for own in values):
+            further = (np.outer(plain[len(own) - 2 :], np.ones(own.shape[1])) for own in values)
+            values = list(map(np.vstack, zip(values, further, strict=True)))
+        return cls(", ".join(sorted({key.name for key in keys})), np.hstack(values), index)
+
     @property
     def count(self) -> int:
         """How many observations the rows stand for."""

@@ -1,5 +1,7 @@
 """Particles (θ, x) under a model whose terms have more elements, such as new groups."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -7,6 +9,7 @@ from nestlap.arrays import Floats
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity, Term
+from nestlap.likelihoods import Poisson
 from nestlap.quadrature.adaptive import thinned
 
 #: Particles times elements that are held.
@@ -24,28 +27,31 @@ def enlarged(
         particles = particles[kept]
     coefficients = new.parameters.at(particles.theta).coefficients
     ends = np.cumsum([len(term.latent.structures()) for term in new.terms])
-    x, rng = np.empty((len(weights), new.layout.size)), np.random.default_rng(0)
+    x, rng = np.zeros((len(weights), new.layout.size)), np.random.default_rng(0)
     for before, term, own in zip(
         old.terms, new.terms, np.split(coefficients, ends, 1), strict=False
     ):
         known = particles.mean[:, old.layout.spans[before.name]]
         if term.latent is not before.latent:
-            known = _given_rows(new, before, term, own, known, rng)
+            known = _given_rows(_seen(new, term), before.latent.size, own, known, rng)
         x[:, new.layout.spans[term.name]] = known
-    return weights, Components.particles(particles.theta, x)
+    return weights, Components.particles(particles.theta, new.placed(x, coefficients))
+
+
+def _seen(joint: JointDensity, term: Term) -> Term:
+    """The term on the rows with a response, and on those again for each copy of it."""
+    copies = (copy.term for copy in joint.stack.copies if copy.source == term.name)
+    observed = np.flatnonzero(~np.isnan(np.atleast_2d(joint.response)[0]))
+    designs = [sparse.csr_array(each.design)[observed] for each in (term, *copies)]
+    return replace(term, design=sparse.vstack(designs, format="csr"))
 
 
 def _given_rows(
-    joint: JointDensity,
-    before: Term,
-    term: Term,
-    coefficients: Floats,
-    known: Floats,
-    rng: np.random.Generator,
+    term: Term, old_size: int, coefficients: Floats, known: Floats, rng: np.random.Generator
 ) -> Floats:
     """Only the rows say which new element is which old one, so each row gets a very tight site."""
-    alone = joint.with_terms([term])
-    seen = sparse.csr_array(before.design)[alone.observed].toarray()
+    alone = JointDensity.of_terms(np.zeros(term.design.shape[0]), [term], Poisson())
+    seen = sparse.csr_array(term.design)[:, :old_size].toarray()
     pull, gram = alone.design.transposed(seen.T), alone.unit_gram
     sizes = [abs(matrix).max() for matrix in term.latent.structures()]
     strength = _STRENGTH * (np.abs(coefficients) @ sizes)[:, None] / np.abs(gram).max()

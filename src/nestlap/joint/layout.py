@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.arrays import Floats, Ints, Matrix, Sparse
 from nestlap.joint.term import Term
 from nestlap.linalg import Design
 from nestlap.linalg.maps import ranges, row_starts
@@ -21,6 +21,12 @@ def compressed_rows(matrix: Matrix) -> tuple[Ints, Ints, Floats]:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix.indptr, matrix.indices, matrix.data.astype(float, copy=False)
+
+
+def widened(design: Sparse, columns: int) -> Sparse:
+    """A design with columns of zeros added on the right."""
+    rows = sparse.csr_array(design)
+    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], columns))
 
 
 class Layout:

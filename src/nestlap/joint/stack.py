@@ -11,6 +11,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix, Sparse
 from nestlap.errors import ModelError, listing
+from nestlap.joint.layout import widened
 from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
@@ -25,6 +26,11 @@ class Copy(NamedTuple):
     term: Term
     source: str
     scale: Hyperparameter
+
+
+def copy_name(effect: str, scale: Hyperparameter | None) -> str:
+    """What a loading's part of the field is called."""
+    return f"{scale.name} × {effect}" if scale else effect
 
 
 class Stack:
@@ -135,7 +141,7 @@ class Stack:
         for k, scale in enumerate(scales):
             if scale not in scales[:k]:
                 design = sparse.csr_array(self._design(effect, scale))
-                term = Term(f"{scale.name} × {effect.name}", design, effect.latent)
+                term = Term(copy_name(effect.name, scale), design, effect.latent)
                 yield Copy(term, effect.name, scale)
 
     def _design(self, effect: Effect | Term, scale: Hyperparameter | None) -> Matrix:
@@ -177,7 +183,7 @@ class Stack:
 
         Those of the terms that have loadings with a scale keep them.
         """
-        names = {term.name for term in terms}
+        sizes = {term.name: term.latent.size for term in terms}
 
         def predictor(block: Observations, name: str) -> Predictor:
             rows = self.spans[block.name, name]
@@ -186,7 +192,11 @@ class Stack:
                 for term in terms
             ]
             old = block.predictors[name]
-            scaled = [each for each in old.loadings if each.scale and each.effect in names]
+            scaled = [
+                replace(each, design=widened(each.design, sizes[each.effect]))
+                for each in old.loadings
+                if each.scale and each.effect in sizes
+            ]
             return replace(old, loadings=loadings + scaled)
 
         return [

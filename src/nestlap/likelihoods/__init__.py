@@ -6,6 +6,7 @@ from nestlap.likelihoods.continuous import Gamma, LogNormal, StudentT
 from nestlap.likelihoods.counts import NegativeBinomial, Poisson, ZeroInflated
 from nestlap.likelihoods.gaussian import Gaussian
 from nestlap.likelihoods.hurdles import Hurdle, ZeroTruncated
+from nestlap.likelihoods.multinomial import Multinomial
 from nestlap.likelihoods.ordinal import Ordinal
 from nestlap.likelihoods.proportions import Beta, BetaBinomial
 from nestlap.likelihoods.survival import (
@@ -28,6 +29,7 @@ __all__ = [
     "IntervalExponential",
     "Likelihood",
     "LogNormal",
+    "Multinomial",
     "NegativeBinomial",
     "Ordinal",
     "PiecewiseExponential",

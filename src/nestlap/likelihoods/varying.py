@@ -105,6 +105,10 @@ class Varying(Likelihood):
     def defines(self, method: str) -> bool:
         return super().defines(method) and self.family.defines(method)
 
+    def parameter(self, position: int, eta: Floats) -> Floats:
+        """The value of the parameter whose predictor is at this position, from 1."""
+        return _linked(self._varying[position - 1], eta)
+
     def mean(self, eta: Floats, *values: Floats) -> Floats:
         return self.family.mean(*self._arguments(eta, values))
 

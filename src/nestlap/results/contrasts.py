@@ -19,7 +19,8 @@ from nestlap.posterior import LatentMarginals
 from nestlap.posterior.targets import Targets
 from nestlap.quadrature import Marginal
 from nestlap.results.prediction import engine, summarise
-from nestlap.results.rows import Rows, check_scale, compiled_for
+from nestlap.results.rows import Rows, check_scale
+from nestlap.results.selection import Selection
 from nestlap.results.specification import Specification
 from nestlap.tables import suggestion
 
@@ -69,27 +70,33 @@ def marginal_means(
     at: Mapping[str, Any],
     scale: str,
     pairwise: bool,
+    part: str | None = None,
+    parameter: str | None = None,
 ) -> pd.DataFrame:
     """Fixed effects on a reference grid, averaged with equal weights over all but `by`."""
     check_scale(scale, ("link",) if pairwise else ("link", "response"))
     by = list(dict.fromkeys([by] if isinstance(by, str) else by))
-    axes = _reference_grid(compiled_for(model, "marginal_means"), by, at)
+    axes = _reference_grid(model.part(part, "marginal_means"), by, at)
     grid = pd.MultiIndex.from_product(list(axes.values()), names=list(axes))
-    rows = Rows.of(model, grid.to_frame(index=False), exclude=True)
+    chosen = Selection.of(model, grid.to_frame(index=False), scale, True, part, parameter)
     cells = pd.MultiIndex.from_product([axes[name] for name in by], names=by)
-    # `by` comes first in the grid, so each cell is one run of its rows.
-    run, design = len(grid) // len(cells), rows.design
-    used = np.unique(design.columns)
-    matrix = np.zeros((len(cells), len(used)))
+    return chosen.table(lambda rows: summarise(_averaged(rows, cells, pairwise), fitted, scale))
+
+
+def _averaged(rows: Rows, cells: pd.MultiIndex, pairwise: bool) -> Rows:
+    """`by` comes first in the grid, so each cell is one run of its rows, in each predictor."""
+    run, design = len(rows.index) // len(cells), rows.design
+    used, count = np.unique(design.columns), design.count // run
+    matrix = np.zeros((count, len(used)))
     np.add.at(matrix, (design.rows // run, np.searchsorted(used, design.columns)), design.values)
-    dense = design.dense.reshape(-1, len(cells), run).mean(axis=2)
+    dense = design.dense.reshape(-1, count, run).mean(axis=2)
     table = np.column_stack([matrix / run, dense.T, rows.offset.reshape(-1, run).mean(axis=1)])
-    index = cells if len(by) > 1 else cells.get_level_values(0)
+    index = cells if cells.nlevels > 1 else cells.get_level_values(0)
     if pairwise:
         table, index = _differences(table, cells)
     local = _design(table[:, :-1], len(used))
     design = Design(local.indptr, used[local.columns], local.values, local.dense, design.inner)
-    return summarise(rows.with_design(design, table[:, -1], index), fitted, scale)
+    return rows.with_design(design, table[:, -1], index)
 
 
 def _differences(table: Floats, cells: pd.MultiIndex) -> tuple[Floats, pd.Index]:
@@ -113,7 +120,7 @@ def _reference_grid(compiled: Compiled, by: list[str], at: Mapping[str, Any]) ->
     """Every level of each factor, and the mean of each covariate, unless `at` gives values."""
     table, context = compiled.scope.table, compiled.scope.context
     reads = [e for part in compiled.parts if part.block.term.fixed for e in part.reads]
-    reads += compiled.parsed.offsets
+    reads += [e for formula in compiled.formulas for e in formula.offsets]
     names = list(dict.fromkeys(name for e in reads for name in e.columns(table, context)))
     factors = {n for e in reads if e.function in ("C", "factor") for n in e.columns(table, context)}
     if not by or not isinstance(at, Mapping):

@@ -42,7 +42,7 @@ def to_arviz(
         starts = np.flatnonzero(np.diff(expansion[joint.observed], prepend=-1))
     chosen = joint.observed if pointwise else joint.observed[:1]
     offset = np.broadcast_to(joint.given_offset, joint.all_rows.count)[chosen]
-    rows = Rows(joint, joint.all_rows.take(chosen), offset, joint.y, pd.Index(chosen))
+    rows = Rows(joint, joint.all_rows.take(chosen), offset, joint.y, pd.Index(chosen), joint.family)
     (noise,) = rng.spawn(1)
     with engine():
         for positions, theta, x, eta in predictors(rows, sampler.blocks(count, rng)):

@@ -94,7 +94,9 @@ def _density(prior: Prior, mass: float, x: Floats) -> Floats:
 
 def _prior_densities(model: Specification, names: list[str]) -> dict[str, Callable[..., Floats]]:
     """Of the parameters whose prior is proper. Those of derived ones come from draws."""
-    coefficients = model.compiled.coefficient_priors if model.compiled else {}
+    coefficients = {
+        k: p for part in model.parts.values() for k, p in part.coefficient_priors.items()
+    }
     out: dict[str, Any] = {name: partial(_density, p, 1.0) for name, p in coefficients.items()}
     stated: Sequence[Hyperparameter] = model.joint.parameters.all
     proper = [h for h in stated if h.prior.proper]
@@ -124,7 +126,7 @@ def _replicates(fit: Plotted, prior: bool, ax: Any) -> Any:
 
 def _term(fit: Plotted, name: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
     model, table = fit.model, fit.latent(name)
-    parts = model.compiled.parts if model.compiled else ()
+    parts = [part for each in model.parts.values() for part in each.parts if not part.scale]
     block = next((part.block for part in parts if part.block.term.name == name), None)
     if names is None and isinstance(block, StructuredBlock):
         first = block.axes[0]

@@ -29,6 +29,7 @@ from nestlap.results.result import Evidence, Result
 from nestlap.results.rows import Exclude, Rows
 from nestlap.results.sample import draw_sample
 from nestlap.results.saving import save
+from nestlap.results.selection import Selection
 from nestlap.results.simulation import parameter_draws, posterior_rows, prior_rows
 from nestlap.results.specification import Specification
 from nestlap.results.survival import survival
@@ -111,16 +112,24 @@ class Fit(Result):
         return self._marginals.summary(self.model.joint.elements(term))
 
     def predict(
-        self, new_data: Any = None, *, scale: str = "link", exclude: Exclude = ()
+        self,
+        new_data: Any = None,
+        *,
+        scale: str = "link",
+        exclude: Exclude = (),
+        part: str | None = None,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """The columns of `summary` for the rows of `new_data`, or else for the fitted rows.
 
         `scale` is "link" for the linear predictor, "response" for the expected response, or
         "observation" for a new response with its noise. New groups, times and places get the
         uncertainty that their terms imply. `exclude` names terms to leave out; True leaves out
-        all but the fixed effects.
+        all but the fixed effects. `part` names a part of a joint model, and `parameter` a
+        parameter that has a formula, or a level of a multinomial response.
         """
-        return summarise(Rows.of(self.model, new_data, exclude), self._marginals, scale)
+        chosen = Selection.of(self.model, new_data, scale, exclude, part, parameter)
+        return chosen.table(lambda rows: summarise(rows, self._marginals, scale))
 
     def exceedance(
         self,
@@ -130,18 +139,20 @@ class Fit(Result):
         scale: str = "link",
         exclude: Exclude = (),
         term: str | None = None,
+        part: str | None = None,
+        parameter: str | None = None,
     ) -> pd.Series:
         """The probability of a value above `threshold`, for the rows that `predict` would give.
 
         With `term`, it is for that term's elements instead.
         """
         if term is None:
-            rows = Rows.of(self.model, new_data, exclude)
-        elif new_data is None and scale == "link" and not exclude:
-            rows = Rows.of_term(self.model, term)
+            rows = Selection.of(self.model, new_data, scale, exclude, part, parameter)
+        elif new_data is None and scale == "link" and not (exclude or part or parameter):
+            rows = Selection({"": Rows.of_term(self.model, term)})
             threshold = as_elements(threshold, term, rows.index)
         else:
-            raise ModelError("`term` does not go with `new_data`, `scale` or `exclude`.")
+            raise ModelError("`term` does not go with other options, such as `new_data`.")
         return exceedance(rows, self._marginals, threshold, scale)
 
     def contrast(self, weights: Mapping[str, float]) -> Marginal:
@@ -155,6 +166,8 @@ class Fit(Result):
         at: Mapping[str, Any] | None = None,
         scale: str = "link",
         pairwise: bool = False,
+        part: str | None = None,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """The fixed effects' prediction at each level of the columns `by`.
 
@@ -162,7 +175,9 @@ class Fit(Result):
         their means, unless `at` gives values. `pairwise` gives the differences between the levels
         of the first column instead.
         """
-        return marginal_means(self.model, self._marginals, by, at or {}, scale, pairwise)
+        return marginal_means(
+            self.model, self._marginals, by, at or {}, scale, pairwise, part, parameter
+        )
 
     def survival(
         self, times: ArrayLike, new_data: Any = None, *, exclude: Exclude = ()
@@ -191,9 +206,11 @@ class Fit(Result):
         new_data: Any = None,
         scale: str = "observation",
         exclude: Exclude = (),
+        part: str | None = None,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """Joint draws, one a line, of the rows that `predict` would give."""
-        rows = Rows.of(self.model, new_data, exclude)
+        rows = Selection.of(self.model, new_data, scale, exclude, part, parameter)
         return posterior_rows(rows, self._marginals, n, seed, scale)
 
     def prior_predictive(
@@ -204,9 +221,12 @@ class Fit(Result):
         new_data: Any = None,
         scale: str = "observation",
         exclude: Exclude = (),
+        part: str | None = None,
+        parameter: str | None = None,
     ) -> pd.DataFrame:
         """As `posterior_predictive`, from the prior. A model has this method too."""
-        return prior_rows(self.model, Rows.of(self.model, new_data, exclude), n, seed, scale)
+        rows = Selection.of(self.model, new_data, scale, exclude, part, parameter)
+        return prior_rows(self.model, rows, n, seed, scale)
 
     @cached_property
     def _criteria(self) -> Criteria:

@@ -12,13 +12,17 @@ from nestlap.errors import DataError, ModelError, listing
 from nestlap.posterior import LatentMarginals
 from nestlap.posterior.observations import NewObservations
 from nestlap.posterior.responses import ExpectedResponse, link_exceedance, link_summary
+from nestlap.posterior.several import SeveralExpected, SeveralObservations
 from nestlap.posterior.targets import Targets
 from nestlap.quadrature import SUMMARY_COLUMNS
 from nestlap.results.result import summary_frame
 from nestlap.results.rows import Rows, check_scale
+from nestlap.results.selection import Selection
 from nestlap.runtime.threads import one_blas_thread
 from nestlap.tables import by_index
 from nestlap.tables.labels import label_names
+
+_Responses = ExpectedResponse | NewObservations | SeveralExpected | SeveralObservations
 
 
 @contextmanager
@@ -32,8 +36,9 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
     """The columns of a summary, for each row."""
     check_scale(scale)
     index = rows.index
-    # Each row sorts all the particles, so equal rows are worth finding.
-    rows, which = rows.distinct() if fitted.posterior.components.sampled else (rows, slice(None))
+    # Each row then sorts many points, so equal rows are worth finding.
+    by_points = fitted.posterior.components.sampled or rows.predictors > 1
+    rows, which = rows.distinct() if by_points else (rows, slice(None))
     with engine():
         targets = rows.targets(fitted)
         if scale == "link" and rows.design is rows.joint.all_rows:
@@ -41,7 +46,7 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
         elif scale == "link":
             figures = link_summary(targets)
         else:
-            figures = np.empty((len(SUMMARY_COLUMNS), rows.design.count))
+            figures = np.empty((len(SUMMARY_COLUMNS), len(rows.index)))
             for chosen, responses in _by_family(rows, targets, scale):
                 figures[:, chosen] = responses.summary()
     figures = figures[:, which]
@@ -56,16 +61,23 @@ def summarise(rows: Rows, fitted: LatentMarginals, scale: str) -> pd.DataFrame:
 
 def _by_family(
     rows: Rows, targets: Targets, scale: str
-) -> Iterator[tuple[Ints | slice, ExpectedResponse | NewObservations]]:
+) -> Iterator[tuple[Ints | slice, _Responses]]:
     """The positions of each family's rows, and their responses on this scale."""
-    for family, chosen, y in rows.joint.family.split(rows.y):
+    expected = scale == "response"
+    if rows.predictors > 1:
+        given = targets, rows.family
+        yield (
+            slice(None),
+            SeveralExpected(*given) if expected else SeveralObservations(*given, rows.y),
+        )
+        return
+    for family, chosen, y in rows.family.split(rows.y):
         own, count = targets, targets.design.count
         if not y.size:
             continue
         if y.shape[-1] < count:
             design = targets.design.take(np.arange(count)[chosen])
             own = Targets(targets.marginals, design, np.broadcast_to(targets.offset, count)[chosen])
-        expected = scale == "response"
         yield chosen, ExpectedResponse(own, family) if expected else NewObservations(own, family, y)
 
 
@@ -79,25 +91,26 @@ def as_elements(values: Any, term: str, elements: pd.Index) -> Any:
     return named if named.index.isin(elements).any() else values
 
 
-def exceedance(rows: Rows, fitted: LatentMarginals, threshold: Any, scale: str) -> pd.Series:
+def exceedance(chosen: Selection, fitted: LatentMarginals, threshold: Any, scale: str) -> pd.Series:
     """The probability that each row is above its threshold."""
-    check_scale(scale)
-    threshold = by_index(threshold, rows.index, "The threshold")
+    index = chosen.index
+    threshold = by_index(threshold, index, "The threshold")
     try:
-        limits = np.broadcast_to(np.asarray(threshold, dtype=float), len(rows.index))
+        limits = np.broadcast_to(np.asarray(threshold, dtype=float), len(index))
     except (TypeError, ValueError):
         limits = np.array(np.nan)
     if not np.isfinite(limits).all():
         raise ModelError(
-            f"The threshold must be one finite number, or one for each of the {len(rows.index):,} "
-            "rows."
+            f"The threshold must be one finite number, or one for each of the {len(index):,} rows."
         )
-    with engine():
-        targets = rows.targets(fitted)
-        if scale == "link":
-            above = link_exceedance(targets, limits)
-        else:
-            above = np.empty(len(limits))
-            for chosen, responses in _by_family(rows, targets, scale):
-                above[chosen] = responses.exceedance(limits[chosen])
-    return pd.Series(above, rows.index, name="exceedance")
+    above, start = np.empty(len(limits)), 0
+    for rows in chosen.rows.values():
+        span = slice(start, start := start + len(rows.index))
+        with engine():
+            targets = rows.targets(fitted)
+            if scale == "link":
+                above[span] = link_exceedance(targets, limits[span])
+                continue
+            for own, responses in _by_family(rows, targets, scale):
+                above[span][own] = responses.exceedance(limits[span][own])
+    return pd.Series(above, index, name="exceedance")

@@ -25,4 +25,4 @@ def save(
         diagnostics={k: v for k, v in figures.items() if isinstance(v, str | int | float)},
         priors=model.priors,
     )
-    save_fit(Resolved(model.joint, model.compiled, model.index), posterior, results, path)
+    save_fit(Resolved(model.joint, model.source, model.index), posterior, results, path)

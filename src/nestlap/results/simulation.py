@@ -13,7 +13,8 @@ from nestlap.posterior import LatentMarginals
 from nestlap.posterior.draws import Sampler
 from nestlap.posterior.prior_draws import prior_blocks
 from nestlap.results.prediction import engine
-from nestlap.results.rows import Rows, check_scale
+from nestlap.results.rows import Rows
+from nestlap.results.selection import Selection
 from nestlap.results.specification import Specification
 from nestlap.runtime.executors import in_threads
 
@@ -85,17 +86,19 @@ def parameter_draws(
 
 
 def posterior_rows(
-    rows: Rows, fitted: LatentMarginals, count: int, seed: Any, scale: str
+    rows: Selection, fitted: LatentMarginals, count: int, seed: Any, scale: str
 ) -> pd.DataFrame:
     """Joint draws of the rows from the posterior."""
     rng = generator(seed)
     with engine():
         return _row_draws(
-            rows, Sampler(rows.marginals(fitted)).blocks(count, rng), count, rng, scale
+            rows, Sampler(rows.first.marginals(fitted)).blocks(count, rng), count, rng, scale
         )
 
 
-def prior_rows(model: Specification, rows: Rows, count: int, seed: Any, scale: str) -> pd.DataFrame:
+def prior_rows(
+    model: Specification, rows: Selection, count: int, seed: Any, scale: str
+) -> pd.DataFrame:
     """Joint draws of the rows from the prior."""
     if improper := list(model.improper):
         raise ModelError(
@@ -104,7 +107,7 @@ def prior_rows(model: Specification, rows: Rows, count: int, seed: Any, scale: s
         )
     rng = generator(seed)
     with engine():
-        return _row_draws(rows, prior_blocks(rows.joint, count, rng), count, rng, scale)
+        return _row_draws(rows, prior_blocks(rows.first.joint, count, rng), count, rng, scale)
 
 
 def predictors(rows: Rows, blocks: Blocks) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
@@ -116,22 +119,28 @@ def predictors(rows: Rows, blocks: Blocks) -> Iterator[tuple[Ints, Floats, Float
 
 
 def _row_draws(
-    rows: Rows, blocks: Blocks, count: int, rng: np.random.Generator, scale: str
+    selection: Selection, blocks: Blocks, count: int, rng: np.random.Generator, scale: str
 ) -> pd.DataFrame:
-    check_scale(scale)
-    out, joint = empty_table(count, len(rows.index), "for fewer rows, with new_data="), rows.joint
+    index, sets = selection.index, list(selection.rows.values())
+    out, joint = empty_table(count, len(index), "for fewer rows, with new_data="), sets[0].joint
+    tables = np.split(out, np.cumsum([len(rows.index) for rows in sets])[:-1], axis=1)
+    largest = max(sets, key=lambda rows: rows.design.count)
     # Noise has its own stream, so one seed gives the same parameters on every scale.
     (noise,) = rng.spawn(1)
 
     def fill(item: tuple[tuple[Ints, Floats, Floats, Floats], np.random.Generator]) -> None:
-        (positions, theta, _, eta), stream = item
-        for family, chosen, y in () if scale == "link" else joint.family.split(rows.y):
-            given = eta[:, chosen], *joint.parameters.family_values(theta, family)
-            eta[:, chosen] = (
-                family.mean(*given) if scale == "response" else family.draw(stream, y, *given)
-            )
-        out[positions] = eta
+        (positions, theta, x, known), stream = item
+        for rows, table in zip(sets, tables, strict=True):
+            eta = known if rows is largest else rows.design.times(x) + rows.offset
+            drawn = eta if scale == "link" else np.empty((len(eta), len(rows.index)))
+            for family, chosen, y in () if scale == "link" else rows.family.split(rows.y):
+                values = joint.parameters.family_values(theta, family)
+                given = rows.by_predictor(eta)[..., chosen], *values
+                drawn[:, chosen] = (
+                    family.mean(*given) if scale == "response" else family.draw(stream, y, *given)
+                )
+            table[positions] = drawn
 
     # Each block has a stream of its own, so that the threads' order does not matter.
-    in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors(rows, blocks)))
-    return _frame(out, rows.index)
+    in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors(largest, blocks)))
+    return _frame(out, index)

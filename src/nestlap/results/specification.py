@@ -1,25 +1,36 @@
 """A model as its results see it: the density, and the user's words for its parts."""
 
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
-from nestlap.compiler import Compiled
+from nestlap.compiler import Compiled, Joined
 from nestlap.compiler.response_key import ResponseKey
 from nestlap.errors import ModelError, listing
 from nestlap.joint import JointDensity, Term
 from nestlap.tables import suggestion
 
 
+def keyed_index(indexes: Mapping[str, pd.Index], kind: str) -> pd.MultiIndex:
+    """Labels of rows, one set below another, under their keys."""
+    first, *others = (index.to_flat_index() for index in indexes.values())
+    keys = np.repeat(list(indexes), [len(index) for index in indexes.values()])
+    labels = first.append(others)
+    # In their own order the keys count as sorted, so pandas can look them up without a warning.
+    keys = pd.Categorical(keys, list(indexes))
+    return pd.MultiIndex.from_arrays([keys, labels], names=[kind, labels.name or "row"])
+
+
 class Specification:
-    """`compiled` is None for a model that was given as arrays, whose rows may have an `index`."""
+    """`source` is None for a model that was given as arrays, whose rows may have an `index`."""
 
     def __init__(
-        self, joint: JointDensity, compiled: Compiled | None, index: pd.Index | None = None
+        self, joint: JointDensity, source: Compiled | Joined | None, index: pd.Index | None = None
     ) -> None:
-        self._joint, self._compiled, self._index = joint, compiled, index
+        self._joint, self._source, self._index = joint, source, index
 
     @property
     def joint(self) -> JointDensity:
@@ -27,21 +38,62 @@ class Specification:
         return self._joint
 
     @property
+    def source(self) -> Compiled | Joined | None:
+        """The formulas and tables."""
+        return self._source
+
+    @property
     def compiled(self) -> Compiled | None:
-        return self._compiled
+        """The `source` of a model that has one response."""
+        return self.source if isinstance(self.source, Compiled) else None
+
+    @property
+    def parts(self) -> dict[str, Compiled]:
+        """Each response's formula and table. That of a model with only one has the name ""."""
+        if isinstance(self.source, Joined):
+            return self.source.parts
+        return {"": self.source} if self.source else {}
+
+    def part(self, name: str | None, purpose: str) -> Compiled:
+        """The formula and table that a request is about."""
+        if not self.parts:
+            raise ModelError(
+                f"{purpose} needs a model with a formula, and this one was given as arrays. To "
+                "predict rows of an ArrayModel, include them with a response of NaN."
+            )
+        if (name or "") in self.parts:
+            return self.parts[name or ""]
+        if self.compiled:
+            raise ModelError(f"part={name!r} is for a JointModel, and this model has one response.")
+        if name is None:
+            raise ModelError(
+                f"{purpose} belongs to one part of a joint model. Name it with part=, from "
+                f"{listing(list(self.parts), 20)}."
+            )
+        raise ModelError(
+            f"The model has no part {name!r}.{suggestion(str(name), self.parts)} Its parts are "
+            f"{listing(list(self.parts), 20)}."
+        )
+
+    def _by_part(self, describe: Callable[[Compiled], Iterable[str]]) -> list[str]:
+        named = ((f"{name}: " * bool(name), part) for name, part in self.parts.items())
+        return [name + text for name, part in named for text in describe(part)]
 
     @property
     def title(self) -> str:
-        if self.compiled is None:
-            return " + ".join(term.name for term in self.joint.terms)
-        return self.compiled.formula
+        formulas = self._by_part(lambda part: [part.formula])
+        return "; ".join(formulas) or " + ".join(term.name for term in self.joint.terms)
 
     @property
     def description(self) -> str:
         """The family and the number of observations."""
-        if (compiled := self.compiled) is None:
+        if not self.parts:
             return f"{type(self.joint.likelihood).__name__}, {self.observations:,} observations"
-        return f"{compiled.family} ({compiled.link} link), {self.observations:,} observations"
+        return "; ".join(
+            self._by_part(
+                lambda p: [f"{p.family} ({p.link} link), {p.response_key.count:,} observations"]
+            )
+        )
 
     @property
     def observations(self) -> int:
@@ -49,27 +101,29 @@ class Specification:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return () if self.compiled is None else self.compiled.notes
+        return tuple(self._by_part(lambda part: part.notes))
 
     @property
     def index(self) -> pd.Index:
         """The labels of the fitted rows."""
         if self.compiled is not None:
             return self.compiled.index
+        if self.parts:
+            return keyed_index({name: part.index for name, part in self.parts.items()}, "part")
         return pd.RangeIndex(self.joint.all_rows.count) if self._index is None else self._index
 
     @property
     def priors(self) -> dict[str, str]:
         """Each prior in use, in words."""
-        if self.compiled is not None:
-            return dict(self.compiled.priors)
+        if self.source is not None:
+            return dict(self.source.priors)
         return {parameter.name: repr(parameter.prior) for parameter in self.joint.parameters.all}
 
     @property
     def improper(self) -> dict[str, str]:
         """Two models share an improper prior when their entries are equal."""
-        if self.compiled is not None:
-            return self.compiled.improper
+        if self.source is not None:
+            return self.source.improper
         joint = self.joint
         flat = {
             t.name: f"flat in {n} directions"
@@ -82,6 +136,9 @@ class Specification:
     def response_key(self) -> ResponseKey:
         if self.compiled is not None:
             return self.compiled.response_key
+        if keys := {name: part.response_key for name, part in self.parts.items()}:
+            index = keyed_index({name: key.index for name, key in keys.items()}, "part")
+            return ResponseKey.joined(list(keys.values()), index)
         y = np.atleast_2d(self.joint.response)[:, self.joint.observed]
         return ResponseKey("y", np.stack([y[0], np.ones_like(y[0])]), pd.Index(self.joint.observed))
 

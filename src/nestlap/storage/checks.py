@@ -20,7 +20,7 @@ POINTS, ELEMENTS, ROWS = 3, 8, 8
 
 def figures(model: Resolved, posterior: Mapping[str, Any]) -> dict[str, Floats]:
     """At the heaviest kept points: the log density, what is reported, and some predictions."""
-    joint, compiled, points = model.joint, model.compiled, posterior["points"]
+    joint, points = model.joint, posterior["points"]
     heaviest = np.argsort(-points["weights"], kind="stable")[:POINTS]
     theta = coordinates(joint, posterior["hyperparameters"], points["values"][heaviest])
     x = field(joint, {name: means[heaviest] for name, means in points["means"].items()})
@@ -29,8 +29,7 @@ def figures(model: Resolved, posterior: Mapping[str, Any]) -> dict[str, Floats]:
     whole = joint.with_mean(theta, x)[0]
     effects = {name: whole[span] for name, span in joint.layout.spans.items()}
     out |= {f"elements of {t.name}": _elements(t, effects[t.name]) for t in joint.terms}
-    if compiled is not None:
-        out["predictions"] = _predictions(compiled, effects)
+    out |= {f"{part.prefix}predictions": _predictions(part, effects) for part in model.parts}
     return out
 
 

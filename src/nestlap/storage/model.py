@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
-from nestlap.compiler import Compiled
+from nestlap.compiler import Compiled, Joined
 from nestlap.errors import StorageError
 from nestlap.joint import Effect, JointDensity
 from nestlap.storage.archive import UnknownContent
@@ -18,14 +18,26 @@ class Resolved(NamedTuple):
     """A model's density, its formula if it has one, and the labels of its rows."""
 
     joint: JointDensity
-    compiled: Compiled | None
+    compiled: Compiled | Joined | None
     labels: pd.Index
+
+    @property
+    def parts(self) -> list[Compiled]:
+        """The formula and table of each response."""
+        if isinstance(self.compiled, Joined):
+            return list(self.compiled.parts.values())
+        return [self.compiled] if self.compiled else []
 
 
 def encode_model(model: Resolved, encoder: Encoder) -> Any:
     """The section's JSON. What is not a built-in part or a plain value is refused."""
     joint, compiled, index = model
-    _check_given(compiled, index)
+    for part in model.parts:
+        _check_given(part, part.index)
+    if compiled is None:
+        _check_given(None, index)
+    # A joint model's labels are its parts'.
+    index = pd.RangeIndex(0) if isinstance(compiled, Joined) else index
     effects = [Effect(t.name, t.latent, t.labels, t.report, t.fixed) for t in joint.terms]
     blocks = [replace(block, data=block.likelihood.named(block.y)) for block in joint.stack.blocks]
     saved = SavedModel(effects, blocks, index, compiled)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nestlap.compiler import Compiled
+from nestlap.compiler import Compiled, Joined
 from nestlap.joint import Effect, Observations
 
 
@@ -40,4 +40,4 @@ class SavedModel(NamedTuple):
     effects: list[Effect]
     observations: list[Observations]
     rows: pd.Index
-    formula: Compiled | None
+    formula: Compiled | Joined | None

@@ -8,7 +8,7 @@ from typing import Any
 
 from nestlap import latent, priors
 from nestlap import likelihoods as lk
-from nestlap.compiler import Compiled, cox, groups, jzs_preset, parts
+from nestlap.compiler import Compiled, Joined, cox, groups, jzs_preset, parts
 from nestlap.compiler.compiled import Further, Part
 from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.shared import SharedBlock
@@ -88,6 +88,7 @@ _LIKELIHOODS = {
     "zero truncated": Record(lk.ZeroTruncated, "counts"),
     "hurdle": Record(lk.Hurdle, "rest prob at"),
     "ordinal": Record(lk.Ordinal, "levels gaps scores"),
+    "multinomial": Record(lk.Multinomial, "levels"),
     "exponential": Record(lk.Exponential),
     "weibull": Record(lk.Weibull, "shape unit"),
     "piecewise exponential": Record(lk.PiecewiseExponential),
@@ -124,6 +125,7 @@ _FORMULA = {
         "y offset terms priors improper notes parsed scope response parts options trials event"
         " further name",
     ),
+    "joint model": Record(Joined, "parts priors improper options"),
     "parsed formula": Record(Formula, "text response fixed groups calls offsets"),
     "bar": Record(Group, "effects factors correlated nested"),
     "expression": Record(Expression, "text tree"),
