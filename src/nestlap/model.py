@@ -110,8 +110,8 @@ class Model(_Routes):
     """A latent Gaussian model of a table, given by a formula. It keeps a copy of the data.
 
     In a list of formulas, those after the first are for the family's parameters: "sigma ~ x".
-    `family` is a name or a `Likelihood`. `trials`, `event`, `weights` (frequencies), `se` and
-    `precision_weights` are each a column's name, a number or an expression.
+    `family` is a name or a `Likelihood`. `trials`, `event`, `weights` (frequencies), `se`,
+    `precision_weights`, `entry` and `strata` are each a column's name, a number or an expression.
     `priors` is a dict by parameter name, or the preset "r-inla" or "jzs".
     `context` holds the other objects that the formula names, such as a graph. `missing="drop"`
     drops rows with a missing covariate.
@@ -129,6 +129,8 @@ class Model(_Routes):
         weights: str | float | None = None,
         se: str | float | None = None,
         precision_weights: str | float | None = None,
+        entry: str | float | None = None,
+        strata: str | None = None,
         priors: Any = None,
         context: Mapping[str, Any] | None = None,
         missing: str = "error",
@@ -143,6 +145,8 @@ class Model(_Routes):
             weights=weights,
             se=se,
             precision_weights=precision_weights,
+            entry=entry,
+            strata=strata,
             priors=priors,
             context=context,
             missing=missing,

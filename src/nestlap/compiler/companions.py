@@ -18,6 +18,8 @@ EXAMPLES = {
     "weights": "weights='men + women'",
     "se": "se='sqrt(variance)'",
     "precision_weights": "precision_weights='1 / dose'",
+    "entry": "entry='age - years_followed'",
+    "strata": "strata='age > 60'",
 }
 
 

@@ -16,7 +16,7 @@ from nestlap.compiler.predictors import (
     with_varying,
 )
 from nestlap.compiler.prior_table import PriorTable, name_clash
-from nestlap.compiler.rows import bind_rows, row_options, with_weights
+from nestlap.compiler.rows import bind_rows, row_options, with_strata, with_weights
 from nestlap.compiler.shared import Sources
 from nestlap.errors import FormulaError, ModelError
 from nestlap.formula import Expression, Formula, Scope
@@ -36,6 +36,8 @@ def compile_model(
     weights: str | float | None = None,
     se: str | float | None = None,
     precision_weights: str | float | None = None,
+    entry: str | float | None = None,
+    strata: str | None = None,
     priors: Any = None,
     context: Mapping[str, Any] | None = None,
     missing: str = "error",
@@ -50,6 +52,7 @@ def compile_model(
     context = dict(context or {})
     options = {"family": family, "link": link, "trials": trials, "event": event}
     options |= {"weights": weights, "se": se, "precision_weights": precision_weights}
+    options |= {"entry": entry, "strata": strata}
     options |= {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
     options |= {"context": context, "missing": missing}
     formulas = parse_formulas(formula, data, context)
@@ -70,6 +73,7 @@ def compile_table(
     The `others` are the formulas of the family's parameters.
     """
     data = with_weights(data, options)
+    parsed = with_strata(parsed, data, options)
     scope = Scope(data, options["context"])
     table, sources = within or (PriorTable(options["priors"], presets), Sources())
     table.varying = parameter_names(others)
@@ -129,13 +133,13 @@ def _read(
     def columns(*expressions: Expression | None) -> list[str]:
         return [name for e in expressions if e for name in e.columns(available, options["context"])]
 
+    rows = row_options(options, available)
+    strata = rows.pop("strata", None)
     return read_table(
         data,
-        columns(*(e for formula in formulas for e in formula.predictors), *shared),
+        columns(*(e for formula in formulas for e in formula.predictors), *shared, strata),
         response=columns(formulas[0].response),
-        with_response=columns(
-            *_companions(options, available), *row_options(options, available).values()
-        ),
+        with_response=columns(*_companions(options, available), *rows.values()),
         missing=options["missing"],
     )
 

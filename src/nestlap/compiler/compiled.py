@@ -168,7 +168,7 @@ class Compiled:
     @cached_property
     def response_key(self) -> ResponseKey:
         """Equal for two models of the same observations."""
-        return ResponseKey.of(self.parsed.response.text, self.response, self.scope.table)
+        return ResponseKey.of(self.parsed, self.response, self.scope, self.options)
 
     @cached_property
     def coefficient_priors(self) -> dict[str, Normal]:

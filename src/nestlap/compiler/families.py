@@ -63,6 +63,19 @@ def bind_family(request: Request) -> Response:
     return bind(request, request.link or links[0])
 
 
+def takes_event(family: object) -> bool:
+    """Whether a family of this name reads `event`."""
+    return isinstance(family, str) and family in FAMILIES and FAMILIES[family][2] == "event"
+
+
+def not_continuous(request: Request) -> ModelError:
+    """The error for a censored response in a family of counts or levels."""
+    return ModelError(
+        f"{request.response.text!r} needs a continuous family, which {request.family!r} is not. "
+        "For counts that were grouped into ranges, use family='ordinal'."
+    )
+
+
 def _own(request: Request) -> Response:
     likelihood, columns = request.family, [name for name in (request.trials, request.event) if name]
     if request.link or len(columns) > 1:
@@ -273,7 +286,8 @@ def _exponential(request: Request, link: str) -> Response:
     weights = np.ones(len(table)) if table.weights is None else table.weights
     events, others = (weights[table.observed & (y[1] == k)].sum() for k in (1, 0))
     note = f"{events:,.0f} events and {others:,.0f} censored times."
-    centre, vanishes = _log_hazard(request, y, 1.0), np.stack([y[1] > 0, y[0] > 0])
+    at_risk = y if request.entry is None else np.stack([y[0] - request.entry, y[1]])
+    centre, vanishes = _log_hazard(request, at_risk, 1.0), np.stack([y[1] > 0, y[0] > 0])
     return Response(y, lk.Exponential(), link, centre, 1.0, (note,), vanishes=vanishes)
 
 
@@ -300,13 +314,15 @@ def _cox(request: Request, link: str) -> Response:
     events = table.observed & (response.y[1] == 1)
     division = cox.divided(response.y, table, request.priors)
     notes = (*response.notes, "Predictions are of the hazard where the log baseline is zero.")
-    response = replace(response, expansion=cox.expand(response.y, division, request.priors))
+    response = replace(response, expansion=cox.expand(response.y, division, request))
     if division.intervals is None:
         return replace(response, likelihood=lk.PiecewiseExponential(), notes=notes)
     notes += ("Some times are tied, so each event is taken to lie in an interval up to its time.",)
-    # An event in an interval from 0 only grows likelier as the hazard rises.
+    # An event in an interval from its entry only grows likelier as the hazard rises.
     vanishes = np.stack([events, np.ones_like(events)])
-    vanishes[1, events] = division.intervals[0] > 0
+    vanishes[1, events] = division.intervals[0] > (
+        0 if request.entry is None else request.entry[events]
+    )
     return replace(response, likelihood=lk.IntervalExponential(), notes=notes, vanishes=vanishes)
 
 
@@ -346,6 +362,8 @@ def _moments(request: Request, y: Floats, likelihood: lk.Likelihood) -> tuple[fl
 
 
 def _check_support(request: Request, y: Floats, likelihood: lk.Likelihood) -> None:
+    if request.censored and likelihood.discrete:
+        raise not_continuous(request)
     table = request.scope.table
     with np.errstate(invalid="ignore"):
         invalid = table.observed & ~likelihood.in_support(y)

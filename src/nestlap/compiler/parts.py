@@ -74,6 +74,13 @@ class Request:
     scope: Scope
     offset: Floats
     priors: PriorTable
+    #: When each row came under observation, and what divides the rows into strata.
+    entry: Floats | None = None
+    strata: Expression | None = None
+    #: With `entry`, the expressions that say when each row began and ended, and how.
+    times: tuple[Expression, ...] = ()
+    #: Whether the response is a typical value within each row's interval.
+    censored: bool = False
 
 
 @dataclass(frozen=True, eq=False)

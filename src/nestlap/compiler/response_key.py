@@ -1,23 +1,24 @@
 """Whether two models describe the same observations, as a Bayes factor requires."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
+from nestlap.compiler import censoring, companions
 from nestlap.compiler.parts import Response
-from nestlap.tables import Table
-
-#: What is recorded of a row below its response and event, and the value in a plain row.
-_PLAIN = {"weight": 1.0}
+from nestlap.compiler.rows import row_options
+from nestlap.formula import Formula, Scope
 
 
 @dataclass(frozen=True, eq=False)
 class ResponseKey:
     """The observed responses, of shape (2, rows) with 1 in the second row unless censored.
 
-    If any row is not plain, the lines of `_PLAIN` follow.
+    If any row has them, three lines follow: the width of its interval, its entry and its weight.
 
     Keys are equal when they hold the same values and nothing shows these to be on other rows:
     they come in the same order, or under the same row labels, or from the same column of a table
@@ -29,14 +30,29 @@ class ResponseKey:
     index: pd.Index
 
     @classmethod
-    def of(cls, name: str, response: Response, table: Table) -> "ResponseKey":
-        """The key of a bound family."""
-        data, ones = response.likelihood.named(response.y), np.ones(len(table))
-        lines = [np.atleast_2d(response.y)[0], data.get("event", ones)]
-        further = {key: data.get(key, plain * ones) for key, plain in _PLAIN.items()}
-        if any((further[key][table.observed] != plain).any() for key, plain in _PLAIN.items()):
-            lines += further.values()
-        return cls(name, np.stack(lines)[:, table.observed], table.index[table.observed])
+    def of(
+        cls, formula: Formula, response: Response, scope: Scope, options: Mapping[str, Any]
+    ) -> "ResponseKey":
+        """The key of a bound family. It does not depend on which family that is."""
+        table, zeros = scope.table, np.zeros(len(scope.table))
+        y, width = np.atleast_2d(response.y)[0], zeros
+        event = response.likelihood.named(response.y).get("event", zeros + 1)
+        if censoring.is_censored(formula.response):
+            low, high = censoring.ends(formula.response, scope)
+            y = np.nan_to_num(np.where(np.isinf(low), high, low), posinf=0)
+            event, width = 1.0 * np.isfinite(high), np.where(np.isinf(high), 0, high - low)
+        entry = row_options(options, table).get("entry")
+        further = np.array(
+            [
+                width,
+                companions.values(entry, scope) if entry else zeros,
+                zeros + 1 if table.weights is None else table.weights,
+            ]
+        )[:, table.observed]
+        values = np.stack([y, event])[:, table.observed]
+        if further[:2].any() or (further[2] != 1).any():
+            values = np.vstack([values, further])
+        return cls(formula.response.text, values, table.index[table.observed])
 
     @classmethod
     def joined(cls, keys: list["ResponseKey"], index: pd.Index) -> "ResponseKey":

@@ -1,22 +1,25 @@
-"""What is known of each row besides its response: its weight and the size of its noise."""
+"""What is known of each row besides its response: its weight, noise, censoring, entry and stratum."""
 
+import ast
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.compiler import companions
+from nestlap.compiler import censoring, companions
 from nestlap.compiler.families import bind_family
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, ModelError, listing
-from nestlap.formula import Expression, Scope
+from nestlap.formula import Expression, Formula, Scope
+from nestlap.likelihoods.censoring import LateEntry
 from nestlap.likelihoods.unequal import UnequalGaussian
 from nestlap.likelihoods.wrapper import Weighted
 from nestlap.tables import Table
 
-ROW_OPTIONS = ("weights", "se", "precision_weights")
+ROW_OPTIONS = ("weights", "se", "precision_weights", "entry", "strata")
 #: The options that give the sd of a row's noise, and the power of their values that it is.
 _NOISE = {"se": 1.0, "precision_weights": -0.5}
 
@@ -47,16 +50,90 @@ def with_weights(table: Table, options: Mapping[str, Any]) -> Table:
 def bind_rows(request: Request, options: Mapping[str, Any]) -> Response:
     """The bound family, under the options that describe its rows."""
     table = request.scope.table
-    if not (given := row_options(options, table)):
+    given, censored = row_options(options, table), censoring.is_censored(request.response)
+    if not (given or censored):
         return bind_family(request)
     if request.priors.preset == "jzs":
         raise ModelError(
-            f"priors='jzs' is for plain rows, and cannot be used with {listing(list(given))}. "
-            "Use the default priors, or state your own."
+            f"priors='jzs' is for plain rows, and cannot be used with "
+            f"{listing(list(given) or [request.response.text])}. Use the default priors, or state your own."
         )
     noise = {name: given[name] for name in _NOISE if name in given}
-    response = _unequal_noise(request, noise) if noise else bind_family(request)
+    bind = partial(_unequal_noise, given=noise) if noise else bind_family
+    request = replace(request, strata=strata_factor(options, table))
+    if entry := given.get("entry"):
+        times = tuple(filter(None, (request.response, request.event, entry)))
+        request = replace(request, entry=_entry_times(entry, request), times=times)
+    response = censoring.bind_censored(request, bind) if censored else bind(request)
+    if request.entry is not None:
+        response = _entered(response, request, request.entry)
     return response if table.weights is None else _weighted(response, table, table.weights)
+
+
+def _entry_times(given: Expression, request: Request) -> Floats:
+    scope, table = request.scope, request.scope.table
+    entry = np.where(table.observed, companions.values(given, scope), 0)
+    companions.refuse(table, ~(entry >= 0), f"entry={given.text!r} must be 0 or more", entry)
+    if censoring.is_censored(request.response):
+        low, high = censoring.ends(request.response, scope)
+        # An open low end is the entry itself.
+        late = (entry >= high) | ((low > 0) & (entry > low)) | ((entry == low) & (high == np.inf))
+        late &= entry > 0
+    else:
+        late = (entry > 0) & (entry >= scope.numbers(request.response))
+    rule = f"entry={given.text!r} must be before the exit {request.response.text!r}"
+    companions.refuse(table, table.observed & late, rule, entry)
+    return entry
+
+
+def _entered(response: Response, request: Request, entry: Floats) -> Response:
+    """A Cox model has left the time before entry out of its rows already."""
+    family, y = response.likelihood, np.vstack([response.y, entry])
+    negative = np.vstack([-np.ones(len(entry)), y[1:]])
+    if family.discrete or family.atoms or LateEntry(family).in_support(negative).any():
+        raise ModelError(
+            f"entry= is for times to an event, and family={request.family!r} is not one for "
+            "positive times. Use a survival family, such as 'weibull' or 'cox'."
+        )
+    if response.expansion or not entry.any():
+        return response
+    if "low" in family.columns:
+        y[-3] = np.where((y[-3] < y[-2]) & (entry > 0), np.maximum(y[-3], entry), y[-3])
+    return replace(response, y=y, likelihood=LateEntry(family))
+
+
+def strata_factor(options: Mapping[str, Any], table: Table) -> Expression | None:
+    """The strata as a factor, if there are any."""
+    if not (given := row_options(options, table).get("strata")):
+        return None
+    if options["family"] != "cox":
+        raise ModelError(
+            "strata= is for family='cox'. In a parametric family, give each stratum its own "
+            f"baseline with formulas such as ['time ~ C({given.text})', 'shape ~ C({given.text})']."
+        )
+    if Scope(table, options["context"]).column(given).levels is not None:
+        return given
+    return Expression(f"C({given.text})", ast.Call(ast.Name("C"), [given.tree], []))
+
+
+def with_strata(formula: Formula, table: Table, options: Mapping[str, Any]) -> Formula:
+    """Each baseline sums to zero, so its level is a fixed effect of the strata."""
+    if not (factor := strata_factor(options, table)):
+        return formula
+    given, mains = (
+        row_options(options, table)["strata"],
+        [p[0] for p in formula.fixed if len(p) == 1],
+    )
+    if factor in mains or any(
+        e.function in ("C", "factor") and e.arguments[0] == given for e in mains
+    ):
+        return formula
+    if given in mains:
+        raise ModelError(
+            f"{given.text!r} gives the strata, whose baselines take up its effect. Leave it out "
+            f"of the formula, or write {factor.text}."
+        )
+    return replace(formula, fixed=tuple(sorted((*formula.fixed, (factor,)), key=len)))
 
 
 def _weighted(response: Response, table: Table, weights: Floats) -> Response:

@@ -38,7 +38,10 @@ OPERATORS: dict[type, Any] = {
 }
 HINTS = {
     "cbind": " Write the successes on the left and name the totals with trials=.",
-    "Surv": " Write the time on the left and name the status with event=.",
+    "Surv": " Write the time on the left and name the status with event=, and a start with entry=.",
+    "strata": " Name the strata with the option strata=.",
+    "censored": " It must be the whole left side of the formula.",
+    "interval": " It must be the whole left side of the formula.",
     "s": " A smooth is a term of its own; for one in each level of f, write s(x, by=f).",
     **dict.fromkeys(["ti", "t2"], " For a smooth of two covariates, use te(x, y) or s(x, y)."),
     "f": " Write the model's name as the function: rw1(t) for f(t, model='rw1').",

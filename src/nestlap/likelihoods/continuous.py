@@ -10,6 +10,7 @@ from nestlap.arrays import Bools, Floats
 from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood
 from nestlap.likelihoods.gaussian import Gaussian
 from nestlap.likelihoods.special import gamma_remainder, log_rising_ratio
+from nestlap.likelihoods.tails import log_gamma_tail, log_student_tail
 from nestlap.priors import Hyperparameter
 
 
@@ -57,8 +58,7 @@ class Gamma(Likelihood):
         return special.gammainc(shape, shape * y * np.exp(-eta))
 
     def log_cdf(self, y: Floats, eta: Floats, shape: Floats, *, upper: bool = False) -> Floats:
-        tail = special.gammaincc if upper else special.gammainc
-        return np.log(tail(shape, shape * y * np.exp(-eta)))
+        return log_gamma_tail(shape, shape * y * np.exp(-eta), upper)
 
 
 @dataclass(frozen=True)
@@ -148,4 +148,4 @@ class StudentT(Likelihood):
     def log_cdf(
         self, y: Floats, eta: Floats, sigma: Floats, df: Floats, *, upper: bool = False
     ) -> Floats:
-        return np.log(special.stdtr(df, (eta - y if upper else y - eta) / sigma))
+        return log_student_tail(df, (eta - y if upper else y - eta) / sigma)

@@ -20,6 +20,7 @@ from nestlap.likelihoods.special import (
     remainder_derivatives,
     rising_derivatives,
 )
+from nestlap.likelihoods.tails import log_beta_tail
 from nestlap.priors import Hyperparameter
 
 #: Below this log probability a shape could underflow, and log Γ(shape) is −log shape to rounding.
@@ -122,7 +123,7 @@ class Beta(_BetaShapes):
 
     def log_cdf(self, y: Floats, eta: Floats, precision: Floats, *, upper: bool = False) -> Floats:
         a, b = self._shapes(eta, precision)
-        return np.log(special.betainc(b, a, 1 - y) if upper else special.betainc(a, b, y))
+        return log_beta_tail(b, a, 1 - y) if upper else log_beta_tail(a, b, y)
 
 
 @dataclass(frozen=True)

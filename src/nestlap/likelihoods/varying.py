@@ -15,9 +15,9 @@ from nestlap.priors import Hyperparameter
 
 #: On the scale of the link. Differences are then right to about 1e-8, and third ones to 1e-4.
 _STEP = 0.005
-_NODES = _STEP * np.arange(-2.0, 3)
+STEP_NODES = _STEP * np.arange(-2.0, 3)
 #: The weights of those nodes in the derivatives of orders 0 to 3.
-_STENCILS = np.array(
+STENCILS = np.array(
     [[0, 0, 12, 0, 0], [1, -8, 0, 8, -1], [-1, 16, -30, 16, -1], [-6, 12, 0, -12, 6]]
 ) / (12 * _STEP ** np.arange(4)[:, None])
 
@@ -45,7 +45,7 @@ class Varying(Likelihood):
         inherited = {
             name: getattr(self.family, name) for name in ("columns", "discrete", "atoms", "support")
         }
-        expense = len(_NODES) ** len(self.names) * self.family.expense / 2
+        expense = len(STEP_NODES) ** len(self.names) * self.family.expense / 2
         vars(self).update(
             inherited, predictors=(*self.family.predictors, *self.names), expense=expense
         )
@@ -146,12 +146,12 @@ def _unlinked(parameter: Hyperparameter, value: float) -> float:
 @cache
 def _differences(count: int) -> tuple[Floats, list[Floats]]:
     """Steps in `count` parameters, and for each order the weights of (step, order in the mean)."""
-    nodes = np.array(list(product(_NODES, repeat=count)))
+    nodes = np.array(list(product(STEP_NODES, repeat=count)))
     tables: list[Floats] = []
     for order in (1, 2, 3):
         table = np.zeros((*(count + 1,) * order, len(nodes), 4))
         for axes in product(range(count + 1), repeat=order):
-            stencils = (_STENCILS[axes.count(axis)] for axis in range(1, count + 1))
+            stencils = (STENCILS[axes.count(axis)] for axis in range(1, count + 1))
             table[axes][:, axes.count(0)] = reduce(np.kron, stencils)
         tables.append(table)
     return nodes, tables

@@ -32,9 +32,6 @@ class Wrapper(Likelihood):
         """The lines that the family reads."""
         return y[0] if len(y) == len(self.added) + 1 else y[: -len(self.added)]
 
-    def _with_inner(self, y: Floats, inner: Floats) -> Floats:
-        return np.vstack([inner, y[-len(self.added) :]])
-
     @abstractmethod
     def log_constant(self, y: Floats, *values: Floats) -> Floats:
         """The part of each row's log density that `eta` does not enter."""

@@ -134,7 +134,7 @@ def _check_same_response(
             f"Cannot compute a Bayes factor: {first_name} describes {first.observations:,} "
             f"values of {keys[0].name!r}, and {name} describes {model.observations:,} other "
             f"values of {keys[1].name!r}. Fit both to the same response on the same rows, with "
-            "the same weights and censoring."
+            "the same weights, censoring and entry."
         )
 
 

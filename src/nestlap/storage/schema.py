@@ -20,6 +20,7 @@ from nestlap.latent.coordinates import Rebased
 from nestlap.latent.scaled import NoiseScaled
 from nestlap.latent.splines import Penalised, Penalty
 from nestlap.latent.wishart import Bartlett
+from nestlap.likelihoods.censoring import Censored, LateEntry
 from nestlap.likelihoods.unequal import UnequalGaussian
 from nestlap.likelihoods.varying import Varying
 from nestlap.likelihoods.wrapper import Weighted
@@ -76,6 +77,8 @@ _LIKELIHOODS = {
     "gaussian": Record(lk.Gaussian, "sigma"),
     "lognormal": Record(lk.LogNormal, "sigma"),
     "unequal gaussian": Record(UnequalGaussian, "sigma"),
+    "censored": Record(Censored, "family"),
+    "late entry": Record(LateEntry, "family"),
     "weighted": Record(Weighted, "family"),
     "student t": Record(lk.StudentT, "sigma df"),
     "gamma": Record(lk.Gamma, "shape"),
@@ -167,7 +170,7 @@ _CODINGS = {
     "JZS effects": Record(jzs_coding.Effects, "variables"),
     "JZS random effects": Record(jzs_coding.RandomEffects, "name factors groups within"),
     "JZS covariates": Record(jzs_coding.CovariateBlock, "terms mean whitening"),
-    "baseline encoder": Record(cox.Baseline, "term edges"),
+    "baseline encoder": Record(cox.Baseline, "term edges strata"),
 }
 
 _AXES = {

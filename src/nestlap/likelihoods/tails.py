@@ -1,0 +1,68 @@
+"""Log tail probabilities that stay right where the probabilities themselves underflow.
+
+So far out, the continued fractions of the incomplete gamma and beta functions (DLMF 8.9 and
+8.17.22) converge within a few terms.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Floats
+
+_SMALLEST, _TERMS = 1e-280, 30
+
+
+def log_gamma_tail(a: Floats, x: Floats, upper: bool) -> Floats:
+    """log P(a, x), or log Q(a, x) if `upper`."""
+    if upper:
+        return _log(special.gammaincc(a, x), _far_above, a, x)
+    return _log(special.gammainc(a, x), _far_below, a, x)
+
+
+def log_beta_tail(a: Floats, b: Floats, x: Floats) -> Floats:
+    """log I(x; a, b)."""
+    return _log(special.betainc(a, b, x), _far_beta, a, b, x)
+
+
+def log_student_tail(df: Floats, t: Floats) -> Floats:
+    """log P(T ≤ t)."""
+
+    def far(df: Floats, t: Floats) -> Floats:
+        return _far_beta(df / 2, np.array(0.5), df / (df + t**2)) - np.log(2)
+
+    return _log(special.stdtr(df, t), far, df, t)
+
+
+def _log(tail: Floats, far: Callable[..., Floats], *arguments: Floats) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        out = np.array(np.log(tail))
+        if (lost := tail < _SMALLEST).any():
+            found = far(*(np.broadcast_to(a, out.shape)[lost] for a in arguments))
+            out[lost] = np.where(np.isnan(found), -np.inf, found)
+    return out
+
+
+def _far_above(a: Floats, x: Floats) -> Floats:
+    rest = np.zeros_like(x)
+    for k in range(_TERMS, 0, -1):
+        rest = k * (a - k) / (x + 2 * k + 1 - a + rest)
+    return a * np.log(x) - x - special.gammaln(a) - np.log(x + 1 - a + rest)
+
+
+def _far_below(a: Floats, x: Floats) -> Floats:
+    rest = np.zeros_like(x)
+    for k in range(_TERMS, 0, -1):
+        rest = -(a + k - 1) * x / (a + 2 * k - 1 + k * x / (a + 2 * k + rest))
+    return a * np.log(x) - x - special.gammaln(a) - np.log(a + rest)
+
+
+def _far_beta(a: Floats, b: Floats, x: Floats) -> Floats:
+    rest = np.zeros_like(x)
+    for m in range(_TERMS, -1, -1):
+        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+        rest = (
+            -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)) / (1 + even / (1 + rest))
+        )
+    return a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b) - np.log(a * (1 + rest))
