@@ -196,7 +196,7 @@ def test_survival_curves_follow_kaplan_and_meier():
         (lambda fit: fit.contrast({"x": 0}), "not zero"),
         (lambda fit: fit.contrast("x"), "dict"),
         (lambda fit: fit.marginal_means("g"), "not a column of the fixed effects"),
-        (lambda fit: fit.survival([1]), "needs the family"),
+        (lambda fit: fit.survival([1]), "needs a family of positive times"),
     ],
 )
 def test_bad_requests_say_what_is_wrong(request_, message):

@@ -32,15 +32,19 @@ def rows(family, typical, *lines):
     return np.vstack([typical, *[np.ones(len(typical))] * (len(family.columns) - 1), *lines])
 
 
-def check_derivatives(likelihood, y, eta, values, step=1e-3):
+def check_derivatives(likelihood, y, eta, values):
     def found(shift):
         at = eta + shift
         return np.array(
             [likelihood.log_kernel(y, at, *values), *likelihood.derivatives(y, at, *values)]
         )
 
+    curvature = np.maximum(np.abs(found(0)[2]), 1)
+    step = 0.005 / np.sqrt(curvature)
     differences = (found(step) - found(-step))[:3] / (2 * step)
-    assert found(0)[1:] == pytest.approx(differences, rel=2e-3, abs=2e-3)
+    # Each order is compared on the scale of the row's own width.
+    width = curvature ** -(np.arange(1, 4)[:, None] / 2)
+    assert found(0)[1:] * width == pytest.approx(differences * width, rel=5e-3, abs=5e-4)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -94,7 +98,7 @@ def test_far_tails_keep_their_digits(name, values, low, high, eta):
     y, expected = rows(family, [near], [low], [high]), np.log(area[0]) + log_density(near)
     assert expected < -700
     assert Censored(family).log_density(y, eta, *values) == pytest.approx(expected, abs=1e-6)
-    check_derivatives(Censored(family), y, eta, values, 1e-4)
+    check_derivatives(Censored(family), y, eta, values)
 
 
 def table(n=40):

@@ -13,6 +13,9 @@ from nestlap.compiler.parts import Response
 from nestlap.compiler.rows import row_options
 from nestlap.formula import Formula, Scope
 
+#: A plain row's width, entry and weight.
+_PLAIN = (0.0, 0.0, 1.0)
+
 
 @dataclass(frozen=True, eq=False)
 class ResponseKey:
@@ -50,14 +53,14 @@ class ResponseKey:
             ]
         )[:, table.observed]
         values = np.stack([y, event])[:, table.observed]
-        if further[:2].any() or (further[2] != 1).any():
+        if (further.T != _PLAIN).any():
             values = np.vstack([values, further])
         return cls(formula.response.text, values, table.index[table.observed])
 
     @classmethod
     def joined(cls, keys: list["ResponseKey"], index: pd.Index) -> "ResponseKey":
         """The key of a joint model, from those of its parts."""
-        values, plain = [key.values for key in keys], list(_PLAIN.values())
+        values, plain = [key.values for key in keys], _PLAIN
         if any(len(own) > 2 for own in values):
             further = (np.outer(plain[len(own) - 2 :], np.ones(own.shape[1])) for own in values)
             values = list(map(np.vstack, zip(values, further, strict=True)))

@@ -1,4 +1,4 @@
-"""What is known of each row besides its response: its weight, noise, censoring, entry and stratum."""
+"""What is known of each row besides its response: weight, noise, censoring, entry, stratum."""
 
 import ast
 from collections.abc import Container, Mapping
@@ -14,7 +14,7 @@ from nestlap.compiler.families import bind_family
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.formula import Expression, Formula, Scope
-from nestlap.likelihoods.censoring import LateEntry
+from nestlap.likelihoods.censoring import LateEntry, is_for_times
 from nestlap.likelihoods.unequal import UnequalGaussian
 from nestlap.likelihoods.wrapper import Weighted
 from nestlap.tables import Table
@@ -55,8 +55,8 @@ def bind_rows(request: Request, options: Mapping[str, Any]) -> Response:
         return bind_family(request)
     if request.priors.preset == "jzs":
         raise ModelError(
-            f"priors='jzs' is for plain rows, and cannot be used with "
-            f"{listing(list(given) or [request.response.text])}. Use the default priors, or state your own."
+            "priors='jzs' is for plain rows, and cannot be used with "
+            f"{listing(list(given) or [request.response.text])}. Use the default priors."
         )
     noise = {name: given[name] for name in _NOISE if name in given}
     bind = partial(_unequal_noise, given=noise) if noise else bind_family
@@ -89,8 +89,7 @@ def _entry_times(given: Expression, request: Request) -> Floats:
 def _entered(response: Response, request: Request, entry: Floats) -> Response:
     """A Cox model has left the time before entry out of its rows already."""
     family, y = response.likelihood, np.vstack([response.y, entry])
-    negative = np.vstack([-np.ones(len(entry)), y[1:]])
-    if family.discrete or family.atoms or LateEntry(family).in_support(negative).any():
+    if not is_for_times(family, response.y):
         raise ModelError(
             f"entry= is for times to an event, and family={request.family!r} is not one for "
             "positive times. Use a survival family, such as 'weibull' or 'cox'."

@@ -34,21 +34,21 @@ class Censored(Wrapper):
 
     def log_kernel(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
         out = np.zeros(np.broadcast(y[0], eta, *values).shape)
-        if len(rows := np.flatnonzero(y[-2] == y[-1])):
-            own, *given = _at(rows, y, eta, *values)
-            out[..., rows] = self.family.log_kernel(self.inner(own), *given)
+        if len(exact := np.flatnonzero(y[-2] == y[-1])):
+            own, *given = _at(exact, y, eta, *values)
+            out[..., exact] = self.family.log_kernel(self.inner(own), *given)
         for rows, log_probability in self._kinds(y):
             out[..., rows] = log_probability(*_at(rows, y, eta, *values))
         return out
 
     def derivatives(self, y: Floats, eta: Floats, *values: Floats) -> Derivatives:
         out = np.zeros((3, *np.broadcast(y[0], eta, *values).shape))
-        if len(rows := np.flatnonzero(y[-2] == y[-1])):
-            own, *given = _at(rows, y, eta, *values)
+        if len(exact := np.flatnonzero(y[-2] == y[-1])):
+            own, *given = _at(exact, y, eta, *values)
             for whole, part in zip(
                 out, self.family.derivatives(self.inner(own), *given), strict=True
             ):
-                whole[..., rows] = part
+                whole[..., exact] = part
         for rows, log_probability in self._kinds(y):
             out[..., rows] = _slopes(self, log_probability, *_at(rows, y, eta, *values))
         return Derivatives(*out)
@@ -144,6 +144,16 @@ class LateEntry(Wrapper):
         if not y[-1].any():
             return below
         return -np.expm1(np.minimum(np.log1p(-below) - self._log_entered(y, eta, *values), 0))
+
+
+def is_for_times(family: Likelihood, y: Floats) -> bool:
+    """Whether the family is continuous on the positive numbers. `y` is some of its data."""
+    if family.defines("cumulative_hazard"):
+        return True
+    probe = y[..., [0, 0]]
+    np.atleast_2d(probe)[0] = -1, 2
+    supported = family.in_support(family.for_new_rows(probe))
+    return not (family.discrete or family.atoms) and supported.tolist() == [False, True]
 
 
 def _proportional(likelihood: Likelihood) -> bool:

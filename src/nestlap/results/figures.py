@@ -23,6 +23,7 @@ from nestlap.priors import Hyperparameter, Prior
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
 from nestlap.results.criteria import Criteria
 from nestlap.results.prediction import as_elements, engine
+from nestlap.results.replicates import recorded, right_censored
 from nestlap.results.specification import Specification
 from nestlap.tables import Labels, suggestion
 
@@ -111,16 +112,13 @@ def _prior_densities(model: Specification, names: list[str]) -> dict[str, Callab
 def _replicates(fit: Plotted, prior: bool, ax: Any) -> Any:
     joint, label = fit.model.joint, fit.model.response_key.name
     count = int(np.clip(2_000_000 // joint.design.count, 10, 200))
-    drawn = (fit.prior_predictive if prior else fit.posterior_predictive)(count, 0).to_numpy()
-    observed, drawn = np.atleast_2d(joint.y)[0], drawn[:, joint.observed]
-    if joint.likelihood.defines("cumulative_hazard"):
-        event = joint.likelihood.named(joint.y)["event"]
-        # Each replicate is censored as the data were: at the row's own time, or else at that of a
-        # row that was censored later.
-        censored = np.append(np.sort(observed[event == 0]), np.inf)
-        first = np.searchsorted(censored, observed)
-        picks = np.random.default_rng(0).integers(first, len(censored), drawn.shape)
-        drawn = np.minimum(drawn, np.where(event == 0, observed, censored[picks]))
+    draw = partial(fit.prior_predictive if prior else fit.posterior_predictive, count, 0)
+    if compiled := fit.model.compiled:
+        observed, drawn = recorded(compiled, draw)
+    else:
+        observed, drawn = np.atleast_2d(joint.y)[0], draw().to_numpy()[:, joint.observed]
+        if joint.likelihood.defines("cumulative_hazard"):
+            drawn = right_censored(drawn, observed, joint.likelihood.named(joint.y)["event"])
     return checks.replicates(observed, drawn, joint.likelihood.discrete, label, ax)
 
 
@@ -147,9 +145,13 @@ def _term(fit: Plotted, name: str, names: Any, geometry: Any, values: Any, ax: A
             return _curves(block, table, ax)
     _no_map(name, geometry, values)
     if names is None and isinstance(block, Baseline):
-        steps = table.iloc[np.arange(len(table)).repeat(2)]
+        levels = block.strata.levels if block.strata else [""]
+        steps = {
+            level: table.iloc[np.arange(k, len(table), len(levels)).repeat(2)]
+            for k, level in enumerate(levels[:MOST_PANELS])
+        }
         labels = model.response_key.name, "log baseline hazard"
-        return parameters.curves(block.edges.repeat(2)[1:-1], {"": steps}, labels, ax)
+        return parameters.curves(block.edges.repeat(2)[1:-1], steps, labels, ax)
     if names is not None:
         return plot(fit, "forest", names, None, "mean", ax)
     elements = model.term(name).labels

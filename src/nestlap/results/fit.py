@@ -180,10 +180,16 @@ class Fit(Result):
         )
 
     def survival(
-        self, times: ArrayLike, new_data: Any = None, *, exclude: Exclude = ()
+        self,
+        times: ArrayLike,
+        new_data: Any = None,
+        *,
+        exclude: Exclude = (),
+        part: str | None = None,
     ) -> pd.DataFrame:
         """In a survival model, each row's probability of lasting past each of `times`."""
-        return survival(self.model, Rows.of(self.model, new_data, exclude), self._marginals, times)
+        rows = Rows.of(self.model, new_data, exclude, part)
+        return survival(self.model, rows, self._marginals, times, new_data, part)
 
     @cached_property
     def _sampler(self) -> Sampler:
