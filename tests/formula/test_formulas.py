@@ -133,7 +133,7 @@ def test_the_context_cannot_stand_in_for_a_column():
         ("y ~ I(x^2)", FormulaError, r"write \*\*"),
         ("y ~ lgo(z)", FormulaError, "Did you mean 'log'"),
         ("y ~ x:offset(z)", FormulaError, "on its own"),
-        ("cbind(n, n) ~ x", FormulaError, "trials="),
+        ("y ~ cbind(n, n)", FormulaError, "whole left side"),
         ("y ~ log(z, x)", FormulaError, "takes 1 argument"),
         ("y ~ I(2)", FormulaError, "not a column"),
         ("y ~ poly(n, 3)", FormulaError, "distinct values"),

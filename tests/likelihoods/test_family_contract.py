@@ -12,10 +12,12 @@ from scipy import special, stats
 
 from nestlap import likelihoods as lk
 from nestlap.errors import ModelError
-from nestlap.priors import UNIT, Exponential, Hyperparameter
+from nestlap.priors import UNIT, Exponential, Hyperparameter, Normal
 
 H = Hyperparameter("h", Exponential(1))
 P = Hyperparameter("p", Exponential(1), UNIT, 0.5)
+POWER = Hyperparameter("power", Exponential(1), (1, 2), 1.5)
+REAL = Hyperparameter("real", Normal(0, 1), (-np.inf, np.inf))
 COUNTS = np.array([0.0, 1, 0, 3, 12, 40])
 POSITIVE = np.array([0.05, 0.6, 1, 2.5, 7, 1.3])
 SHARES = np.array([0.01, 0.2, 0.5, 0.7, 0.9, 0.999])
@@ -77,6 +79,35 @@ class WithAtoms(NamedTuple):
 
     def mean(self):
         return self.one + (1 - self.zero - self.one) * self.rest.mean()
+
+
+class PoissonGamma(NamedTuple):
+    """By the plain sum over the number of gamma variables."""
+
+    eta: np.ndarray
+    dispersion: float
+    power: float
+
+    def terms(self, count=400):
+        n, mean, p = np.arange(1, count)[:, None], np.exp(self.eta), self.power
+        rate = mean ** (2 - p) / (self.dispersion * (2 - p))
+        gamma = stats.gamma(n * (2 - p) / (p - 1), 0, self.dispersion * (p - 1) * mean ** (p - 1))
+        return rate, stats.poisson.logpmf(n, rate), gamma
+
+    def logpdf(self, y, count=400):
+        rate, weights, gamma = self.terms(count)
+        return np.where(y == 0, -rate, special.logsumexp(weights + gamma.logpdf(y), axis=0))
+
+    def cdf(self, y, count=400):
+        rate, weights, gamma = self.terms(count)
+        return np.exp(-rate) + (np.exp(weights) * gamma.cdf(y)).sum(axis=0)
+
+    def sf(self, y, count=400):
+        _, weights, gamma = self.terms(count)
+        return (np.exp(weights) * gamma.sf(y)).sum(axis=0)
+
+    def mean(self):
+        return np.exp(self.eta)
 
 
 class Cumulative(NamedTuple):
@@ -187,6 +218,20 @@ CASES = {f"{name}-{link}": case for link in INVERSE for name, case in linked(lin
         (0.3, 0.2, 9),
         lambda e: WithAtoms(beta(e, 9), 0.3, 0.14),
     ),
+    "tweedie": Case(lk.Tweedie(H, POWER), AMOUNTS, (0.8, 1.4), lambda e: PoissonGamma(e, 0.8, 1.4)),
+    "tweedie-in-a-unit": Case(
+        lk.Tweedie(H, POWER, 3.0), AMOUNTS, (0.3, 1.6), lambda e: PoissonGamma(e, 0.3 * 3**0.4, 1.6)
+    ),
+    "ordered_beta": Case(
+        lk.OrderedBeta(lk.Beta(H), REAL, H),
+        EDGED,
+        (9, 0.5, 3),
+        lambda e: WithAtoms(beta(e, 9), special.expit(-1 - e), special.expit(e - 2)),
+    ),
+    "lognormal_times": Case(
+        lk.LogNormalTimes(H), TIMES, (0.5,), lambda e: stats.lognorm(0.5, 0, np.exp(e))
+    ),
+    "loglogistic": Case(lk.LogLogistic(H), TIMES, (0.2,), lambda e: stats.fisk(5, 0, np.exp(e))),
     "gamma": Case(lk.Gamma(H), POSITIVE, (3,), lambda e: stats.gamma(3, scale=np.exp(e) / 3)),
     "lognormal": Case(
         lk.LogNormal(H), POSITIVE, (0.7,), lambda e: stats.lognorm(0.7, 0, np.exp(e))
@@ -227,7 +272,9 @@ def test_density_distribution_and_mean_match_scipy(case):
         got = family.cdf(with_response(y, point), ETA, *values)
         np.testing.assert_allclose(got, law.cdf(point), atol=1e-12)
     trials = y[1] if y.ndim == 2 and family.discrete else 1
-    np.testing.assert_allclose(trials * family.mean(ETA, *values), law.mean())
+    centre = law.median() if isinstance(family, lk.LogLogistic) else law.mean()
+    np.testing.assert_allclose(trials * family.mean(ETA, *values), centre)
+    np.testing.assert_allclose(family.moments(y, ETA, *values)[0], law.mean())
 
 
 @pytest.mark.parametrize("shift", [0, -9, 9, -40, 40])
@@ -327,7 +374,8 @@ def test_far_tails_keep_their_digits(name, shift):
 def test_a_gaussian_site_is_the_kernel(case):
     family, y, values, _ = case
     site = family.gaussian_site(y)
-    assert (site is None) == bool(family.atoms or np.any(family.derivatives(y, ETA, *values).third))
+    only_some_rows = family.atoms or "event" in family.columns
+    assert (site is None) == bool(only_some_rows or family.derivatives(y, ETA, *values).third.any())
     if site is not None:
         squares = site.precision(family.noise_coefficients(*values)) * (site.centre - ETA) ** 2
         np.testing.assert_allclose(family.log_kernel(y, ETA, *values), -squares / 2)
@@ -414,11 +462,93 @@ def test_tables_of_counts_match_direct_evaluation():
     np.testing.assert_allclose(got, negative_binomial(1, shape).logpmf(y))
 
 
-def test_censored_rows_contribute_their_survival():
-    y, shape = np.array([POSITIVE, np.zeros(6)]), np.array([1.6])
-    law = CASES["weibull"].witness(ETA)
-    np.testing.assert_allclose(lk.Weibull(H).log_density(y, ETA, shape), law.logsf(POSITIVE))
-    np.testing.assert_allclose(lk.Weibull(H).cdf(y, ETA, shape), 1 - law.sf(POSITIVE) / 2)
+@pytest.mark.parametrize("name", ["weibull", "lognormal_times", "loglogistic"])
+def test_censored_rows_contribute_their_survival(name):
+    family, _, values, witness = CASES[name]
+    y, law, value = np.array([POSITIVE, np.zeros(6)]), witness(ETA), np.array(values)
+    np.testing.assert_allclose(family.log_density(y, ETA, value), law.logsf(POSITIVE), atol=1e-12)
+    np.testing.assert_allclose(family.cdf(y, ETA, value), 1 - law.sf(POSITIVE) / 2)
+    y[1, ::3] = 1
+    test_derivatives_match_differences(Case(family, y, (value,), witness), 0)
+
+
+@pytest.mark.parametrize("power", [1.01, 1.2, 1.5, 1.9, 1.99])
+@pytest.mark.parametrize("dispersion", [0.02, 0.3, 5, 1e3])
+def test_the_tweedie_series_hold_for_any_number_of_terms(dispersion, power):
+    family, values = lk.Tweedie(H, POWER), np.array([[dispersion], [power]])
+    law, eta = PoissonGamma(ETA / 3, dispersion, power), ETA / 3
+    count = int(3 * 7 ** (2 - power) / (dispersion * (2 - power))) + 60
+    found = family.log_density(POSITIVE, eta, *values)
+    np.testing.assert_allclose(found, law.logpdf(POSITIVE, count), rtol=1e-11, atol=1e-10)
+    for upper, tail in (False, law.cdf), (True, law.sf):
+        with np.errstate(divide="ignore"):
+            found = np.exp(family.log_cdf(POSITIVE, eta, *values, upper=upper))
+        np.testing.assert_allclose(found, tail(POSITIVE, count), rtol=1e-8, atol=1e-290)
+
+
+def test_tweedie_tends_smoothly_to_the_normal():
+    dispersion = np.geomspace(1e-16, 1e-7, 40)[:, None]
+    found = lk.Tweedie(H, POWER).log_density(
+        POSITIVE, np.log(POSITIVE), dispersion, np.array([1.3])
+    )
+    wanted = stats.norm.logpdf(0, 0, np.sqrt(dispersion * POSITIVE**1.3))
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-7)
+
+
+def test_a_truncated_count_is_1_when_the_mean_vanishes():
+    family, eta = lk.ZeroTruncated(lk.Poisson()), np.array([-20.0, -100, -1000])
+    np.testing.assert_allclose(family.log_density(np.ones(3), eta), 0, atol=1e-8)
+    np.testing.assert_allclose(family.log_density(np.full(3, 2.0), eta), eta - np.log(2))
+    np.testing.assert_allclose(family.moments(np.ones(3), eta), [[1] * 3, [0] * 3], atol=1e-8)
+    assert (family.draw(np.random.default_rng(0), np.ones(3), eta) == 1).all()
+
+
+RELINKED = [
+    *(
+        (name, "identity", link)
+        for name in ("gaussian", "student_t")
+        for link in ("log", "inverse")
+    ),
+    *(("gamma", "log", link) for link in ("identity", "inverse")),
+    *(
+        (name, "log", link)
+        for name in ("poisson", "negative_binomial")
+        for link in ("identity", "sqrt")
+    ),
+    *(("binomial-logit", "logit", link) for link in ("identity", "log")),
+]
+
+
+@pytest.mark.parametrize(("name", "own", "link"), RELINKED)
+def test_another_link_gives_its_mean_and_is_smooth_past_its_range(name, own, link):
+    plain, y, values, witness = CASES[name]
+    links = {"identity": np.positive, "log": np.log, "inverse": np.reciprocal, "sqrt": np.sqrt}
+    links["logit"], values = special.logit, np.array(values, float)[:, None]
+    family, mean = lk.Relinked(plain, own, link, 0.002), special.expit(ETA)
+    eta, law, response = links[link](mean), witness(links[own](mean)), np.atleast_2d(y)[0]
+    wanted = law.logpmf(response) if plain.discrete else law.logpdf(response)
+    np.testing.assert_allclose(family.log_density(y, eta, *values), wanted)
+    np.testing.assert_allclose(family.cdf(y, eta, *values), law.cdf(response))
+    np.testing.assert_allclose(family.moments(y, eta, *values)[0], law.mean())
+    np.testing.assert_allclose(family.mean(eta, *values), mean)
+    wide = lk.Relinked(plain, own, link, 0.7)
+    for shift in (0, -9, 3, -40):
+        test_derivatives_match_differences(Case(wide, y, values, None), shift)
+    drawn = family.draw(np.random.default_rng(0), y, eta + np.array([[-50.0], [50]]), *values)
+    assert np.isfinite(drawn).all()
+
+
+def test_every_parameter_can_vary_by_row(case):
+    family, y, values, _ = case
+    for position, parameter in enumerate(family.hyperparameters):
+        rows = parameter.natural(parameter.theta(values[position]) + ETA / 5)
+        given = [rows if k == position else value for k, value in enumerate(values)]
+        for method in family.log_density, family.derivatives, family.cdf, family.moments:
+            whole = np.array(method(y, ETA, *given))
+            for row in 1, 4:
+                own = [value[[row % len(value)]] for value in given]
+                alone = np.array(method(y[..., [row]], ETA[[row]], *own))
+                np.testing.assert_allclose(whole[..., [row]], alone, atol=1e-13)
 
 
 def test_probit_derivatives_keep_their_digits_in_the_far_tail():

@@ -61,7 +61,8 @@ def test_a_new_file_keeps_its_numbers_when_the_defaults_change(name, path, monke
 
 def test_the_fixtures_cover_every_family_and_term():
     models = [nl.load(saved).model.compiled for saved in FIXTURES]
-    assert {model.family for model in models} == set(FAMILIES)
+    wider = {options.get("family", "gaussian") for _, options in write_fixture.WIDER.values()}
+    assert {model.family for model in models} | wider == set(FAMILIES)
     assert {call.function for model in models for call in model.parsed.calls} == set(KINDS)
 
 

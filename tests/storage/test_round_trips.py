@@ -8,7 +8,7 @@ import pytest
 from after_fit.cases import quiet_fit
 from dateutil import tz
 from storage.files import assert_round_trip
-from storage.write_fixture import CONTEXT, NEW, table
+from storage.write_fixture import CONTEXT, NEW, WIDER, table
 
 import nestlap as nl
 from nestlap.compiler.families import FAMILIES
@@ -25,6 +25,11 @@ RESPONSES = {
     "cox": ("years", {"event": "died == 1"}),
     "beta": ("share", {"link": "cloglog"}),
     "ordinal": ("rating", {}),
+    **{
+        family: (WIDER[name][0].partition(" ~")[0], {})
+        for name in WIDER
+        if (family := name.replace("-", "_")) in FAMILIES
+    },
 }
 FIXED = [
     "1",

@@ -101,6 +101,27 @@ for name, stated in {
 }.items():
     MODELS[f"r-inla-{name}"][1]["priors"] = {"preset": "r-inla"} | stated
 
+# What format 1 could not hold.
+WIDER = {
+    name.replace("_", "-"): (f"{response} ~ x", {"family": name})
+    for response, names in {
+        "count": ("hurdle_poisson", "hurdle_negative_binomial"),
+        "I(count + 1)": ("truncated_poisson", "truncated_negative_binomial"),
+        "I(amount * died)": ("hurdle_gamma", "hurdle_lognormal", "tweedie"),
+        "I(share * died)": ("zero_inflated_beta",),
+        "I(wins / 8)": ("zero_one_inflated_beta", "ordered_beta"),
+        "time": ("loglogistic",),
+        "rating": ("multinomial",),
+    }.items()
+    for name in names
+}
+WIDER |= {
+    "lognormal-times": ("time ~ x", {"family": "lognormal", "event": "died"}),
+    "inverse-link": ("amount ~ x", {"family": "gamma", "link": "inverse"}),
+    "cbind": ("cbind(wins, games - wins) ~ x", {"family": "binomial"}),
+}
+MODELS |= WIDER
+
 
 def fitted(name):
     formula, options = MODELS[name]

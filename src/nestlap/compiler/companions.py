@@ -43,6 +43,30 @@ def read_option(option: str, given: Any, columns: Container[str]) -> Expression 
         ) from None
 
 
+def split_counts(
+    response: Expression, trials: Expression | None
+) -> tuple[Expression, Expression | None]:
+    """`cbind(successes, failures)` as a response and its trials. Others are left as they are."""
+    if response.function != "cbind":
+        return response, trials
+    if len(response.arguments) != 2 or response.keywords:
+        raise FormulaError(
+            f"{response.text!r} must have two arguments, as in cbind(successes, failures). For "
+            "counts of more outcomes, give each a row and use family='multinomial' with weights=."
+        )
+    if trials:
+        raise ModelError(
+            f"{response.text!r} gives the trials already, as its sum. Leave out trials=, or write "
+            "only the successes on the left."
+        )
+    successes, failures = response.arguments
+    match failures.tree:
+        # New rows then need only the total.
+        case ast.BinOp(total, ast.Sub(), right) if Expression.of(right) == successes:
+            return successes, Expression.of(total)
+    return successes, Expression.of(ast.BinOp(successes.tree, ast.Add(), failures.tree))
+
+
 def values(expression: Expression, scope: Scope) -> Floats:
     """One number a row."""
     if expression.columns(scope.table, scope.context):

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
-from nestlap.compiler.companions import read_option
+from nestlap.compiler.companions import read_option, split_counts
 from nestlap.compiler.compiled import Compiled, Part, place, total_offset
 from nestlap.compiler.defaults import PRESETS, Defaults
 from nestlap.compiler.parts import Request
@@ -81,7 +81,8 @@ def compile_table(
         check_slopes([parsed], scope)
     trials, event = _companions(options, data)
     offset, family, link = total_offset(parsed, scope), options["family"], options["link"]
-    request = Request(family, link, parsed.response, trials, event, scope, offset, table)
+    left, trials = split_counts(parsed.response, trials)
+    request = Request(family, link, left, trials, event, scope, offset, table)
     response = bind_rows(request, options)
     kind = family if isinstance(family, str) else type(family).__name__
     response = with_varying(response, others, kind)

@@ -9,22 +9,30 @@ import numpy as np
 from scipy import special
 
 from nestlap import likelihoods as lk
-from nestlap.arrays import Floats, log_sum_exp
+from nestlap.arrays import Bools, Floats, log_sum_exp
 from nestlap.compiler import companions, cox, ties
 from nestlap.compiler.multinomial import bind_multinomial
 from nestlap.compiler.own import register_parameters
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, LimitError, ModelError, listing
 from nestlap.formula import Expression
+from nestlap.likelihoods.accelerated import AcceleratedTimes
 from nestlap.likelihoods.counts import Counts
 from nestlap.likelihoods.links import LINKS
 from nestlap.likelihoods.survival import pooled_log_hazard, pooled_shape
-from nestlap.priors import UNIT, Exponential, Hyperparameter
+from nestlap.likelihoods.tweedie import POWERS, pooled_parameters
+from nestlap.priors import REAL, UNIT, Exponential, Hyperparameter
 from nestlap.tables import Labels, suggestion
 
 Binder = Callable[[Request, str], Response]
 
 MOST_LEVELS = 25
+#: By a family's own link, those that it takes through `Relinked`.
+OTHER_LINKS = {
+    "identity": ("log", "inverse"),
+    "log": ("identity", "inverse", "sqrt"),
+    "logit": ("log", "identity"),
+}
 #: What other packages call some families. The nearest spelling would mislead for these.
 OTHER_NAMES = {
     "normal": "gaussian",
@@ -55,7 +63,11 @@ def bind_family(request: Request) -> Response:
     bind, links, option = FAMILIES[request.family]
     for name in ("trials", "event"):
         if getattr(request, name) and name != option:
-            raise ModelError(f"The {request.family} family does not use `{name}`. Leave it out.")
+            counts = " Trials and cbind() are for 'binomial' and 'beta_binomial'."
+            raise ModelError(
+                f"The {request.family} family does not use `{name}`. Leave it out."
+                + counts * (name == "trials")
+            )
     if request.link not in (None, *links):
         raise ModelError(
             f"The {request.family} family has no link {request.link!r}. Use {listing(links)}."
@@ -197,25 +209,123 @@ def _truncated(request: Request, link: str, dispersed: bool = False) -> Response
 
 def _hurdle(bind: Binder, kind: lk.Likelihood, at: float, request: Request, link: str) -> Response:
     """The responses other than `at` are those of `bind`, whose family has the support of `kind`."""
-    y, table = _numbers(request, lk.Hurdle(kind, UNSET, at)), request.scope.table
-    rest = table.observed & (y != at)
-    if not rest.any():
-        raise DataError(
-            f"The response {request.response.text!r} has no value that is {kind.support}, so the "
-            f"{request.family} family has no mean to estimate. Use family='binomial' for 0s and 1s."
-        )
+    y = _numbers(request, lk.Hurdle(kind, UNSET, at))
+    inner = _on_rows(request, y != at, kind)
+    rest = inner.scope.table.observed
+    others = _observed(request, y) != at
     name = "one_prob" if at else "zero_prob"
     prob = request.priors.hyperparameter(
         name,
         name if kind.discrete else f"continuous.{name}",
         domain=UNIT,
-        start=float(1 - (rest.sum() + 0.5) / (table.observed.sum() + 1)),
+        start=float(1 - (others.sum() + 0.5) / (len(others) + 1)),
     )
-    plain = bind(
-        replace(request, scope=replace(request.scope, table=replace(table, observed=rest))), link
-    )
+    plain = bind(inner, link)
     vanishes = np.stack([rest, rest]) & (True if plain.vanishes is None else plain.vanishes)
     return replace(plain, y=y, likelihood=lk.Hurdle(plain.likelihood, prob, at), vanishes=vanishes)
+
+
+def _tweedie(request: Request, link: str) -> Response:
+    y, priors = _numbers(request, lk.Tweedie(UNSET, UNSET)), request.priors
+    amounts, offset = _observed(request, y), _observed(request, request.offset)
+    _check_varies(request, amounts)
+    unit, (pooled, start) = float(amounts.mean()), pooled_parameters(amounts)
+    power = priors.hyperparameter("power", "tweedie.power", domain=POWERS, start=start)
+    if priors.given("dispersion") or priors.varying:
+        dispersion = _dispersion(request, "tweedie", "dispersion", pooled * unit ** (2 - start))
+        likelihood = lk.Tweedie(dispersion, power)
+    else:
+        # The unit of the dispersion depends on the power, so the default is for y over its mean.
+        name = f"dispersion / {unit:.4g}^(2 - power)"
+        prior = priors.default("dispersion", "tweedie.dispersion", pooled)
+        dispersion = priors.enter(Hyperparameter(name, prior, start=pooled, reported=False))
+        priors.claim("dispersion")
+        likelihood = lk.Tweedie(dispersion, power, unit)
+    centre = float(np.log(amounts.sum()) - log_sum_exp(offset))
+    return Response(y, likelihood, link, centre, 1.0, vanishes=np.stack([y > 0, y >= 0]))
+
+
+def _ordered_beta(request: Request, link: str) -> Response:
+    y, priors = _numbers(request, lk.OrderedBeta(_SHARES, UNSET, UNSET)), request.priors
+    plain = _beta(_on_rows(request, (y > 0) & (y < 1), _SHARES), link)
+    shares = _observed(request, y)
+    zeros, ones = (((shares == end).sum() + 0.5) / (len(shares) + 1.5) for end in (0, 1))
+    low, high = special.logit([zeros, 1 - ones]) + special.logit(
+        shares[(shares > 0) & (shares < 1)].mean()
+    )
+    middle = priors.hyperparameter(
+        "cut_middle", "ordered_beta.cut_middle", domain=REAL, start=float(low + high) / 2
+    )
+    gap = priors.hyperparameter("cut_gap", "ordered_beta.cut_gap", start=float(high - low))
+    likelihood = lk.OrderedBeta(cast(lk.Beta, plain.likelihood), middle, gap)
+    return replace(plain, likelihood=likelihood, vanishes=np.stack([y > 0, y < 1]))
+
+
+def _on_rows(request: Request, rows: Bools, kind: lk.Likelihood) -> Request:
+    """The request for the observed ones of some rows, which are those in the support of `kind`."""
+    table = request.scope.table
+    if not (rows := rows & table.observed).any():
+        raise DataError(
+            f"The response {request.response.text!r} has no value that is {kind.support}, so the "
+            f"{request.family} family has no mean to estimate. Use family='binomial' for 0s and 1s."
+        )
+    return replace(request, scope=replace(request.scope, table=replace(table, observed=rows)))
+
+
+def _lognormal(request: Request, link: str) -> Response:
+    if request.event:
+        return _accelerated(lk.LogNormalTimes, "sigma", request, link)
+    return _normal(lk.LogNormal, request, link)
+
+
+def _accelerated(
+    family: type[AcceleratedTimes], role: str, request: Request, link: str
+) -> Response:
+    response = _exponential(request, link)
+    centre, spread = _moments(request, response.y, family(UNSET))
+    likelihood = family(request.priors.sigma(spread, role))
+    # A censored row only grows likelier as its predictor rises.
+    vanishes = np.stack([response.y[0] > 0, response.y[1] > 0])
+    return replace(response, likelihood=likelihood, centre=centre, spread=spread, vanishes=vanishes)
+
+
+def _relinked(bind: Binder, own: str, request: Request, link: str) -> Response:
+    """The family of `bind`, which has the link `own`, under any of the `OTHER_LINKS`."""
+    if link not in OTHER_LINKS[own]:
+        return bind(request, link)
+    offset = _observed(request, request.offset)
+    plain = bind(replace(request, offset=np.zeros_like(request.offset)), own)
+    y = _observed(request, plain.y)
+    trials = plain.likelihood.named(y).get("trials", np.ones(len(offset)))
+    values = np.atleast_2d(y)[0]
+    level = float(values.sum() / trials.sum())
+    if not 0 < level < (1 if own == "logit" else np.inf):
+        raise DataError(
+            f"The {link} link needs a mean above 0{' and below 1' * (own == 'logit')}, but the "
+            f"response {request.response.text!r} averages {level:g}. Use the {own} link."
+        )
+    # The edge lies far below any mean that the data could tell from 0.
+    if plain.likelihood.discrete:
+        least = np.array([min(level, 1 - level if own == "logit" else 1) / 5])
+    else:
+        least = np.quantile(values[values > 0], [0.01, 0.99])
+    likelihood = lk.Relinked(plain.likelihood, own, link, 1.0)
+    centre = float(likelihood.predictor(np.array(level)))
+    if link == "log":
+        edge, spread = (1 - level) / 200 if own == "logit" else 1.0, 1.0
+    else:
+        edge, spread = float(likelihood.predictor(least).min()) / 40, centre
+    vanishes = plain.vanishes
+    if own == "identity":  # a response that is not positive grows likelier as the mean falls to 0
+        vanishes = np.stack([plain.y > 0, np.isfinite(plain.y)])[:: 1 if link == "log" else -1]
+    return replace(
+        plain,
+        likelihood=replace(likelihood, edge=edge),
+        link=link,
+        centre=centre - float(offset.mean()),
+        spread=spread,
+        vanishes=vanishes,
+    )
 
 
 def _ordinal(request: Request, link: str) -> Response:
@@ -353,12 +463,16 @@ def _moments(request: Request, y: Floats, likelihood: lk.Likelihood) -> tuple[fl
     values = likelihood.start(_observed(request, y)) - _observed(request, request.offset)
     with np.errstate(over="ignore"):  # a spread out of range is refused with its prior
         centre, spread = float(values.mean()), float(values.std())
-    if not np.ptp(values) or 0 < spread <= 1e-14 * abs(centre):
+    _check_varies(request, values, 0 < spread <= 1e-14 * abs(centre))
+    return centre, spread
+
+
+def _check_varies(request: Request, values: Floats, only_by_rounding: bool = False) -> None:
+    if only_by_rounding or not np.ptp(values):
         raise DataError(
             f"The response {request.response.text!r} has the same value in every row, so its "
             f"noise cannot be estimated. A {request.family} model needs two different values."
         )
-    return centre, spread
 
 
 def _check_support(request: Request, y: Floats, likelihood: lk.Likelihood) -> None:
@@ -389,15 +503,24 @@ _beta_with_ones = partial(_hurdle, _beta, _SHARES, 1.0)
 
 #: Each family's binder, its links with the default first, and the second column that it reads.
 FAMILIES: dict[str, tuple[Binder, tuple[str, ...], str | None]] = {
-    "gaussian": (partial(_normal, lk.Gaussian), ("identity",), None),
-    "lognormal": (partial(_normal, lk.LogNormal), ("log",), None),
-    "student_t": (_student_t, ("identity",), None),
-    "gamma": (_gamma, ("log",), None),
+    "gaussian": (
+        partial(_relinked, partial(_normal, lk.Gaussian), "identity"),
+        ("identity", "log", "inverse"),
+        None,
+    ),
+    "lognormal": (_lognormal, ("log",), "event"),
+    "student_t": (partial(_relinked, _student_t, "identity"), ("identity", "log", "inverse"), None),
+    "gamma": (partial(_relinked, _gamma, "log"), ("log", "identity", "inverse"), None),
+    "tweedie": (_tweedie, ("log",), None),
     "beta": (_beta, tuple(LINKS), None),
-    "binomial": (_binomial, tuple(LINKS), "trials"),
+    "binomial": (partial(_relinked, _binomial, "logit"), (*LINKS, "log", "identity"), "trials"),
     "beta_binomial": (_beta_binomial, tuple(LINKS), "trials"),
-    "poisson": (_counts, ("log",), None),
-    "negative_binomial": (partial(_counts, dispersed=True), ("log",), None),
+    "poisson": (partial(_relinked, _counts, "log"), ("log", "identity", "sqrt"), None),
+    "negative_binomial": (
+        partial(_relinked, partial(_counts, dispersed=True), "log"),
+        ("log", "identity", "sqrt"),
+        None,
+    ),
     "zero_inflated_poisson": (partial(_counts, zeros=True), ("log",), None),
     "zero_inflated_negative_binomial": (
         partial(_counts, dispersed=True, zeros=True),
@@ -425,8 +548,10 @@ FAMILIES: dict[str, tuple[Binder, tuple[str, ...], str | None]] = {
         None,
     ),
     "multinomial": (bind_multinomial, ("logit",), None),
+    "ordered_beta": (_ordered_beta, ("logit",), None),
     "ordinal": (_ordinal, ("logit",), None),
     "exponential": (_exponential, ("log",), "event"),
     "weibull": (_weibull, ("log",), "event"),
+    "loglogistic": (partial(_accelerated, lk.LogLogistic, "loglogistic.sigma"), ("log",), "event"),
     "cox": (_cox, ("log",), "event"),
 }

@@ -37,7 +37,7 @@ OPERATORS: dict[type, Any] = {
     ast.GtE: np.greater_equal,
 }
 HINTS = {
-    "cbind": " Write the successes on the left and name the totals with trials=.",
+    "cbind": " It must be the whole left side of the formula.",
     "Surv": " Write the time on the left and name the status with event=, and a start with entry=.",
     "strata": " Name the strata with the option strata=.",
     "censored": " It must be the whole left side of the formula.",

@@ -68,7 +68,8 @@ def needs_sampling(joint: JointDensity) -> bool:
         return True
     # Where one set of like rows decides a combination of the coefficients, its eigenvalue is the
     # squared skewness. Each group's own skewness is left to the quadrature over clusters.
-    squares = third[1] ** 2 * variance / np.maximum(-second[1], np.abs(third[1]))
+    least = np.abs(third[1]) * joint.likelihood.link_unit
+    squares = third[1] ** 2 * variance / np.maximum(-second[1], least)
     dense = slice(len(covariance) - (joint.layout.size - joint.layout.inner), None)
     skews = covariance[dense] @ field.gram(np.nan_to_num(squares)) @ covariance[:, dense]
     skews = np.nan_to_num(np.linalg.solve(regular(covariance[dense, dense]), skews))

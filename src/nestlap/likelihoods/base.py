@@ -61,6 +61,8 @@ class Likelihood(ABC):
     discrete: ClassVar[bool] = False
     #: The values of a continuous response that have a probability of their own.
     atoms: ClassVar[tuple[float, ...]] = ()
+    #: A change in the predictor over which the link bends.
+    link_unit: ClassVar[float] = 1
     #: The time that `derivatives` takes, as a multiple of the Poisson's, for the cost model.
     expense: ClassVar[float] = 1
     #: What a valid response is, in words, for error messages.

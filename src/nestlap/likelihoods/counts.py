@@ -28,7 +28,7 @@ class Counts(Likelihood):
         return np.exp(eta)
 
 
-def _poisson_draws(rng: np.random.Generator, mean: Floats) -> Floats:
+def poisson_draws(rng: np.random.Generator, mean: Floats) -> Floats:
     # NumPy refuses means near 2⁶³, which wide priors reach; there the noise is below 1e-9.
     huge = mean > 1e18
     return np.where(huge, mean, rng.poisson(np.where(huge, 0, mean)))
@@ -55,7 +55,7 @@ class Poisson(Counts):
         return mean, mean
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats) -> Floats:
-        return _poisson_draws(rng, np.exp(eta))
+        return poisson_draws(rng, np.exp(eta))
 
     def cdf(self, y: Floats, eta: Floats) -> Floats:
         return np.where(y < 0, 0.0, special.gammaincc(y + 1, np.exp(eta)))
@@ -93,7 +93,7 @@ class NegativeBinomial(Counts):
         return mean, mean + mean**2 / shape
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, shape: Floats) -> Floats:
-        return _poisson_draws(rng, rng.gamma(shape, np.exp(eta) / shape))
+        return poisson_draws(rng, rng.gamma(shape, np.exp(eta) / shape))
 
     def cdf(self, y: Floats, eta: Floats, shape: Floats) -> Floats:
         # The smaller of the two probabilities keeps its digits; `betaincc` is ten times slower.

@@ -26,6 +26,7 @@ class Wrapper(Likelihood):
 
     def __post_init__(self) -> None:
         vars(self).update({name: getattr(self.family, name) for name in _INHERITED})
+        vars(self).update(link_unit=self.family.link_unit)
         vars(self).update(columns=(*self.family.columns, *self.added))
 
     def inner(self, y: Floats) -> Floats:

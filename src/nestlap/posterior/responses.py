@@ -20,9 +20,9 @@ class ExpectedResponse:
             posterior.components.theta, likelihood
         )
         self._reference = tuple(values[posterior.weights.argmax()] for values in self._family)
-        probe = np.linspace(-1, 1, 3)
+        probe = np.linspace(-1, 1, 3) * likelihood.link_unit
         self._reads_theta = bool((likelihood.mean(probe, *self._family) != self._g(probe)).any())
-        self._sign = np.sign(np.diff(self._g(probe))[0])
+        self._sign = np.sign(np.diff(self._g(probe)).sum())
         self._identity = not self._reads_theta and np.array_equal(self._g(probe), probe)
 
     def _g(self, eta: Floats) -> Floats:
@@ -31,7 +31,8 @@ class ExpectedResponse:
     def _inverse(self, values: Floats, mixture: Mixture) -> Floats:
         """g⁻¹ at θ₀, held within the range where the mixture has any mass."""
         low, high = (mixture.mean - 12 * mixture.sd).min(), (mixture.mean + 12 * mixture.sd).max()
-        ends = np.array([1.5 * low - 0.5 * high - 3, 1.5 * high - 0.5 * low + 3])
+        margin = 3 * self._likelihood.link_unit
+        ends = np.array([1.5 * low - 0.5 * high - margin, 1.5 * high - 0.5 * low + margin])
         if self._likelihood.defines("inverse_link"):  # η′ may then be far from η
             ends = np.array([min(ends[0] - 10, -10), max(ends[1] + 10, 10)])
         grid = np.linspace(ends[0], ends[1], 20_001)
@@ -78,13 +79,16 @@ class ExpectedResponse:
         return out
 
     def _log_slope(self, eta: Floats) -> Floats:
-        return np.log(np.abs(self._g(eta + 0.01) - self._g(eta - 0.01)))
+        step = 0.01 * self._likelihood.link_unit
+        return np.log(np.abs(self._g(eta + step) - self._g(eta - step)))
 
     def _mode(self, mixture: Mixture, mode: Floats, sd: Floats) -> Floats:
         """The η at which density(η) / |g′(η)| is largest."""
         pull = np.nan_to_num(self._log_slope(mode + sd / 2) - self._log_slope(mode - sd / 2))
         out = mode - sd * pull
-        if len(wide := np.flatnonzero((np.abs(pull) > 0.3) | (sd > 0.6))):
+        if len(
+            wide := np.flatnonzero((np.abs(pull) > 0.3) | (sd > 0.6 * self._likelihood.link_unit))
+        ):
             grid = mode[wide] + sd[wide] * np.linspace(-4, 4, 33)[:, None]
             heights = np.log(mixture.take(wide).at(grid)[1]) - self._log_slope(grid)
             out[wide] = highest(grid, np.where(np.isfinite(heights), heights, -np.inf))
