@@ -26,8 +26,10 @@ from nestlap.model import ArrayModel, JointModel, Model, fit, load
 from nestlap.priors import (
     LKJ,
     Beta,
+    Cauchy,
     Exponential,
     FisherNormal,
+    Fixed,
     Flat,
     Gamma,
     GammaPrecision,
@@ -48,6 +50,7 @@ from nestlap.priors import (
     PCSd,
     PCWeibull,
     Prior,
+    StudentT,
     Uniform,
 )
 from nestlap.quadrature import Marginal
@@ -63,6 +66,7 @@ __all__ = [
     "ArrayModel",
     "BayesFactor",
     "Beta",
+    "Cauchy",
     "ConvergenceError",
     "Criteria",
     "DataError",
@@ -71,6 +75,7 @@ __all__ = [
     "Exponential",
     "FisherNormal",
     "Fit",
+    "Fixed",
     "Flat",
     "FormulaError",
     "Gamma",
@@ -108,6 +113,7 @@ __all__ = [
     "Prior",
     "Sample",
     "StorageError",
+    "StudentT",
     "Term",
     "Uniform",
     "Validation",

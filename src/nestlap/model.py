@@ -70,11 +70,12 @@ class _Routes(Specification):
         return standardised(self.joint, guide.rule, guide.peaks)
 
     def fit_ml(self, reml: bool = False) -> LikelihoodFit:
-        """Maximum likelihood, or REML, with the effects integrated out. Priors play no part."""
+        """Maximum likelihood, or REML, with effects integrated out. Only `Fixed` priors count."""
         model = self
         if self.source is not None and self.source.options["priors"]:
             # A preset changes the coding, and a prior may bound a parameter.
-            arguments: dict[str, Any] = self.source.arguments | {"priors": None}
+            known = {parameter.name: parameter.prior for parameter in self.joint.parameters.fixed}
+            arguments: dict[str, Any] = self.source.arguments | {"priors": known}
             model = (Model if self.compiled else JointModel)(**arguments)
         maximum = maximise(model.joint, reml)
         if model.source is not None:

@@ -38,7 +38,7 @@ def test_every_built_in_part_has_a_record(base):
     ours = {kind for kind in descendants(base) if kind.__module__.startswith("nestlap.")}
     # Maximum likelihood and models of several blocks or predictors build these from saved parts.
     assembled = {"nestlap.ml.maximum", "nestlap.likelihoods.stacked", "nestlap.likelihoods.coupled"}
-    assembled.add("nestlap.posterior.several")
+    assembled |= {"nestlap.posterior.several", "nestlap.joint.heavy_tails"}
     concrete = {k for k in ours if not inspect.isabstract(k) and k.__module__ not in assembled}
     assert concrete - {record.type for record in RECORDS.values()} == set()
 

@@ -20,7 +20,7 @@ from nestlap.formula import Expression, Formula, Scope
 from nestlap.joint import JointDensity, Loading, Observations, Predictor, Term
 from nestlap.latent.coefficients import Coefficients
 from nestlap.likelihoods import Likelihood
-from nestlap.priors import Hyperparameter, Normal
+from nestlap.priors import Hyperparameter, Normal, Prior
 from nestlap.tables import column_names, read_table, suggestion
 from nestlap.tables.accidents import unknown_column
 
@@ -171,9 +171,9 @@ class Compiled:
         return ResponseKey.of(self.parsed, self.response, self.scope, self.options)
 
     @cached_property
-    def coefficient_priors(self) -> dict[str, Normal]:
-        """The marginal prior of each reported coefficient for which it is a fixed normal."""
-        out: dict[str, Normal] = {}
+    def coefficient_priors(self) -> dict[str, Prior]:
+        """The marginal prior of each reported coefficient for which it has a closed form."""
+        out: dict[str, Prior] = {}
         for block in (part.block for part in self.parts if not part.scale):
             latent, labels = block.term.latent, block.term.labels or ()
             if isinstance(block, FixedBlock):

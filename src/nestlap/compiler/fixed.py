@@ -46,18 +46,18 @@ class FixedBlock(Block):
                 "Use fit(), where the priors settle it."
             )
 
-    def marginal_priors(self) -> dict[str, Normal]:
-        """The prior of each reported coefficient, where it is a fixed normal."""
+    def marginal_priors(self) -> dict[str, Prior]:
+        """The prior of each reported coefficient, where it is a stated one or a fixed normal."""
         to_reported = self.coding.to_reported
         means, sds = to_reported @ self.latent.mean(), self.latent.marginal_sds(to_reported)
         for slope in self.latent.slopes.values():  # a mean that moves makes a mixture of normals
             sds[np.abs(to_reported @ slope) > 1e-9] = math.inf
-        priors = {
+        priors: dict[str, Prior] = {
             name: Normal(float(mean), float(sd))
             for name, mean, sd in zip(self.coding.names, means, sds, strict=True)
             if sd < math.inf
         }
-        return {n: p for n, p in (priors | self.stated).items() if isinstance(p, Normal)}
+        return {n: p for n, p in (priors | self.stated).items() if p.proper}
 
 
 def fixed_block(coding: Coding, inputs: TermInputs, response: Response) -> FixedBlock:
@@ -67,7 +67,7 @@ def fixed_block(coding: Coding, inputs: TermInputs, response: Response) -> Fixed
     latent = _prior(coding, stated, inputs, response)
     observed = scope.table.observed
     _check_rank(design if observed.all() else design[observed], coding, latent)
-    if latent.flat_directions:
+    if latent.improper_directions:
         _record_flat(coding, stated, inputs)
         if response.vanishes is not None:
             _check_proper(design, response.vanishes & scope.table.observed, coding, latent)
@@ -180,7 +180,7 @@ def _check_rank(design: Floats, coding: Coding, latent: Coefficients) -> None:
     lost = null_directions(gram)
     if not lost.size:
         return
-    if latent.flat_directions:
+    if latent.improper_directions:
         flat = _flat_basis(latent)
         sizes, directions = np.linalg.eigh(flat.T @ gram @ flat)
         unbounded = flat @ directions[:, sizes < COLLINEAR * len(design)]
@@ -198,7 +198,7 @@ def _check_rank(design: Floats, coding: Coding, latent: Coefficients) -> None:
 
 
 def _flat_basis(latent: Coefficients) -> Floats:
-    return linalg.orth(latent.null_space() / np.abs(latent.null_space()).max(axis=0))
+    return linalg.orth(latent.improper_space() / np.abs(latent.improper_space()).max(axis=0))
 
 
 def _check_proper(design: Floats, vanishes: Bools, coding: Coding, latent: Coefficients) -> None:

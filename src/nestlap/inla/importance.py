@@ -80,7 +80,7 @@ def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
     """For any model that `can_sample`. None if the field has no mode, as when it is improper."""
     joint = evaluator.joint
     evaluator.progress.stage("Importance sampling")
-    flat = any(term.latent.flat_directions for term in joint.terms)
+    flat = any(term.latent.improper_directions for term in joint.terms)
     if flat and not np.isfinite(laplace_for(joint).log_density(joint.parameters.start[None])[0]):
         return None
     modes = search(field := SmallField(joint))

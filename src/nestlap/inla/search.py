@@ -135,7 +135,7 @@ def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> Floats
 
 
 def _no_mode_error(joint: JointDensity) -> Exception:
-    flat = [term.name for term in joint.terms if term.latent.flat_directions]
+    flat = [term.name for term in joint.terms if term.latent.improper_directions]
     if flat:
         return ModelError(
             f"The posterior is improper: the data do not pin down the flat prior in "

@@ -1,6 +1,7 @@
 """Effects and blocks of observations as one exact, fully normalised density."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from nestlap.arrays import Floats, Ints, total
 from nestlap.errors import ModelError
+from nestlap.joint.heavy_tails import HeavyTails, KnownT
 from nestlap.joint.layout import Layout
 from nestlap.joint.observations import Effect, Loading, Observations, Predictor
 from nestlap.joint.parameters import Parameters, Setting
@@ -18,6 +20,7 @@ from nestlap.joint.precision import PriorPrecision, constraints_of
 from nestlap.joint.stack import Stack
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
+from nestlap.likelihoods.stacked import Stacked, stacked_data
 from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
 from nestlap.linalg.copies import CopiedPattern, Copies
 from nestlap.linalg.design import block_rows
@@ -53,7 +56,7 @@ class JointDensity:
         #: The likelihood of predictors that include all of the prior mean. `likelihood` itself adds
         #: the part of that mean which moves with its parameters, so `offset` need not move.
         self.family = self.likelihood
-        self._mean_slopes = np.zeros((self.parameters.count, 0))
+        self._mean_slopes = np.zeros((0, 0))
         if any(term.latent.mean_slopes() for term in self.terms):
             self._absorb_mean_slopes()
         self.design, self.y = self.all_rows, self.response
@@ -65,12 +68,21 @@ class JointDensity:
         elif stack.starts[-1] < count:
             self.design, self.y = self.all_rows.take(self.observed), self.y[..., self.observed]
             self.offset = self.offset[self.observed]
+        #: The lines of the data. Those of any t priors follow them in `design`, `y` and `offset`.
+        self.data_lines = slice(self.design.count)
+        #: The `y` of those lines, as `family` reads it.
+        self.data = self.y
+        self.heavy_tails = HeavyTails.of(self.terms, self.layout)
+        if tails := self.heavy_tails:
+            self.likelihood = Stacked({"data": self.likelihood, "priors": KnownT()})
+            self.design, self.y = self.design.above(tails.design), stacked_data([self.y, tails.y])
+            self.offset = np.append(self.offset, np.zeros(tails.design.count))
         self.precision = PriorPrecision(self.terms, self.layout, len(stack.copies))
         #: Which of the observed rows this density covers; see `each_block`.
         self.rows = slice(None)
 
     def _absorb_mean_slopes(self) -> None:
-        names = [parameter.name for parameter in self.parameters.all]
+        names = list(self.parameters.index)
         self.likelihood = self.stack.with_mean_slopes()
         self._mean_slopes = np.zeros((len(names), self.layout.size))
         for term in self.terms:
@@ -81,7 +93,8 @@ class JointDensity:
         """A batch of fields, plus the part of the prior mean that `prior_mean` lacks at each θ."""
         if not self._mean_slopes.size:
             return x
-        values = np.transpose(self.parameters.natural(theta.reshape(-1, theta.shape[-1])))
+        points = theta.reshape(math.prod(theta.shape[:-1]), theta.shape[-1])
+        values = np.transpose(self.parameters.values(points))
         return x + (values @ self._mean_slopes).reshape(x.shape)
 
     def with_mean(self, theta: Floats, x: Floats) -> Floats:
@@ -101,10 +114,12 @@ class JointDensity:
         return JointDensity(terms, self.stack.under(terms))
 
     def without_rows(self) -> "JointDensity":
-        """The same field with one empty row, so that its factor has the prior's sparsity."""
+        """The same field with one empty row, or the lines of its t priors, to factor the prior."""
         bare = self.with_terms([replace(term, report=None) for term in self.terms])
         bare.all_rows = bare.design = self.layout.join({}, 1)
-        bare.y, bare.offset = self.y[..., :1], self.offset[:1]
+        if bare.heavy_tails:
+            bare.design = bare.heavy_tails.design
+        bare.y, bare.offset = self.y[..., -bare.design.count :], self.offset[-bare.design.count :]
         return bare
 
     def __getstate__(self) -> dict[str, Any]:
@@ -121,6 +136,11 @@ class JointDensity:
         """Whether some rows have several predictors, whose lines must stay together."""
         return bool(self.stack.coupled)
 
+    @cached_property
+    def units(self) -> Ints:
+        """For each line, the first line of the same row."""
+        return np.append(self.stack.units, np.arange(self.data_lines.stop, self.design.count))
+
     def check_independent_rows(self, purpose: str) -> None:
         """Refuse work that takes each line of `design` for one observation."""
         if self.stack.lines:
@@ -131,9 +151,9 @@ class JointDensity:
 
     @cached_property
     def repeats(self) -> Floats:
-        """How many observations each line stands for. A weight below 1 is one, with less force."""
-        frequencies = self.likelihood.frequencies(self.y)
-        return np.ones(self.y.shape[-1]) if frequencies is None else np.maximum(frequencies, 1)
+        """How many observations a line of data stands for. A weight below 1 counts as one."""
+        frequencies = self.family.frequencies(self.data)
+        return np.ones(self.data.shape[-1]) if frequencies is None else np.maximum(frequencies, 1)
 
     @cached_property
     def exact(self) -> bool:
@@ -179,7 +199,9 @@ class JointDensity:
         reports = [self.elements(term) for term in self.terms if term.report is not None]
         rows = prior.rows
         below = (prior.columns < rows) & (rows < layout.inner)
-        designs = [self.all_rows, *reports] + [self.design] * bool(self.stack.lines)
+        designs = [self.all_rows, *reports] + [self.design] * bool(
+            self.stack.lines or self.heavy_tails
+        )
         entries = [design.needed_entries() for design in designs]
         entries.append((rows[below], prior.columns[below]))
         rows, columns = map(np.concatenate, zip(*entries, strict=True))

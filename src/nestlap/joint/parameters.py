@@ -39,7 +39,10 @@ class Setting(NamedTuple):
 
 
 class Parameters:
-    """The distinct hyperparameters: the terms' in order, the loadings', and the likelihood's."""
+    """The distinct hyperparameters: the terms' in order, the loadings', and the likelihood's.
+
+    θ has an entry for each of `all`. Those that are `fixed` follow them in `values`.
+    """
 
     def __init__(
         self, terms: Sequence[Term], likelihood: Likelihood, scales: Sequence[Hyperparameter] = ()
@@ -53,21 +56,25 @@ class Parameters:
                     f"Two different hyperparameters are named {parameter.name!r}. Set name= on "
                     "one term, or rename its column."
                 )
-        self.all = tuple(sorted(found.values(), key=lambda parameter: parameter in shared))
+        ordered = sorted(found.values(), key=lambda parameter: parameter in shared)
+        self.all = tuple(parameter for parameter in ordered if not parameter.fixed)
+        self.fixed = tuple(parameter for parameter in ordered if parameter.fixed)
         self.count = len(self.all)
         if self.count > MOST_HYPERPARAMETERS:
             raise LimitError(
                 f"The model has {self.count} hyperparameters, past the limit of "
                 f"{MOST_HYPERPARAMETERS}. Write || to leave out correlations, or use fewer terms."
             )
-        index = {parameter.name: i for i, parameter in enumerate(self.all)}
+        #: Where each parameter is among the `values`.
+        self.index = index = {h.name: i for i, h in enumerate(self.all + self.fixed)}
         self._reads = [[index[h.name] for h in m.hyperparameters] for m in self._latents]
+        self._family_reads = [index[parameter.name] for parameter in shared]
         #: Which entries of θ the likelihood reads.
-        self.family = [index[parameter.name] for parameter in shared]
-        #: Which entry of θ scales each copy of a term.
+        self.family = [i for i in self._family_reads if i < self.count]
+        #: Which of the `values` scales each copy of a term.
         self.scales = [index[parameter.name] for parameter in scales]
         #: The entries of θ that enter the rows, through the likelihood or the design.
-        self.of_rows = list(dict.fromkeys(self.family + self.scales))
+        self.of_rows = [i for i in dict.fromkeys(self.family + self.scales) if i < self.count]
         self._rank = sum(
             m.size - m.constraints().shape[0] - m.flat_directions for m in self._latents
         )
@@ -80,14 +87,22 @@ class Parameters:
         """Each hyperparameter's values over a batch of θ."""
         return [parameter.natural(theta[:, i]) for i, parameter in enumerate(self.all)]
 
+    def values(self, theta: Floats) -> list[Floats]:
+        """The same, and then those of the fixed ones."""
+        return self.natural(theta) + [np.full(len(theta), float(h.bounds[0])) for h in self.fixed]
+
     def family_values(self, theta: Floats, part: Likelihood | None = None) -> tuple[Floats, ...]:
         """What the likelihood reads, or the likelihood of one block."""
-        reads = self.family if part is None else map(self.all.index, part.hyperparameters)
-        return tuple(self.all[i].natural(theta[:, i, None]) for i in reads)
+        return tuple(
+            np.full((len(theta), 1), float(h.bounds[0]))
+            if h.fixed
+            else h.natural(theta[:, self.index[h.name], None])
+            for h in (part or self._likelihood).hyperparameters
+        )
 
     def at(self, theta: Floats, factoring: bool = True) -> Setting:
         """Without `factoring`, the constant lacks the determinants that have no closed form."""
-        values = self.natural(theta)
+        values = self.values(theta)
         coefficients: list[Floats | float] = []
         log_constant = np.full(len(theta), -0.5 * self._rank * math.log(2 * math.pi))
         for i, parameter in enumerate(self.all):
@@ -102,7 +117,7 @@ class Parameters:
         table = np.empty((len(theta), len(coefficients)))
         for k, coefficient in enumerate(coefficients):
             table[:, k] = coefficient
-        return Setting(table, log_constant, tuple(values[i][:, None] for i in self.family))
+        return Setting(table, log_constant, tuple(values[i][:, None] for i in self._family_reads))
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """Derivatives in θ of the coefficients (batch, θ, structures) and of `log_constant`."""
@@ -134,19 +149,30 @@ class Parameters:
 
     def reported(self, theta: Floats) -> dict[str, Floats]:
         """What users see, by name: the terms' quantities in order, and then the likelihood's."""
-        values = self.natural(theta)
+        out = self._quantities(theta)
+        return {name: out[name] for name in self._estimated} if self.fixed else out
+
+    @cached_property
+    def _estimated(self) -> list[str]:
+        """The quantities that move with θ. Those that fixed parameters settle do not."""
+        probes = self.start + np.sin(np.arange(1.0, 3 * self.count + 1) ** 2).reshape(3, -1)
+        found = self._quantities(probes).items()
+        return [name for name, values in found if not np.allclose(values, values[0], 1e-12, 0)]
+
+    def _quantities(self, theta: Floats) -> dict[str, Floats]:
+        values, every = self.values(theta), self.all + self.fixed
         out: dict[str, Floats] = {}
         parts: list[tuple[LatentModel | Likelihood, list[int]]] = [
             *zip(self._latents, self._reads, strict=True),
-            (self._likelihood, self.family),
+            (self._likelihood, self._family_reads),
         ]
         for part, reads in parts:
             if part is self._likelihood:
-                out |= {self.all[i].name: values[i] for i in self.scales if self.all[i].reported}
-            mine = [i for i in reads if part is self._likelihood or i not in self.family]
+                out |= {every[i].name: values[i] for i in self.scales if every[i].reported}
+            mine = [i for i in reads if part is self._likelihood or i not in self._family_reads]
             derived = part.derived(*(values[i] for i in reads))
             out |= {name: np.broadcast_to(value, len(theta)) for name, value in derived.items()}
-            out |= {self.all[i].name: values[i] for i in mine if self.all[i].reported}
+            out |= {every[i].name: values[i] for i in mine if every[i].reported}
         return out
 
 

@@ -27,7 +27,7 @@ def term_layers(joint: JointDensity) -> list[Layer]:
         for lines in _gaussian_blocks(joint):  # they add nothing, and would blur the common factor
             keys[lines] = -1
         if joint.coupled:  # whole rows; `row_pairs` needs no factor
-            units = joint.stack.units
+            units = joint.units
             np.maximum.at(keys, units, keys)
             keys = np.where(keys[units] < 0, pattern.inner + units, keys[units])
             layers.append(Layer(Partition(keys), _no_loadings))

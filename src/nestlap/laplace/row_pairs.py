@@ -99,7 +99,7 @@ def between_rows(joint: JointDensity, factor: Factor, third: Floats) -> tuple[Es
         one, other = design.times(x)
         products = third[:, None] * one * other
         # With a random sign for each row, only each row's pairs with itself are left.
-        signs = np.sign(rng.random((one.shape[1], design.count)) - 0.5)[:, joint.stack.units]
+        signs = np.sign(rng.random((one.shape[1], design.count)) - 0.5)[:, joint.units]
         every, own = design.transposed(products), design.transposed(signs * products)
         solved = factor.solve(every), factor.solve(own)
         forms.append(np.vecdot(every, solved[0]) - np.vecdot(own, solved[1]))

@@ -3,14 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse
 from nestlap.linalg.determinant import Determinant
-from nestlap.priors import Hyperparameter
+from nestlap.priors import Hyperparameter, StudentT
+
+
+class HeavyTail(NamedTuple):
+    """`combination @ x` has this prior, whose centre it takes at the model's `mean`."""
+
+    combination: Floats
+    #: The change in x that moves this combination, and none that has another prior.
+    direction: Floats
+    prior: StudentT
 
 
 class LatentModel(ABC):
@@ -69,8 +78,17 @@ class LatentModel(ABC):
 
     @property
     def flat_directions(self) -> int:
-        """How many null directions the constraints leave. Any makes the prior improper."""
+        """How many null directions the constraints leave."""
         return 0
+
+    def heavy_tails(self) -> Sequence[HeavyTail]:
+        """The t priors of combinations of x that Q leaves flat."""
+        return ()
+
+    @property
+    def improper_directions(self) -> int:
+        """The flat directions that have no t prior. Any makes the prior improper."""
+        return self.flat_directions - len(self.heavy_tails())
 
     def mean(self) -> Floats:
         """The prior mean, which must meet the constraints."""

@@ -1,4 +1,4 @@
-"""Regression coefficients with fixed normal or flat priors."""
+"""Regression coefficients with fixed normal, t or flat priors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +9,13 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse
 from nestlap.errors import ModelError
-from nestlap.latent.base import LatentModel
-from nestlap.priors import Flat, Normal, Prior
+from nestlap.latent.base import HeavyTail, LatentModel
+from nestlap.priors import Cauchy, Fixed, Flat, Normal, Prior, StudentT
 
 
 @dataclass(frozen=True, eq=False)
 class Coefficients(LatentModel):
-    """A vector x for which the entries of L x are independent, each `Normal` or `Flat`.
+    """A vector x for which the entries of L x are independent, each `Normal`, `StudentT` or `Flat`.
 
     L is the invertible matrix `combinations`, by default the identity. The density of x includes
     |det L|, so a flat entry of L x has density 1 whatever the basis of x.
@@ -44,7 +44,7 @@ class Coefficients(LatentModel):
 
     @cached_property
     def _weights(self) -> Floats:
-        """1/sd of each entry of L x, and 0 where it is flat."""
+        """1/sd of each entry of L x, and 0 where it is not normal."""
         return np.array([1 / p.sd if isinstance(p, Normal) else 0.0 for p in self.priors])
 
     @cached_property
@@ -74,14 +74,25 @@ class Coefficients(LatentModel):
     def flat_directions(self) -> int:
         return int(np.sum(self._weights == 0))
 
+    def heavy_tails(self) -> list[HeavyTail]:
+        return [
+            HeavyTail(self._matrix[j], self._inverse[:, j], p)
+            for j, p in enumerate(self.priors)
+            if isinstance(p, StudentT)
+        ]
+
+    def improper_space(self) -> Floats:
+        """Columns that span the `improper_directions`."""
+        return self._inverse[:, [not prior.proper for prior in self.priors]]
+
     def mean(self) -> Floats:
-        return self._inverse @ [p.mean if isinstance(p, Normal) else 0.0 for p in self.priors]
+        return self._inverse @ [getattr(p, "mean", getattr(p, "centre", 0.0)) for p in self.priors]
 
     def mean_slopes(self) -> Mapping[str, Floats]:
         return self.slopes
 
     def marginal_sds(self, rows: Floats) -> Floats:
-        """The prior sd of each entry of `rows @ x`; infinite where a flat direction enters."""
+        """The prior sd of each entry of `rows @ x`; infinite where that is not normal."""
         loadings, proper = rows @ self._inverse, self._weights > 0
         sds = np.linalg.norm(loadings[:, proper] / self._weights[proper], axis=1)
         rounding = 1e-10 * np.abs(rows) @ np.abs(self.null_space())
@@ -89,9 +100,12 @@ class Coefficients(LatentModel):
 
 
 def check_coefficient_prior(name: str, prior: Prior) -> None:
-    """Refuse a prior under which the latent field would not be Gaussian."""
-    if type(prior) not in (Normal, Flat):
+    """Refuse a prior that the latent field cannot hold."""
+    if type(prior) not in (Normal, Flat, StudentT, Cauchy):
+        remedy = " A known coefficient is an offset, as in + offset(0.5 * x)." * (
+            type(prior) is Fixed
+        )
         raise ModelError(
-            f"The prior of {name} must be nl.Normal(mean, sd) or nl.Flat(), not {prior!r}: "
-            "coefficients are part of the latent Gaussian field."
+            f"The prior of {name} must be nl.Normal(mean, sd), nl.StudentT(df, centre, scale), "
+            f"nl.Cauchy(centre, scale) or nl.Flat(), not {prior!r}.{remedy}"
         )

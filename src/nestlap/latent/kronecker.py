@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse
+from nestlap.errors import ModelError
 from nestlap.latent.base import LatentModel
 from nestlap.latent.structure import check_null_space, pivots
 from nestlap.priors import Hyperparameter
@@ -43,6 +44,8 @@ class Kronecker(LatentModel):
     over: LatentModel
 
     def __post_init__(self) -> None:
+        if self.main.heavy_tails() or self.over.heavy_tails():
+            raise ModelError("A model with t priors cannot be replicated. Use normal priors.")
         ranks = (model.size - model.null_space().shape[1] for model in (self.main, self.over))
         remedy = "Use fewer replicates or times, or terms without constraints such as ar1."
         check_null_space(self.size, self.size - int(np.prod(list(ranks))), remedy)

@@ -129,6 +129,8 @@ class Stacked(Likelihood):
 
     def gaussian_site(self, y: Floats) -> GaussianSite | None:
         centre, weights = np.empty(y.shape[-1]), []
+        if not all(part.defines("gaussian_site") for part in self.parts.values()):
+            return None
         for part, rows, own in self.split(y):
             if (site := part.gaussian_site(own)) is None:
                 return None

@@ -48,6 +48,15 @@ class Design:
         inner.sum_duplicates()
         return Design(inner.indptr, inner.indices, inner.data, dense, self.inner)
 
+    def above(self, other: "Design") -> "Design":
+        """These rows, and then the other's."""
+        indptr = np.append(self.indptr, self.indptr[-1] + other.indptr[1:])
+        columns, values = (
+            np.append(self.columns, other.columns),
+            np.append(self.values, other.values),
+        )
+        return Design(indptr, columns, values, np.hstack([self.dense, other.dense]), self.inner)
+
     def blocks(self, size: int) -> Iterator[tuple[slice, "Design"]]:
         """Views of runs of at most `size` rows. A design that short is its own only block."""
         if self.count <= size:

@@ -111,7 +111,9 @@ class Framed(LogPosterior):
         self._steps, self._family_steps = centre + STEP * steps[:, None], 1 + 2 * len(family)
         self._differences = axes @ root / (2 * STEP)
         self._structures = _stacked_structures(joint)
-        self._constant = None if count else joint.parameters.at(centre[None])
+        self._constant = (
+            None if count or joint.parameters.fixed else joint.parameters.at(centre[None])
+        )
 
     def locate(self, points: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         theta = self._centre + points[:, : self._count] @ self._root.T

@@ -143,7 +143,8 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
         totals = group_log_likelihoods(posterior, labels, repeats)
         by_row = log_predictives(posterior, left_out_weights(weights, totals)[0], labels)
         return GroupScores(over_particles(weights, totals), by_row, np.ones(totals.shape[1]))
-    groups, runs = _Groups(joint.design, labels), list(row_sites(posterior))
+    design = joint.design.take(np.arange(len(labels))) if joint.heavy_tails else joint.design
+    groups, runs = _Groups(design, labels), list(row_sites(posterior))
     every = RowSites(
         *(np.concatenate([getattr(run, f.name) for run in runs], -1) for f in fields(RowSites))
     )
@@ -181,7 +182,7 @@ def _by_covariances(
     wide = widened(joint, *pairs) if far else joint
     figures = np.full((4, count, groups.count), np.nan)
     # One more column takes the padding.
-    shift, variance = np.empty((2, count, joint.design.count + 1))
+    shift, variance = np.empty((2, count, groups.design.count + 1))
 
     def covariance_of(points: Ints) -> Floats:
         part = posterior.full_components[points]
@@ -217,7 +218,9 @@ def _by_factoring(posterior: Posterior, sites: RowSites, labels: Ints) -> _Cavit
     def leave_out(batch: slice, coefficients: Floats, whole: Floats, group: int) -> None:
         inside, rows = members[group], products[group]
         with turns.task():
-            rest = joint.factor(coefficients, joint.gram(sites.precision[batch] * ~inside))
+            of_priors = posterior.full_components.precision[batch, len(labels) :]
+            others = np.hstack([sites.precision[batch] * ~inside, of_priors])
+            rest = joint.factor(coefficients, joint.gram(others))
             slope = rows.design.transposed(sites.slope[batch, inside])
             pulled = rest.solve(slope)
             shift[batch, inside] = -rows.design.times(pulled)

@@ -16,7 +16,7 @@ def over_rows(
 ) -> Iterator[tuple[Ints, Floats]]:
     """Runs of the observed rows, with a method of the likelihood at each particle and one copy."""
     joint, particles = posterior.joint, posterior.components
-    family, count = joint.parameters.family_values(particles.theta), joint.design.count
+    family, count = joint.parameters.family_values(particles.theta), joint.data_lines.stop
     for rows in np.array_split(np.arange(count), -(-count * len(particles) // _CELLS)):
         eta = joint.design.take(rows).times(particles.mean) + joint.offset[rows]
         yield rows, function(joint.likelihood.one_copy(joint.y[..., rows]), eta, *family)
@@ -51,6 +51,8 @@ def sensitivity(posterior: Posterior, values: Floats, log_prior: Floats) -> Floa
             stated[:, span] = particles.mean[:, span]
     coefficients = joint.parameters.at(particles.theta).coefficients
     log_prior = log_prior - np.vecdot(coefficients, joint.precision.forms(stated, stated)) / 2
+    if joint.heavy_tails:
+        log_prior += joint.heavy_tails.log_density(particles.mean)
     tilt, apart = weights * (log_prior - weights @ log_prior), values - weights @ values
     apart /= np.sqrt(weights @ apart**2) + 1e-300
     return np.hypot(tilt @ apart, tilt @ apart**2)

@@ -25,7 +25,9 @@ def prior_blocks(
     while done < count:
         batch = min(max(1, costs.batch() // share), -(-(count - done) // share))
         theta = prior_theta(prior, batch, rng)
-        no_data = np.zeros((batch, prior.pattern.length))
+        no_data: Floats = np.zeros((batch, prior.pattern.length))
+        if prior.heavy_tails:
+            no_data = prior.gram(prior.heavy_tails.draw_precisions(rng, batch))
         x = prior.factor(prior.parameters.at(theta).coefficients, no_data).draw(rng, share)
         # A correlation within rounding of 1 cannot be factored, and is drawn again.
         good = np.isfinite(x).all(axis=(1, 2))

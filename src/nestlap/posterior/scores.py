@@ -84,7 +84,7 @@ def family_of(posterior: Posterior) -> tuple[Floats, ...]:
 def row_sites(posterior: Posterior) -> Iterator[RowSites]:
     """The observed rows, a run at a time. Of a weighted row, it is one of its copies."""
     joint, components = posterior.joint, posterior.full_components
-    count = joint.design.count
+    count = joint.data_lines.stop
     for rows in np.array_split(np.arange(count), -(-count * len(components) // _CELLS)):
         design, y = joint.design.take(rows), joint.y[..., rows]
         mean = design.times(components.mean) + joint.offset[rows]
@@ -179,7 +179,7 @@ def _skew_from_others(posterior: Posterior) -> Floats | None:
         sites = components[batch].sites(joint)
         correlation, own = row_correlations(sites), components.third[batch] * sites.sd**3
         whole = np.vecdot(correlation * correlation * correlation, own[:, None])
-        parts.append(whole - own / joint.repeats)
+        parts.append(whole[:, joint.data_lines] - own[:, joint.data_lines] / joint.repeats)
     return np.concatenate(parts)
 
 
@@ -266,4 +266,4 @@ def log_likelihood_at_mean(posterior: Posterior) -> float:
     theta = posterior.rule.mean
     eta = joint.predictor((posterior.weights @ posterior.components.mean)[None])
     family = joint.parameters.family_values(theta[None])
-    return float(joint.likelihood.log_density(joint.y, eta, *family).sum())
+    return float(joint.likelihood.log_density(joint.y, eta, *family)[:, joint.data_lines].sum())

@@ -3,10 +3,12 @@
 from nestlap.priors.base import Prior
 from nestlap.priors.complexity import PCCorrelation, PCPersistence, PCPhi, PCRange, PCSd
 from nestlap.priors.family_complexity import PCDegrees, PCDispersion, PCWeibull
+from nestlap.priors.fixed import Fixed
 from nestlap.priors.hyperparameter import CORRELATION, POSITIVE, REAL, UNIT, Hyperparameter
 from nestlap.priors.standard import (
     LKJ,
     Beta,
+    Cauchy,
     Exponential,
     FisherNormal,
     Flat,
@@ -19,6 +21,7 @@ from nestlap.priors.standard import (
     LogitNormal,
     LogNormal,
     Normal,
+    StudentT,
     Uniform,
 )
 
@@ -29,8 +32,10 @@ __all__ = [
     "REAL",
     "UNIT",
     "Beta",
+    "Cauchy",
     "Exponential",
     "FisherNormal",
+    "Fixed",
     "Flat",
     "Gamma",
     "GammaPrecision",
@@ -51,5 +56,6 @@ __all__ = [
     "PCSd",
     "PCWeibull",
     "Prior",
+    "StudentT",
     "Uniform",
 ]

@@ -10,6 +10,7 @@ from scipy import special
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError
 from nestlap.priors.base import Prior
+from nestlap.priors.fixed import Fixed
 
 REAL = (-math.inf, math.inf)
 POSITIVE = (0.0, math.inf)
@@ -46,11 +47,23 @@ class Hyperparameter:
                 "as in domain=(-np.inf, np.inf)."
             )
         low, high = self.bounds
-        if low >= high or self.mass <= 0:
+        if isinstance(self.prior, Fixed):
+            if not self.domain[0] < self.prior.value < self.domain[1]:
+                raise ModelError(
+                    f"{self.name!r} cannot be fixed at {self.prior.value:g}: it must lie strictly "
+                    f"between {self.domain[0]:g} and {self.domain[1]:g}. For a value at either "
+                    "end, write the simpler model that it stands for."
+                )
+        elif low >= high or self.mass <= 0:
             raise ModelError(
                 f"The prior {self.prior!r} gives no weight to the values that {self.name!r} can "
                 f"take, which lie between {self.domain[0]:g} and {self.domain[1]:g}."
             )
+
+    @property
+    def fixed(self) -> bool:
+        """Whether the value is known. The parameter then has no θ, and both `bounds` are it."""
+        return isinstance(self.prior, Fixed)
 
     @cached_property
     def bounds(self) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """The usual priors for coefficients, scales, shares and correlations."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
@@ -27,6 +27,34 @@ class Normal(Prior):
 
     def cdf(self, x: Floats) -> Floats:
         return special.ndtr((x - self.mean) / self.sd)
+
+
+@dataclass(frozen=True, repr=False)
+class StudentT(Prior):
+    """`centre` plus `scale` times Student's t with `df` degrees of freedom."""
+
+    df: float
+    centre: float
+    scale: float
+    signed = ("centre",)
+    support = (-math.inf, math.inf)
+
+    @property
+    def tail_index(self) -> float:
+        return self.df
+
+    def log_density(self, x: Floats) -> Floats:
+        return HalfT(self.df, self.scale).log_density(x - self.centre) - math.log(2)
+
+    def cdf(self, x: Floats) -> Floats:
+        return special.stdtr(self.df, (x - self.centre) / self.scale)
+
+
+@dataclass(frozen=True, repr=False)
+class Cauchy(StudentT):
+    """Student's t with one degree of freedom."""
+
+    df: float = field(default=1.0, init=False, repr=False)
 
 
 @dataclass(frozen=True, repr=False)

@@ -162,7 +162,7 @@ class Criteria(Shown):
         """Each observation's `log_cpo`, `cpo`, `pit`, `p_waic` and `reliable`, and `log_lgo`."""
         scores = self._scores
         columns: dict[str, Any] = {"log_cpo": scores.log_out, "cpo": np.exp(scores.log_out)}
-        if not self._expanded and self._posterior.joint.likelihood.defines("cdf"):
+        if not self._expanded and self._posterior.joint.family.defines("cdf"):
             columns["pit"] = self._pit
         columns |= {"p_waic": scores.variance, "reliable": self._reliable}
         if self._out is not None and self._out.log_rows is not None:

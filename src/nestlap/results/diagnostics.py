@@ -154,6 +154,9 @@ class Diagnostics(Shown):
             spread = np.zeros((len(weights), targets.count, joint.layout.size))
             spread[..., border] = targets.dense.T @ square
             pulled = joint.precision.times(coefficients[:, None], spread * stated)
+            if tails := joint.heavy_tails:
+                secants = tails.secants(components.mean)[:, None]
+                pulled += tails.design.transposed(secants * tails.design.times(spread))
             apart = mean - weights @ mean
             second = np.vecdot(spread[..., border], targets.dense.T) + apart**2
             variance = np.maximum(weights @ second, 1e-200)

@@ -34,22 +34,24 @@ def to_arviz(
     if pointwise:
         joint.check_independent_rows("A pointwise log likelihood")
     expansion = model.compiled.rows if model.compiled else None
-    replicable = expansion is None and joint.likelihood.defines("draw")
+    replicable = expansion is None and joint.family.defines("draw")
     groups = ["log_likelihood", *["posterior_predictive"] * replicable] if pointwise else []
     tables = {name: empty_table(count, len(key.index), "pointwise=False") for name in groups}
-    starts = np.arange(joint.design.count)
+    starts = np.arange(joint.data_lines.stop)
     if expansion is not None:
         starts = np.flatnonzero(np.diff(expansion[joint.observed], prepend=-1))
     chosen = joint.observed if pointwise else joint.observed[:1]
     offset = np.broadcast_to(joint.given_offset, joint.all_rows.count)[chosen]
-    rows = Rows(joint, joint.all_rows.take(chosen), offset, joint.y, pd.Index(chosen), joint.family)
+    rows = Rows(
+        joint, joint.all_rows.take(chosen), offset, joint.data, pd.Index(chosen), joint.family
+    )
     (noise,) = rng.spawn(1)
     with engine():
         for positions, theta, x, eta in predictors(rows, sampler.blocks(count, rng)):
             field[positions] = np.concatenate([d.times(x) for d in designs.values()], axis=1)
             thetas[positions], family = theta, joint.parameters.family_values(theta)
             if pointwise:
-                log_density = joint.family.log_density(joint.y, eta, *family)
+                log_density = joint.family.log_density(joint.data, eta, *family)
                 tables["log_likelihood"][positions] = np.add.reduceat(log_density, starts, axis=1)
             if "posterior_predictive" in tables:
                 replicates = joint.family.draw(noise, rows.y, eta, *family)

@@ -77,8 +77,10 @@ def plot(fit: Plotted, what: str, names: Any, geometry: Any, values: Any, ax: An
             table = pd.concat([table, pd.DataFrame(others, table.columns).T])
         return parameters.forests({"effect": table.loc[names]}, ax)
     if what == "pit":
-        criteria, likelihood = fit.criteria(), model.joint.likelihood
-        discrete = likelihood.discrete | np.isin(np.atleast_2d(model.joint.y)[0], likelihood.atoms)
+        criteria, likelihood = fit.criteria(), model.joint.family
+        discrete = likelihood.discrete | np.isin(
+            np.atleast_2d(model.joint.data)[0], likelihood.atoms
+        )
         at_most = criteria.pit.to_numpy()
         return checks.calibration(at_most - discrete * criteria.cpo.to_numpy(), at_most, ax)
     return _replicates(fit, what == "prior_predictive", ax)
@@ -116,10 +118,10 @@ def _replicates(fit: Plotted, prior: bool, ax: Any) -> Any:
     if compiled := fit.model.compiled:
         observed, drawn = recorded(compiled, draw)
     else:
-        observed, drawn = np.atleast_2d(joint.y)[0], draw().to_numpy()[:, joint.observed]
-        if joint.likelihood.defines("cumulative_hazard"):
-            drawn = right_censored(drawn, observed, joint.likelihood.named(joint.y)["event"])
-    return checks.replicates(observed, drawn, joint.likelihood.discrete, label, ax)
+        observed, drawn = np.atleast_2d(joint.data)[0], draw().to_numpy()[:, joint.observed]
+        if joint.family.defines("cumulative_hazard"):
+            drawn = right_censored(drawn, observed, joint.family.named(joint.data)["event"])
+    return checks.replicates(observed, drawn, joint.family.discrete, label, ax)
 
 
 def _term(fit: Plotted, name: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.joint import Term
+from nestlap.posterior.power_tails import element_tail_indices
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
@@ -54,9 +55,15 @@ class Result(Shown):
     def _term_summary(self, term: Term) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, elements)."""
 
+    def _figures(self, term: Term) -> Floats:
+        figures = self._term_summary(term)
+        if term.latent.heavy_tails():
+            figures[:2][element_tail_indices(self.model.joint, term) <= [[1], [2]]] = np.inf
+        return figures
+
     @cached_property
     def _summary(self) -> Floats:
-        columns = [self._term_summary(term) for term in self.model.fixed_terms]
+        columns = [self._figures(term) for term in self.model.fixed_terms]
         columns += [
             self._hyperparameter(n).summary()[:, None] for n in self.model.hyperparameter_names
         ]
@@ -72,13 +79,17 @@ class Result(Shown):
     def latent(self, term: str) -> pd.DataFrame:
         """The same columns as `summary`, for the elements of a term."""
         found = self.model.term(term)
-        return summary_frame(self._term_summary(found), self.model.labels(found).copy())
+        return summary_frame(self._figures(found), self.model.labels(found).copy())
 
     def marginal(self, name: str) -> Marginal:
         """The posterior of one coefficient, hyperparameter or element, such as `ID[3]`."""
         if name in self.model.hyperparameter_names:
             return self._hyperparameter(name)
-        return self._element(*self.model.element(name))
+        term, position = self.model.element(name)
+        marginal = self._element(term, position)
+        if term.latent.heavy_tails():
+            marginal.tail_index = element_tail_indices(self.model.joint, term)[position]
+        return marginal
 
     def _posterior_report(self, heading: str) -> Report:
         """The part of the printed summary that does not depend on how the posterior was found."""

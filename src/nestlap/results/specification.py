@@ -88,7 +88,7 @@ class Specification:
     def description(self) -> str:
         """The family and the number of observations."""
         if not self.parts:
-            return f"{type(self.joint.likelihood).__name__}, {self.observations:,} observations"
+            return f"{type(self.joint.family).__name__}, {self.observations:,} observations"
         return "; ".join(
             self._by_part(
                 lambda p: [f"{p.family} ({p.link} link), {p.response_key.count:,} observations"]
@@ -117,7 +117,8 @@ class Specification:
         """Each prior in use, in words."""
         if self.source is not None:
             return dict(self.source.priors)
-        return {parameter.name: repr(parameter.prior) for parameter in self.joint.parameters.all}
+        parameters = self.joint.parameters
+        return {h.name: repr(h.prior) for h in parameters.all + parameters.fixed}
 
     @property
     def improper(self) -> dict[str, str]:
@@ -128,7 +129,7 @@ class Specification:
         flat = {
             t.name: f"flat in {n} directions"
             for t in joint.terms
-            if (n := t.latent.flat_directions)
+            if (n := t.latent.improper_directions)
         }
         return flat | {h.name: repr(h.prior) for h in joint.parameters.all if not h.prior.proper}
 
@@ -187,6 +188,9 @@ class Specification:
     def element(self, name: str) -> tuple[Term, int]:
         """The term that has an element of this name, and its position there."""
         name = str(name)
+        for parameter in self.joint.parameters.fixed:
+            if parameter.name == name:
+                raise ModelError(f"{name!r} is {parameter.prior!r}, so it has no posterior.")
         # Writing out the labels of a large term takes time, so the likely term goes first.
         terms = sorted(
             self.joint.terms, key=lambda t: not (t.fixed or name.startswith(f"{t.name}["))

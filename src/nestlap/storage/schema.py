@@ -49,6 +49,11 @@ _MODEL = {
 
 _PRIORS = {
     "normal prior": Record(priors.Normal, "mean sd"),
+    "t prior": Record(priors.StudentT, "df centre scale"),
+    "Cauchy prior": Record(
+        priors.Cauchy, "df centre scale", build=lambda df, **rest: priors.Cauchy(**rest)
+    ),
+    "fixed value": Record(priors.Fixed, "value"),
     "flat prior": Record(priors.Flat),
     "log-flat prior": Record(priors.LogFlat),
     "log-normal prior": Record(priors.LogNormal, "log_mean log_sd"),

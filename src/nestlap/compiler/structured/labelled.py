@@ -146,8 +146,8 @@ def bind_generic(call: Call) -> Axis:
     if "model" in call.arguments:
         model = call.option("model", models.LatentModel, "an instance of a LatentModel subclass")
         register_parameters(model, call.inputs.priors)
-        if model.flat_directions:
-            call.inputs.priors.improper[call.label] = f"{model.flat_directions} flat directions"
+        if flat := model.improper_directions:
+            call.inputs.priors.improper[call.label] = f"{flat} flat directions"
         return Listed(call.arguments["i"], _row_names(call, labels, model.size), model)
     kinds = np.ndarray | pd.DataFrame | sparse.sparray | sparse.spmatrix
     matrix = call.option("precision", kinds, "an array, a sparse matrix or a DataFrame")
