@@ -7,7 +7,8 @@ import numpy as np
 
 from nestlap.arrays import Bools, Floats
 from nestlap.compiler import companions
-from nestlap.compiler.families import not_continuous, takes_event
+from nestlap.compiler.families import takes_event
+from nestlap.compiler.families.reading import not_continuous
 from nestlap.compiler.parts import Request, Response
 from nestlap.errors import DataError, FormulaError, ModelError, listing
 from nestlap.formula import Expression, Scope
