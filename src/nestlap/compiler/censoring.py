@@ -91,7 +91,8 @@ def bind_censored(request: Request, bind: Callable[[Request], Response]) -> Resp
     low, high = ends(request.response, request.scope)
     typical, beyond = _typical(low, high, table.observed), high == np.inf
     columns, event = {name: Column(name, "number", typical)}, None
-    if takes_event(request.family):
+    timed = takes_event(request.family)
+    if timed and beyond.any():
         event = Expression.column(f"event of {name}")
         columns[event.text] = Column(event.text, "number", 1.0 * ~beyond)
     scope = replace(request.scope, table=replace(table, columns=table.columns | columns))
@@ -109,7 +110,7 @@ def bind_censored(request: Request, bind: Callable[[Request], Response]) -> Resp
     if family.discrete or len(family.predictors) > 1 or response.levels:
         raise not_continuous(request)
     loose = table.observed & (low < high)
-    if not (loose & ~(beyond & (typical == low) & bool(event))).any():
+    if not (loose & ~(beyond & (typical == low) & timed)).any():
         return response
     if response.expansion:
         raise ModelError(
@@ -122,7 +123,7 @@ def bind_censored(request: Request, bind: Callable[[Request], Response]) -> Resp
     vanishes = np.array([low > -np.inf, high < np.inf])[:: 1 if _rises(family) else -1]
     if response.vanishes is not None:
         vanishes = np.where(loose, vanishes, response.vanishes)
-    notes = (_note(low, high, request.scope), *(response.notes if event is None else ()))
+    notes = (_note(low, high, request.scope), *(() if timed else response.notes))
     y = np.vstack([response.y, low, high])
     return replace(response, y=y, likelihood=Censored(family), vanishes=vanishes, notes=notes)
 

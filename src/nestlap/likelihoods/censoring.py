@@ -84,12 +84,15 @@ class Censored(Wrapper):
         return _tail(self, y, y[-2], eta, values, upper=True)
 
     def _between(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
-        """As a difference within the smaller tail, so that it holds far out on either side."""
-        below_low, below_high = (_tail(self, y, end, eta, values) for end in y[-2:])
-        above_low, above_high = (_tail(self, y, end, eta, values, upper=True) for end in y[-2:])
-        lower = below_high < above_low
-        whole = np.where(lower, below_high, above_low)
-        gap = np.where(lower, below_low, above_high) - whole
+        """As a difference of lower tails, or of upper ones where those lose their digits."""
+        less, whole = (_tail(self, y, end, eta, values) for end in y[-2:])
+        if len(rows := np.flatnonzero((less > -0.01).reshape(-1, y.shape[-1]).any(axis=0))):
+            own, at, *given = _at(rows, y, eta, *values)
+            far = less[..., rows] > -0.01
+            for tail, end in ((whole, own[-2]), (less, own[-1])):
+                above = _tail(self, own, end, at, tuple(given), upper=True)
+                tail[..., rows] = np.where(far, above, tail[..., rows])
+        gap = less - whole
         out = np.where(whole == -np.inf, whole, whole + np.log(-np.expm1(np.minimum(gap, -1e-300))))
         # Beside an atom a wide interval can be a small share of the tail.
         if (narrow := (gap > -_NARROW) & (y[-1] - y[-2] < self._widest(y))).any():

@@ -16,9 +16,12 @@ _SMALLEST, _TERMS = 1e-280, 30
 
 def log_gamma_tail(a: Floats, x: Floats, upper: bool) -> Floats:
     """log P(a, x), or log Q(a, x) if `upper`."""
-    if upper:
-        return _log(special.gammaincc(a, x), _far_above, a, x)
-    return _log(special.gammainc(a, x), _far_below, a, x)
+    below = special.gammainc(a, x)
+    if not upper:
+        return _log(below, _far_below, a, x)
+    above, small = np.array(1 - below), below > 0.99  # Q itself takes several times as long
+    above[small] = special.gammaincc(*(np.broadcast_to(v, small.shape)[small] for v in (a, x)))
+    return _log(above, _far_above, a, x)
 
 
 def log_beta_tail(a: Floats, b: Floats, x: Floats) -> Floats:
