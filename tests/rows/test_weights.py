@@ -34,6 +34,11 @@ CASES = {
     "gaussian": ("y ~ scale(x) + f + (1 | g)", {}),
     "se": ("y ~ poly(x, 2)", {"se": "s"}),
     "student_t": ("y ~ bs(sin(4 * x), df=6)", {"family": "student_t"}),
+    "smooth": ("y ~ s(x) + iid(g, weights=s)", {}),
+    "sigma": (["y ~ x", "sigma ~ s"], {}),
+    "hurdle": ("k ~ x", {"family": "hurdle_poisson"}),
+    "multinomial": ("f ~ x", {"family": "multinomial"}),
+    "censored": ("censored(y, below=0) ~ x", {}),
     "binomial": ("k ~ x * f", {"family": "binomial", "trials": 4}),
     "negative_binomial": ("k ~ x + (x | g)", {"family": "negative_binomial"}),
     "ordinal": ("k ~ center(x)", {"family": "ordinal"}),
@@ -44,7 +49,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_whole_weights_give_the_density_of_repeated_rows(name):
-    (formula, options), data = CASES[name], table()
+    (formula, options), data = CASES[name], table().iloc[1:]
     one = nl.Model(formula, data, weights="w", **options)
     many = nl.Model(formula, repeated(data), **options)
     assert one.priors == many.priors

@@ -120,6 +120,14 @@ WIDER |= {
     "inverse-link": ("amount ~ x", {"family": "gamma", "link": "inverse"}),
     "cbind": ("cbind(wins, games - wins) ~ x", {"family": "binomial"}),
 }
+WIDER |= {
+    "weights": ("y ~ scale(x)", {"weights": "wins"}),
+    "se": ("y ~ x + (1 | g)", {"se": "z + 0.5"}),
+    "precision-weights": ("y ~ x", {"precision_weights": "z"}),
+    "censored": ("censored(y, below=0.2) ~ x", {}),
+    "entry": ("interval(time, time + z) ~ x", {"family": "weibull", "entry": "time / 9"}),
+    "strata": ("time ~ x", {"family": "cox", "event": "died", "entry": "time / 9", "strata": "arm"}),
+}
 MODELS |= WIDER
 
 

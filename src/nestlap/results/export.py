@@ -29,8 +29,15 @@ def to_arviz(
     width = sum(design.count for design in designs.values())
     field = empty_table(count, width, "use fit.draws(terms=...)")
     thetas, key = np.empty((count, joint.parameters.count)), model.response_key
+    weighted = bool((joint.repeats > 1).any())
     if pointwise is None:
         pointwise = count * joint.design.count <= MOST_POINTWISE and not joint.stack.lines
+        pointwise &= not weighted
+    if pointwise and weighted:
+        raise ModelError(
+            "With a pointwise log likelihood, ArviZ would leave out all the copies of a weighted "
+            "row at once. Use fit.criteria(), which leaves out one."
+        )
     if pointwise:
         joint.check_independent_rows("A pointwise log likelihood")
     expansion = model.compiled.rows if model.compiled else None

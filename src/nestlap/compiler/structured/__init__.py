@@ -63,7 +63,8 @@ def bind_call(expression: Expression, inputs: TermInputs) -> Block:
     call = Call(expression.text, arguments, inputs, label, inputs.spread, lambda: HELD)
     label, spread = call.option("name", str, "a string", label), inputs.spread
     if (multiplier := arguments.get("weights")) is not None:
-        if not (size := float(np.sqrt(np.mean(scope.numbers(multiplier) ** 2)))):
+        squares = scope.numbers(multiplier) ** 2
+        if not (size := float(np.sqrt(np.average(squares, weights=scope.table.weights)))):
             raise DataError(f"The weights of {expression.text!r} are all zero. Remove the term.")
         spread /= size
     call = replace(call, label=label, spread=spread)

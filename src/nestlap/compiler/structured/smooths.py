@@ -55,7 +55,7 @@ def bind_smooth(separate: bool, call: Call) -> Axis:
         sparse.csr_array(b.at((m.points - m.knots[0]) / np.ptp(m.knots))) for b, m in pairs
     )
     curve = sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="csr"), at_points))
-    rows = on_margins(margins, scope).matrix(curve.shape[0])[scope.table.observed] @ curve
+    rows = on_margins(margins, scope).matrix(curve.shape[0])[scope.table.counted] @ curve
     gram = (rows.T @ rows).toarray() / rows.shape[0]
     matrices, null = _penalties(bases, separate)
     null = _orthonormal(call, null, gram)
@@ -182,7 +182,7 @@ def _by(call: Call) -> tuple[list[str], list[str], float]:
     if by is None:
         return [], [], 1.0
     if isinstance(values := scope.variable(by), np.ndarray):
-        if not (size := float(np.sqrt(np.mean(values[scope.table.observed] ** 2)))):
+        if not (size := float(np.sqrt(np.mean(values[scope.table.counted] ** 2)))):
             raise DataError(f"In {call.text!r}, {by.text!r} is always zero. Remove the term.")
         return [], [], size
     names = scope.labels(by).names
