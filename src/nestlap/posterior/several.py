@@ -45,6 +45,10 @@ class Quantity(Likelihood):
     def mean(self, eta: Floats, *values: Floats) -> Floats:
         return self.function(eta, *values)
 
+    def for_new_rows(self, y: Floats) -> Floats:
+        """It reads none of the data of the family that it stands for."""
+        return np.ones(y.shape[-1])
+
     def log_kernel(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
         raise self._lacks("log_kernel")
 

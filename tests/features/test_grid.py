@@ -1,0 +1,49 @@
+"""Every call that follows a fit, on a small model of each family and feature."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import nestlap as nl
+from storage.write_fixture import table
+
+DATA = table()
+COX = {"family": "cox", "event": "died"}
+#: A formula and its options.
+MODELS = {
+    "weights": ("y ~ x + (1 | g)", {"weights": "wins"}),
+    "weighted counts": ("count ~ x", {"family": "poisson", "weights": "wins / 2"}),
+    "se": ("y ~ x + (1 | g)", {"se": "z / 2 + 0.3"}),
+    "precision weights": ("y ~ x", {"precision_weights": "z"}),
+    "censored": ("censored(y, below=0.2, above=1.5) ~ x", {"weights": 2}),
+    "interval": ("interval(time, time + z) ~ x", {"family": "gamma"}),
+    "entry": ("time ~ x", {"family": "weibull", "event": "died", "entry": "time / 9"}),
+    "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm"}),
+}
+
+
+def finite(table):
+    return np.isfinite(table.to_numpy(float)).all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_everything_after_the_fit(name, tmp_path):
+    formula, options = MODELS[name]
+    model = nl.Model(formula, DATA, **options)
+    fit, new, replicable = model.fit(), DATA.head(3), options.get("family") != "cox"
+    assert not fit.diagnostics.doubts
+    assert finite(fit.summary()) and finite(fit.draws(5, seed=0))
+    for scale in ("link", "response", "observation")[: 2 + replicable]:
+        as_new, fitted = fit.predict(new, scale=scale), fit.predict(scale=scale).head(3)
+        assert (np.abs(as_new["mean"] - fitted["mean"]) < 0.1 * fitted["sd"]).all()
+    assert finite(fit.criteria().pointwise)
+    plt.switch_backend("agg")
+    for what in ("pit", "predictive") if replicable else ("baseline",):
+        assert fit.plot(what) is not None
+    plt.close("all")
+    assert np.isfinite(model.fit_ml().log_likelihood)
+
+    fit.save(tmp_path / "fit.nestlap")
+    loaded = nl.load(tmp_path / "fit.nestlap")
+    assert nl.bayes_factor(loaded, fit).log_bf == 0
+    assert loaded.predict(new).to_numpy() == pytest.approx(fit.predict(new).to_numpy(), abs=1e-4)

@@ -1,0 +1,74 @@
+"""Seeded random small models with the features that `random_designs` lacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+
+import nestlap as nl
+
+Design = Callable[[Generator], nl.Model]
+
+
+def _grouped(rng: Generator) -> tuple[pd.DataFrame, Any, str]:
+    """Covariates, the true predictor, and the right side of the formula."""
+    rows, groups = int(rng.choice([30, 60, 150])), int(rng.choice([5, 10, 15]))
+    x, g = rng.normal(size=rows), np.arange(rows) % groups
+    sd = rng.choice([0, 0.3, 1])
+    eta = 0.5 * x + rng.normal(0, sd, groups)[g]
+    return pd.DataFrame({"x": x, "g": g}), eta, "x + (1 | g)" if sd else "x"
+
+
+def weighted(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    family = str(rng.choice(["poisson", "binomial", "gaussian"]))
+    draws = {"poisson": rng.poisson(np.exp(eta)), "binomial": rng.logistic(eta) > 0}
+    data = data.assign(y=draws.get(family, rng.normal(eta)), w=rng.poisson(2, len(eta)))
+    return nl.Model(f"y ~ {right}", data, family=family, weights="w")
+
+
+def meta_analysis(rng: Generator) -> nl.Model:
+    count, unit = int(rng.choice([4, 10, 40])), 10.0 ** rng.integers(-2, 3)
+    se, true = rng.lognormal(-1, 0.6, count), rng.normal(0.3, rng.choice([0.01, 0.3, 1]), count)
+    data = pd.DataFrame({"y": unit * rng.normal(true, se), "se": unit * se, "g": range(count)})
+    return nl.Model("y ~ 1 + (1 | g)", data, se="se")
+
+
+def censored(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    family = str(rng.choice(["gaussian", "lognormal", "gamma"]))
+    y = rng.normal(eta, 0.7) if family == "gaussian" else rng.gamma(3, np.exp(eta) / 3)
+    below, above = np.quantile(y, [rng.choice([0.2, 0.6]), 0.9])
+    data = data.assign(y=y, low=below, high=above)
+    return nl.Model(f"censored(y, below=low, above=high) ~ {right}", data, family=family)
+
+
+def intervals(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    time, step = rng.weibull(1.5, len(eta)) * np.exp(-eta / 1.5), rng.uniform(0.2, 0.8, len(eta))
+    low = np.minimum(time // step, 4) * step
+    data = data.assign(low=low, high=np.where(time < 4 * step, low + step, np.inf))
+    family = str(rng.choice(["weibull", "loglogistic", "lognormal"]))
+    return nl.Model(f"interval(low, high) ~ {right}", data, family=family)
+
+
+def late_entry(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    start = rng.uniform(0, 1, len(eta)) * (rng.random(len(eta)) < 0.7)
+    time = (start**1.5 + rng.exponential(np.exp(-eta))) ** (1 / 1.5)
+    data = data.assign(start=start, time=np.minimum(time, 2), died=time < 2, half=data["g"] % 2)
+    choices: list[dict[str, Any]] = [{"family": "weibull"}, {"family": "cox", "strata": "half"}]
+    options = choices[rng.integers(2)]
+    return nl.Model(f"time ~ {right}", data, event="died", entry="start", **options)
+
+
+DESIGNS: list[Design] = [weighted, meta_analysis, censored, intervals, late_entry]
+
+
+def wider_model(seed: int) -> tuple[str, nl.Model]:
+    """Its description, and the model under the default priors."""
+    design = DESIGNS[seed % len(DESIGNS)]
+    model = design(np.random.default_rng(seed))
+    return f"{design.__name__.replace('_', ' ')}: {model.title}, {model.description}", model
