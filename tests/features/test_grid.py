@@ -3,12 +3,13 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from storage.write_fixture import table
 
 import nestlap as nl
-from storage.write_fixture import table
 
 DATA = table()
 COX = {"family": "cox", "event": "died"}
+STEADY = {"baseline.sd": nl.Fixed(0.3)}
 #: A formula and its options.
 MODELS = {
     "weights": ("y ~ x + (1 | g)", {"weights": "wins"}),
@@ -18,7 +19,7 @@ MODELS = {
     "censored": ("censored(y, below=0.2, above=1.5) ~ x", {"weights": 2}),
     "interval": ("interval(time, time + z) ~ x", {"family": "gamma"}),
     "entry": ("time ~ x", {"family": "weibull", "event": "died", "entry": "time / 9"}),
-    "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm"}),
+    "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm", "priors": STEADY}),
 }
 
 

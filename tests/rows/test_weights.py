@@ -151,3 +151,10 @@ def test_bayes_factors_need_the_same_weights():
 def test_bad_input_is_named(options, message):
     with pytest.raises(nl.NestlapError, match=message):
         nl.Model("y ~ x", table(), **options)
+
+
+def test_arviz_gets_no_pointwise_likelihood_of_weighted_rows():
+    fit = nl.fit("y ~ x", table(), weights="w")
+    assert "log_likelihood" not in fit.to_arviz(20)
+    with pytest.raises(nl.ModelError, match="all the copies"):
+        fit.to_arviz(20, pointwise=True)

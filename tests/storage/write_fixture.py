@@ -126,7 +126,10 @@ WIDER |= {
     "precision-weights": ("y ~ x", {"precision_weights": "z"}),
     "censored": ("censored(y, below=0.2) ~ x", {}),
     "entry": ("interval(time, time + z) ~ x", {"family": "weibull", "entry": "time / 9"}),
-    "strata": ("time ~ x", {"family": "cox", "event": "died", "entry": "time / 9", "strata": "arm"}),
+    "strata": (
+        "time ~ x",
+        {"family": "cox", "event": "died", "entry": "time / 9", "strata": "arm"},
+    ),
 }
 MODELS |= WIDER
 

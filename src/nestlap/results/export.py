@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nestlap.arrays import Floats
-from nestlap.errors import import_extra
+from nestlap.errors import ModelError, import_extra
 from nestlap.joint import Term
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows
