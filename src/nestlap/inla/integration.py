@@ -19,7 +19,7 @@ from nestlap.quadrature.lattice import lattice_rule
 from nestlap.quadrature.peaks import Peak, climb, distinct
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.sobol import sobol_rule
-from nestlap.quadrature.thinning import nearest, spread_points, weights_for
+from nestlap.quadrature.thinning import Chart, spread_points, weights_for
 
 
 class Integral(NamedTuple):
@@ -81,10 +81,11 @@ class Integrator:
             fresh = self._fresh(rule, max(count, rule.points.shape[1] + 1))
             rule, checked, of_likelihood = self._checked(rule, fresh)
             counts.append(len(fresh))
-            passed = plan.good_enough(checked) and (len(self._tried) >= wanted or not len(fresh))
+            passed = budget.passes(checked) and (len(self._tried) >= wanted or not len(fresh))
             near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
-            if surrogate.by_design and len(counts) == 1 and not (passed and budget.narrow):
-                near &= not self._found_ledges()
+            # A narrow posterior has no ledge unless it shows by failing its check twice.
+            if surrogate.by_design and len(counts) == 1 + budget.narrow:
+                near &= (passed and budget.narrow) or not self._found_ledges()
             left = budget.most_points(name, surrogate.by_design) - len(self._tried)
             if left <= 0 and self._can_leave_design and not plan.good_enough(of_likelihood):
                 self._leave_design()
@@ -159,7 +160,7 @@ class Integrator:
             return updated, check.none, check.none
         # What the surrogate cannot follow even now counts for all the points nearby, and mass that
         # its ceiling holds down may be real.
-        cell = nearest(rule, self._kept.theta)
+        cell = Chart(rule).nearest(self._kept.theta)
         changes += surrogate.misses(self._kept)[:, cell]
         changes[0] += np.minimum(after[2, len(self._peaks) :], 1)
         errors = check.of_change(rule, changes.sum(axis=0), cell)
@@ -206,7 +207,7 @@ class Integrator:
     def _integral(self, rule: Rule, errors: Errors, counts: tuple[int, ...]) -> Integral:
         found, failed_mass, shape = self._kept, 0.0, math.nan
         if self._failed.any():
-            failed_mass = float(rule.weights @ self._failed[nearest(rule, self._tried)])
+            failed_mass = float(rule.weights @ self._failed[Chart(rule).nearest(self._tried)])
         # An early round may have strayed to where the field's variances are huge.
         heights = found.laplace + found.correction
         heights = heights - np.log(self._axes.coordinates.slope(found.theta)).sum(-1)

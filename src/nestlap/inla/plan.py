@@ -19,6 +19,8 @@ PROMISED_QUANTILE, PROMISED_EVIDENCE, PROMISED_EVIDENCE_A_ROW = 0.1, 0.05, 0.000
 #: A fit refines until its check finds less than this share of the promise. The rest is left for
 #: the field's approximation, and for the luck of the check itself.
 AIM = 0.3
+#: A round makes the rule of a narrow posterior at least this many times better than it found it.
+NARROW_GAIN = 2.5
 #: Points that failed may hold this much of the mass: under half of what lies past a 95% limit.
 MOST_FAILED_MASS = 0.01
 #: Past this, importance weights have no usable mean (Vehtari and others, 2024).
@@ -128,6 +130,10 @@ class Plan:
     def by_design(self, concave: bool = True) -> bool:
         """Whether to begin with a design, the one rule that can do without Laplace's density."""
         return self._suits and not (self._quick and concave)
+
+    def passes(self, checked: Errors) -> bool:
+        """Whether to stop at these errors, which the rule had before the round that found them."""
+        return shortfall(checked) <= (NARROW_GAIN if self.narrow else 1)
 
     def sobol_points(self) -> int:
         """The most on the true density."""

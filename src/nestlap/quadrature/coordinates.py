@@ -28,7 +28,8 @@ class Coordinates:
         return Coordinates(self.low[axis], self.high[axis])
 
     def __call__(self, theta: Floats) -> Floats:
-        return np.logaddexp(theta, self.low) - np.logaddexp(0, theta - self.high)
+        theta = np.minimum(np.maximum(theta, self.low - 40), self.high + 40)
+        return theta + np.log((1 + np.exp(self.low - theta)) / (1 + np.exp(theta - self.high)))
 
     def theta(self, u: Floats) -> Floats:
         return u + np.log(np.expm1(self.low - u) / np.expm1(u - self.high))

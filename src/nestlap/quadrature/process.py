@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from nestlap.arrays import Floats
 
@@ -58,7 +58,8 @@ class Process:
         residuals = np.column_stack([values - self._trend(z), slopes])
         # The departure from a quadratic grows with the sd, and a kernel's with 1/length³.
         stretch = np.clip((0.5 / frame.sd) ** (1 / 3), 1, 4)
-        fit = cache(lambda grade: _fit(z, _LENGTHS[grade] * stretch, residuals, noise))
+        basis = _trend_basis(z, gradients is not None)
+        fit = cache(lambda grade: _fit(z, _LENGTHS[grade] * stretch, residuals, noise, basis))
         # The likelihood has one peak along the lengths, which more points seldom move far.
         for step in -1, 1:
             while 0 <= grade + step < len(_LENGTHS) and fit(grade + step)[0] < fit(grade)[0]:
@@ -109,10 +110,24 @@ def _kernel(a: Floats, b: Floats) -> Floats:
     return np.exp(out, out=out)
 
 
+def _trend_basis(z: Floats, with_gradients: bool) -> Floats:
+    """The trend's terms: (points, the value and any derivatives, terms)."""
+    linear = np.column_stack([np.ones(len(z)), z])
+    if not with_gradients:
+        return linear[:, None]
+    (i, j), slopes = np.triu_indices(z.shape[1] + 1), np.eye(z.shape[1] + 1)[1:]
+    derivatives = slopes[:, i] * linear[:, None, j] + slopes[:, j] * linear[:, None, i]
+    return np.concatenate([linear[:, None, i] * linear[:, None, j], derivatives], axis=1)
+
+
 def _fit(
-    z: Floats, lengths: Floats, residuals: Floats, noise: Floats
+    z: Floats, lengths: Floats, residuals: Floats, noise: Floats, basis: Floats
 ) -> tuple[float, Floats, Floats]:
-    """−2 log likelihood at the best amplitude, the lengths, and a coefficient for each residual."""
+    """−2 log likelihood at the best amplitude, the lengths, and a coefficient for each residual.
+
+    The likelihood is the restricted one. The plain one would favour short lengths, since long ones
+    put their variance into the very terms that the trend has taken out.
+    """
     (count, width), nodes = residuals.shape, z / lengths
     units = np.append(1, lengths)[:width]
     apart = (nodes[:, None] - nodes)[..., : width - 1]
@@ -125,13 +140,17 @@ def _fit(
     observed, variances = (residuals * units).ravel(), np.square(noise[:, :width] * units).ravel()
     # The first guess at the amplitude only weighs the noise, so one refinement is enough.
     amplitude = np.mean(observed**2 / (1 + variances)) * lengths.min() ** 2 + variances.min()
+    columns = np.column_stack([(basis * units[:, None]).reshape(len(observed), -1), observed])
+    free = max(len(observed) - basis.shape[-1], 1)
     for _ in range(2):
         ridged = covariance + np.diag(variances / amplitude + _JITTER * count)
-        factor = linalg.cho_factor(ridged, lower=True, overwrite_a=True, check_finite=False)
-        solved = linalg.cho_solve(factor, observed, check_finite=False)
-        best = solved @ observed / len(observed) + variances.min()
+        root = lapack.dpotrf(ridged.T, lower=True, overwrite_a=True)[0]
+        white = lapack.dtrtrs(root, columns, lower=True)[0]
+        sizes = np.abs(lapack.dgeqrf(white)[0].diagonal()) + 1e-300
+        best = sizes[-1] ** 2 / free + variances.min()
         if 0.1 < best / amplitude < 10:
             break
         amplitude = best
-    log_det = 2 * np.log(factor[0].diagonal()).sum() - 2 * count * np.log(units).sum()
-    return len(observed) * np.log(best) + log_det, lengths, solved.reshape(count, width)
+    log_det = 2 * np.log(np.r_[root.diagonal(), sizes[:-1]]).sum() - 2 * count * np.log(units).sum()
+    solved = lapack.dtrtrs(root, white[:, -1], lower=True, trans=1)[0]
+    return free * np.log(best) + log_det, lengths, solved.reshape(count, width)

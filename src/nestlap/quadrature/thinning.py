@@ -18,22 +18,31 @@ class Chart:
         # The log of a scale has a long lower tail, where little changes, and a cliff above.
         standard = (u - self._mean) / self._sd
         self._power = np.clip(-(rule.weights @ (standard**2 * standard)) / 3, 1e-3, 0.45)
-        self._shift = rule.weights @ self._straightened(rule.points)
-        bent = self.axes(rule.points)
+        straight = self._straightened(standard)
+        self._shift = rule.weights @ straight
+        #: The rule's own points, before and after they are made uncorrelated.
+        self.own_axes = bent = self._drawn_in(straight)
         covariance = (bent.T * rule.weights) @ bent + 1e-3 * np.eye(bent.shape[1])
         self._whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
+        self.own = bent @ self._whitening
 
-    def _straightened(self, points: Floats) -> Floats:
-        standard = (self._coordinates(points) - self._mean) / self._sd
-        exponent = np.minimum(self._power * standard, 20)
-        return np.expm1(exponent) / self._power
+    def _straightened(self, standard: Floats) -> Floats:
+        return np.expm1(np.minimum(self._power * standard, 20)) / self._power
+
+    def _drawn_in(self, straight: Floats) -> Floats:
+        return 3 * np.arcsinh((straight - self._shift) / 3)
 
     def axes(self, points: Floats) -> Floats:
         """Each parameter standardised, with its tails drawn in."""
-        return 3 * np.arcsinh((self._straightened(points) - self._shift) / 3)
+        standard = (self._coordinates(points) - self._mean) / self._sd
+        return self._drawn_in(self._straightened(standard))
 
     def __call__(self, points: Floats) -> Floats:
         return self.axes(points) @ self._whitening
+
+    def nearest(self, points: Floats) -> Ints:
+        """For each point of the rule, the closest of some others."""
+        return squared_distances(self.own, self(points)).argmin(axis=1)
 
 
 def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
@@ -42,7 +51,7 @@ def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
     if rule.widths is None:  # scattered points have like weights, so their place must say more
         candidates = candidates[:: max(1, len(candidates) // max(2048, 2 * count))]
     chart = Chart(rule)
-    z, weights = chart(rule.points[candidates]), rule.weights[candidates]
+    z, weights = chart.own[candidates], rule.weights[candidates]
     d, squares = z.shape[1], np.vecdot(z, z)
     if rule.widths is None:
         appeal = np.minimum(weights / weights.mean(), 1) ** (1 / d) * np.exp(-squares / (3 + 2 * d))
@@ -58,12 +67,6 @@ def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
     return candidates[chosen]
 
 
-def nearest(rule: Rule, points: Floats) -> Ints:
-    """For each point of the rule, the closest of some others."""
-    chart = Chart(rule)
-    return squared_distances(chart(rule.points), chart(points)).argmin(axis=1)
-
-
 def weights_for(points: Floats, rule: Rule, growth: Floats) -> Floats:
     """Positive weights under which `points` have the rule's moments, as far as they can.
 
@@ -73,10 +76,10 @@ def weights_for(points: Floats, rule: Rule, growth: Floats) -> Floats:
     if len(points) == 1:
         return np.ones(1)
     chart, d = Chart(rule), points.shape[1]
-    masses = np.bincount(nearest(rule, points), rule.weights, len(points))
+    masses = np.bincount(chart.nearest(points), rule.weights, len(points))
     start = masses + (1e-9 if len(points) > 4 * d else 1e-2)
     both = np.concatenate([points, rule.points])
-    z = chart.axes(both)
+    z = np.concatenate([chart.axes(points), chart.own_axes])
     groups = [z, z**2]
     if len(points) > 4 * d:
         variances = np.exp(np.minimum(growth * (both - rule.mean), 30))
