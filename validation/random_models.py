@@ -30,6 +30,7 @@ import nestlap as nl
 from nestlap.mcmc import bridge, hmc
 from nestlap.mcmc.convergence import convergence
 
+KINDS = {"small": random_model, "mid": mid_sized_model}
 CHAINS = 32
 #: Their priors have tails so heavy that no chain estimates an sd or an upper quantile on the
 #: natural scale, so they are compared on the log scale.
@@ -104,28 +105,33 @@ def scores(fit: nl.Fit, wanted: dict[str, Any]) -> dict[str, float]:
     return {key: score if math.isfinite(score) else math.inf for key, score in out.items()}
 
 
-def judge(case: tuple[int, bool], cache: Path | None) -> dict[str, Any]:
-    seed, mid_sized = case
+def cached_reference(fit: nl.Fit, kind: str, seed: int, cache: Path | None) -> dict[str, Any]:
+    if cache and (path := cache / f"{kind}-{seed}.json").exists():
+        return json.loads(path.read_text())
+    if kind in ("small", "wider"):
+        wanted = reference(fit.model, seed)
+    else:
+        wanted = grid_reference(fit.model, fit.diagnostics.method, HEAVY_TAILED)
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(wanted))
+    return wanted
+
+
+def judge(case: tuple[str, int], cache: Path | None) -> dict[str, Any]:
+    kind, seed = case
     result: dict[str, Any] = {"seed": seed, "model": "", "score": math.inf, "crashed": False}
     result |= {"warned": False, "sound": True, "covered": False, "seconds": 0.0}
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            result["model"], model = (mid_sized_model if mid_sized else random_model)(seed)
+            result["model"], model = KINDS[kind](seed)
             start = time.perf_counter()
             fit = model.fit()
             fit.summary()
             result["seconds"] = time.perf_counter() - start
             result["warned"] = any(w.category is nl.DoubtWarning for w in caught)
-            if cache and (path := cache / f"{'mid-' * mid_sized}{seed}.json").exists():
-                wanted = json.loads(path.read_text())
-            else:
-                if mid_sized:
-                    wanted = grid_reference(model, fit.diagnostics.method, HEAVY_TAILED)
-                else:
-                    wanted = reference(model, seed)
-                if cache:
-                    path.write_text(json.dumps(wanted))
+            wanted = cached_reference(fit, kind, seed, cache)
             where, score = max(scores(fit, wanted).items(), key=lambda item: item[1])
     except Exception as error:  # a crash is a finding, and must not hide the other models
         return result | {"crashed": True, "where": repr(error)}
@@ -141,12 +147,10 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the MCMC results")
     args = parser.parse_args()
-    if args.cache:
-        args.cache.mkdir(parents=True, exist_ok=True)
     results = []
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
-        counts = {False: args.count - args.count // 3, True: args.count // 3}
-        cases = [(args.first + k, mid) for mid, count in counts.items() for k in range(count)]
+        counts = {"small": args.count - args.count // 3, "mid": args.count // 3}
+        cases = [(kind, args.first + k) for kind, count in counts.items() for k in range(count)]
         for r in pool.map(partial(judge, cache=args.cache), cases):
             marks = " (warned)" * r["warned"] + " (the sampler has doubts)" * (not r["sound"])
             figures = f"{r['seconds']:5.2f} s{r['score']:6.2f}"

@@ -152,6 +152,8 @@ class Evaluator:
         self._workers = Workers(executor, self._engine, self.costs.threads)
         self._local = Workers(None, self._engine, self.costs.threads)
         self.evaluations = 0
+        #: The points that the search for modes has passed, each followed by its log density.
+        self.trail = [np.zeros((0, len(joint.parameters.start) + 1))]
         self._followed = joint.parameters.start[None]
 
     def _chunks(self, theta: Floats, refined: bool = False) -> list[Floats]:
@@ -174,6 +176,7 @@ class Evaluator:
         results += self._local.map(_run, [(_Engine.with_gradient, chunk) for chunk in others])
         self.progress.advance(len(theta))
         values, gradients = map(np.concatenate, zip(*results, strict=True))
+        self.trail.append(np.column_stack([theta, values]))
         return values, gradients
 
     def settle(self, theta: Floats) -> None:

@@ -14,7 +14,7 @@ from nestlap.inla.integration import Integrator
 from nestlap.inla.method import better_method, choose_method
 from nestlap.inla.plan import Plan
 from nestlap.inla.posterior import Accuracy, Posterior
-from nestlap.inla.search import find_peaks, tail_indices
+from nestlap.inla.search import find_peaks, has_plateau, tail_indices
 from nestlap.joint import JointDensity
 from nestlap.quadrature.rule import spread_of
 from nestlap.runtime.progress import Progress
@@ -45,7 +45,7 @@ def _approximated(evaluator: Evaluator, strategy: str) -> Posterior:
     peaks = find_peaks(evaluator)
     tails = tail_indices(evaluator, peaks[0])
     axes = Axes.of(evaluator.joint, peaks, tails)
-    plan = Plan(evaluator.costs, peaks, axes.are_reported)
+    plan = Plan(evaluator.costs, peaks, axes.are_reported, lambda: has_plateau(evaluator, peaks[0]))
     design = axis_design(peaks[0], axes.coordinates)
     method, pilot = choose_method(evaluator, strategy, peaks[0], design, plan.by_design())
     integral = Integrator(evaluator, method, axes, plan, peaks).integrate(design, pilot)

@@ -75,7 +75,7 @@ class Integrator:
         surrogate, budget, name = self._surrogate, self._plan, self._method.name
         # A wide design's first surrogate is crude, so it gets a rough rule and half of the points.
         fine, wanted = budget.narrow or not surrogate.by_design, budget.kept_points(name)
-        (rule, own), counts = self._rule(fine), list[int]()
+        (rule, own), counts, unsearched = self._rule(fine), list[int](), True
         count = (wanted - len(self._tried)) // (1 if fine else 2)
         while True:
             fresh = self._fresh(rule, max(count, rule.points.shape[1] + 1))
@@ -83,9 +83,8 @@ class Integrator:
             counts.append(len(fresh))
             passed = budget.passes(checked) and (len(self._tried) >= wanted or not len(fresh))
             near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
-            # A narrow posterior has no ledge unless it shows by failing its check twice.
-            if surrogate.by_design and len(counts) == 1 + budget.narrow:
-                near &= (passed and budget.narrow) or not self._found_ledges()
+            if surrogate.by_design and unsearched and not (near and budget.narrow):
+                near, unsearched = not self._found_ledges() and near, False
             left = budget.most_points(name, surrogate.by_design) - len(self._tried)
             if left <= 0 and self._can_leave_design and not plan.good_enough(of_likelihood):
                 self._leave_design()
@@ -95,8 +94,25 @@ class Integrator:
                 self._climb()
                 rule, own = self._rule(fine)
             if passed or left <= 0:
-                return self._integral(rule, own.plus(checked), tuple(filter(None, counts)))
+                errors = own.plus(checked).plus(self._strays(rule))
+                return self._integral(rule, errors, tuple(filter(None, counts)))
             count = min(len(self._tried) // 2, left)
+
+    def _strays(self, rule: Rule) -> Errors:
+        """What the rule lacks, if the search for modes passed a high point beyond its reach."""
+        trail, own = np.concatenate(self._evaluator.trail), self._axes.coordinates
+        high = trail[trail[:, -1] > np.nanmax(trail[:, -1]) - plan.MINOR_MODE]
+        u, heavy = own(high[:, :-1]), own(rule.points[rule.weights > 1e-5 * rule.weights.max()])
+        low, top = heavy.min(axis=0), heavy.max(axis=0)
+        strays = high[(np.abs(2 * u - low - top) > 1.1 * (top - low)).any(axis=1)]
+        if not len(strays):
+            return self._axes.check.none
+        found = self._evaluator.corrected(
+            strays[strays[:, -1].argmax(), None, :-1], self._method, False
+        )
+        rise = found.laplace + found.correction - max(peak.log_density for peak in self._peaks)
+        rise = rise[found.succeeded(plan.MOST_RESIDUAL)].max(initial=-np.inf)
+        return self._axes.check.of_lost_mass(float(rise))
 
     def _found_ledges(self) -> bool:
         points = ledges(self._evaluator, self._peaks[0], self._axes.coordinates)

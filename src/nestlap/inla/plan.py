@@ -4,7 +4,7 @@ Seconds are those of the cost model in `costs.py`, so the same call always gives
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -34,6 +34,10 @@ DEPTH = 15.0
 MINOR_MODE = 7.0
 #: A log density bends on a scale of about 1 in θ, so one with smaller sds is nearly quadratic.
 NARROW = 0.25
+#: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
+PROBE = 3.0
+#: A ridge that is less deep after one such step holds enough to move the sd of a coefficient.
+PLATEAU = 10.0
 
 # The field's method.
 
@@ -61,8 +65,6 @@ PARTICLES = 12_000
 MOST_SQUARED_SKEW = 0.4
 #: The likelihood's convexity near the mode, as a share of the precision, that may split it.
 MOST_CONVEXITY = 0.25
-#: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
-PROBE = 3.0
 
 # The rule over the hyperparameters.
 
@@ -111,7 +113,13 @@ def good_enough(errors: Errors) -> bool:
 class Plan:
     """How many points each step may take, given what one costs and where the modes are."""
 
-    def __init__(self, costs: Costs, peaks: Sequence[Peak], axes_are_reported: bool) -> None:
+    def __init__(
+        self,
+        costs: Costs,
+        peaks: Sequence[Peak],
+        axes_are_reported: bool,
+        has_plateau: Callable[[], bool],
+    ) -> None:
         self._costs, self._d = costs, (d := len(peaks[0].point))
         self.on_lattice = axes_are_reported and 0 < d <= len(LATTICE_POINTS)
         modes = sum(peak.log_mass > peaks[0].log_mass - MINOR_MODE for peak in peaks)
@@ -120,12 +128,14 @@ class Plan:
         self._full_seconds = points * costs.laplace
         #: Whether a rule on the true density can take over from a design.
         self.bearable = self._full_seconds < BEARABLE_SECONDS
-        # A surrogate has one centre and shape, and needs more equations than a quartic has terms.
-        suits = modes == 1 and (self.narrow or 3 * math.comb(d + 4, 4) < MOST_EQUATIONS)
-        self._suits = d > 0 and (suits or not self.bearable)
         # A wide design's own work grows with the dimension.
         limit = QUICK_SECONDS[0] if self.narrow else QUICK_SECONDS[1] * max(1, d / 3) ** 3
         self._quick = self._full_seconds < limit
+        # A surrogate has one centre and shape, and needs more equations than a quartic has terms.
+        suits = modes == 1 and (self.narrow or 3 * math.comb(d + 4, 4) < MOST_EQUATIONS)
+        self._suits = d > 0 and (
+            not self.bearable or (suits and (self._quick or not has_plateau()))
+        )
 
     def by_design(self, concave: bool = True) -> bool:
         """Whether to begin with a design, the one rule that can do without Laplace's density."""

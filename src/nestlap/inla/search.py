@@ -1,14 +1,13 @@
 """The search for every mode of the hyperparameter posterior that matters."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.inla.evaluator import Evaluator
-from nestlap.inla.plan import DEPTH
+from nestlap.inla.plan import DEPTH, NARROW, PLATEAU, PROBE
 from nestlap.joint import JointDensity
 from nestlap.priors import Hyperparameter
 from nestlap.quadrature.coordinates import Coordinates
@@ -116,22 +115,36 @@ def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> Floats
     """
     d, found = len(peak.point), []
     for held, near in enumerate([*(coordinates.low - 1), *(coordinates.high + 1)]):
-        axis, others = held % d, np.arange(d) != held % d
-        if not np.isfinite(near) or 1 / (8 * peak.sd[axis] ** 2) > 2 * DEPTH:
-            continue
-        point = np.where(others, peak.point, near)
-
-        def objective(rest: Floats, point: Floats = point, others: Bools = others) -> Any:
-            theta = np.tile(point, (len(rest), 1))
-            theta[:, others] = rest
-            values, gradients = evaluator.with_gradient(theta)
-            return values, gradients[:, others]
-
-        for top in climb(objective, point[None, others], cheap=False) if d > 1 else ():
-            point[others] = top.point
-            if top.log_density > peak.log_density - DEPTH:
-                found.append(point)
+        if np.isfinite(near) and 1 / (8 * peak.sd[held % d] ** 2) < 2 * DEPTH:
+            point, height = _highest_at(evaluator, peak.point, held % d, near)
+            found += [point] * (height > peak.log_density - DEPTH)
     return np.reshape(found, (-1, d))
+
+
+def has_plateau(evaluator: Evaluator, peak: Peak) -> bool:
+    """Whether the likelihood levels off far above the mode, and leaves a prior's power tail."""
+    return any(
+        _highest_at(evaluator, peak.point, axis, peak.point[axis] + PROBE)[1]
+        > peak.log_density - PLATEAU
+        for axis, parameter in enumerate(evaluator.joint.parameters.all)
+        if parameter.bounds[1] == math.inf > parameter.prior.tail_index and peak.sd[axis] > NARROW
+    )
+
+
+def _highest_at(
+    evaluator: Evaluator, start: Floats, axis: int, value: float
+) -> tuple[Floats, float]:
+    """The point and its log density, with one parameter held at a value."""
+
+    def objective(rest: Floats) -> tuple[Floats, Floats]:
+        values, gradients = evaluator.with_gradient(np.insert(rest, axis, value, axis=1))
+        return values, np.delete(gradients, axis, axis=1)
+
+    if len(start) == 1:
+        return np.array([value]), float(evaluator.log_density(np.array([[value]]))[0])
+    for top in climb(objective, np.delete(start, axis)[None], cheap=False):
+        return np.insert(top.point, axis, value), top.log_density
+    return start, math.nan
 
 
 def _no_mode_error(joint: JointDensity) -> Exception:

@@ -76,6 +76,12 @@ class Check:
         sizes[0] = max(math.log1p(sizes[0]), abs(changed.log_mass - rule.log_mass))
         return self._errors(sizes)
 
+    def of_lost_mass(self, log_ratio: float) -> Errors:
+        """What a mass outside the rule does, given its ratio to the mass inside."""
+        heights = np.exp(-(_SCORES**2) / 2) / math.sqrt(2 * math.pi)
+        moved = special.expit(log_ratio) * np.maximum(_SHARES, 1 - _SHARES) / heights
+        return Errors(float(np.logaddexp(0, log_ratio)), self.none.quantiles + moved, moved.max())
+
     def _errors(self, sizes: Floats) -> Errors:
         table = np.nan_to_num(sizes[1:]).reshape(-1, len(QUANTILES) + 1)
         own = table[: len(self._have_sd)]

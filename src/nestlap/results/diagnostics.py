@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nestlap.arrays import Floats
 from nestlap.inla import Posterior, plan
-from nestlap.linalg import Products
-from nestlap.posterior.particles import sensitivity
 from nestlap.quadrature import SUMMARY_COLUMNS
 from nestlap.quadrature.marginal import QUANTILES
+from nestlap.results.prior_checks import conditional_moments, conflicts, prior_sensitivity
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 
@@ -27,6 +25,8 @@ _METHODS = {
 _CHECK = "Run fit.validate() to compare with MCMC, or use model.sample()."
 #: A `prior_sensitivity` above this is pointed out.
 _LEANING = 0.4
+#: So is a `prior_conflict` above this, which a right prior gives once in 15,000.
+_CONFLICT = 4.0
 
 
 class Diagnostics(Shown):
@@ -118,9 +118,7 @@ class Diagnostics(Shown):
         own = np.hypot(own, math.hypot(*posterior.accuracy.field.shift))
         scores, parts = special.ndtri(QUANTILES)[:, None, None], []
         for term in model.fixed_terms:
-            targets, components = posterior.joint.elements(term), posterior.components
-            mean = targets.times(components.mean)
-            variance = Products(targets, posterior.joint.pattern).variances(components.covariance)
+            mean, variance = conditional_moments(posterior, term)
             ends = mean + scores * np.sqrt(variance)
             between = weights @ (ends - (weights @ ends)[:, None]) ** 2
             shares = np.sqrt(between / (between + weights @ variance + 1e-300))
@@ -134,51 +132,18 @@ class Diagnostics(Shown):
         Raise the priors to a power α (Kallioinen and others, 2024). This is the rate, in α, at
         which the mean moves in sds and the log variance changes, as one Euclidean length.
         """
-        posterior, joint = self._posterior, self._posterior.joint
-        weights, components, out = posterior.weights, posterior.components, list[Floats]()
-        log_prior = self._log_prior(components.theta)
-        log_prior -= weights @ log_prior
-        coefficients = joint.parameters.at(components.theta).coefficients
-        border = slice(joint.pattern.inner, None)
-        # Only a prior with no hyperparameter of its own is the user's to strengthen.
-        stated = np.zeros(joint.layout.size)
-        for term in joint.terms:
-            stated[joint.layout.spans[term.name]] = not term.latent.hyperparameters
-        for term in self._model.fixed_terms:
-            targets = joint.elements(term)
-            mean = targets.times(components.mean)
-            if components.sampled:
-                out.extend(sensitivity(posterior, mean, log_prior))
-                continue
-            square = joint.pattern.split(components.covariance)[2]
-            spread = np.zeros((len(weights), targets.count, joint.layout.size))
-            spread[..., border] = targets.dense.T @ square
-            pulled = joint.precision.times(coefficients[:, None], spread * stated)
-            if tails := joint.heavy_tails:
-                secants = tails.secants(components.mean)[:, None]
-                pulled += tails.design.transposed(secants * tails.design.times(spread))
-            apart = mean - weights @ mean
-            second = np.vecdot(spread[..., border], targets.dense.T) + apart**2
-            variance = np.maximum(weights @ second, 1e-200)
-            shift = weights @ (
-                apart * log_prior[:, None] - np.vecdot(pulled, components.mean[:, None])
-            )
-            growth = weights @ (second * log_prior[:, None] - np.vecdot(pulled, spread))
-            out.extend(np.hypot(shift / np.sqrt(variance), growth / variance))
-        weights, log_prior = posterior.rule.weights, self._log_prior(posterior.rule.points)
-        log_prior -= weights @ log_prior
-        for values in posterior.reported.values():
-            values = np.log(values) if values.min() > 0 else values
-            apart = values - weights @ values
-            apart /= np.sqrt(weights @ apart**2) + 1e-300
-            out.append(np.hypot(weights @ (apart * log_prior), weights @ (apart**2 * log_prior)))
-        return pd.Series(out, self._model.summary_names, float, "prior_sensitivity")
+        figures = prior_sensitivity(self._posterior)
+        return pd.Series(figures, self._model.summary_names, float, "prior_sensitivity")
 
-    def _log_prior(self, theta: Floats) -> Floats:
-        total = np.zeros(len(theta))
-        for values, parameter in zip(theta.T, self._posterior.joint.parameters.all, strict=True):
-            total += parameter.prior.log_density(parameter.natural(values))
-        return np.nan_to_num(total, posinf=0, neginf=0)
+    @cached_property
+    def prior_conflict(self) -> pd.Series:
+        """How many sds the data put each row of the summary from where its prior expects it."""
+        figures = conflicts(self._posterior)
+        return pd.Series(figures, self._model.summary_names, float, "prior_conflict")
+
+    def conflicting(self) -> list[str]:
+        """The parameters whose prior is in gross conflict with the data."""
+        return list(self.prior_conflict.index[self.prior_conflict.abs() > _CONFLICT])
 
     def leaning(self) -> list[str]:
         """The parameters whose posterior depends much on the priors."""

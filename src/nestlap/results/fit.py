@@ -298,6 +298,11 @@ class Fit(Result):
                 "It is comparable only with models that share the improper prior on "
                 f"{listing(improper)}."
             )
+        if conflicting := self.diagnostics.conflicting():
+            lines.append(
+                f"The data are in gross conflict with the prior of {listing(conflicting)}. Check "
+                "its units and scale."
+            )
         if leaning := self.diagnostics.leaning():
             lines.append(f"The data leave {listing(leaning)} leaning on the priors.")
         report.paragraph(*lines)
