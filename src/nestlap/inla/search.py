@@ -117,7 +117,8 @@ def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> Floats
     for held, near in enumerate([*(coordinates.low - 1), *(coordinates.high + 1)]):
         if np.isfinite(near) and 1 / (8 * peak.sd[held % d] ** 2) < 2 * DEPTH:
             point, height = _highest_at(evaluator, peak.point, held % d, near)
-            found += [point] * (height > peak.log_density - DEPTH)
+            if height > peak.log_density - DEPTH:
+                found.append(point)
     return np.reshape(found, (-1, d))
 
 
