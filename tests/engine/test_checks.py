@@ -1,0 +1,147 @@
+"""A fit's checks of itself: they agree with quadrature, and they fail when the fit is spoiled."""
+
+from importlib import import_module
+
+import numpy as np
+import pytest
+from scipy import ndimage, spatial, special, stats
+
+import nestlap as nl
+from nestlap.inla import evaluator, plan
+from nestlap.laplace import laplace_for
+from nestlap.laplace.check import sample_density
+from nestlap.laplace.layers import term_layers
+from nestlap.laplace.propagation import propagate
+from nestlap.quadrature import lattice
+
+explore = import_module("nestlap.inla.explore")
+
+
+def binary_groups(groups, size, sd, seed=0):
+    """Known offsets in place of coefficients, so that the groups are independent."""
+    rng = np.random.default_rng(seed)
+    g, offset = np.repeat(np.arange(groups), size), rng.normal(size=groups * size)
+    y = rng.random(len(g)) < special.expit(offset + sd * rng.normal(size=groups)[g])
+    data = {"y": y, "o": offset, "g": g}
+    model = nl.Model(
+        "y ~ 0 + offset(o) + (1 | g)", data, family="binomial", priors={"g.sd": nl.Exponential(1)}
+    )
+
+    def log_density(theta):
+        nodes, weights = special.roots_hermitenorm(120)
+        rows = special.log_expit((2 * y - 1)[:, None] * (offset[:, None] + np.exp(theta) * nodes))
+        each = np.exp(rows.reshape(groups, size, -1).sum(axis=1)) @ weights / weights.sum()
+        return np.log(each).sum() + stats.expon.logpdf(np.exp(theta)) + theta
+
+    return model, log_density
+
+
+def propagated(joint, theta):
+    return propagate(laplace_for(joint, inexact=False).at(np.array(theta)).with_rows()).sites
+
+
+@pytest.mark.parametrize("groups", [6, 300])
+def test_draws_of_the_field_find_the_true_density(groups):
+    model, log_density = binary_groups(groups, 4, 2.0)
+    clusters = [layer.clusters for layer in term_layers(model.joint)]
+    sites = propagated(model.joint, [[0.9]])
+    found = sample_density([sites], clusters, 4000)
+    error = found.influence.std() / np.sqrt(4000 / 2)
+    assert found.log_density[0] == pytest.approx(log_density(0.9), abs=4 * error)
+    assert abs(sites.log_density[0] - log_density(0.9)) > 4 * error or groups == 6
+
+
+@pytest.mark.parametrize("family", ["binomial", "negative_binomial"])
+def test_the_gradient_of_expectation_propagation(family):
+    rng = np.random.default_rng(2)
+    g, x = np.arange(120) % 30, rng.normal(size=120)
+    y = rng.poisson(np.exp(rng.normal(size=30)[g] - 0.5 + 0.4 * rng.normal(size=120)))
+    data = {"y": y > 0 if family == "binomial" else y, "g": g, "x": x}
+    joint = nl.Model("y ~ x + (1 | g)", data, family=family).joint
+    theta = joint.parameters.start[None] + 0.3
+    steps = 0.05 * np.eye(theta.shape[1])
+    above, below = (propagated(joint, theta + side * steps).log_density for side in (1, -1))
+    assert propagated(joint, theta).gradient()[0] == pytest.approx((above - below) / 0.1, abs=0.05)
+
+
+def test_the_stated_errors_cover_the_misses():
+    model, log_density = binary_groups(150, 3, 1.5, seed=1)
+    fit, grid = model.fit(), np.linspace(-5, 2, 701)
+    heights = np.array([log_density(theta) for theta in grid])
+    mass = special.softmax(heights)
+    exact = np.exp(np.interp([0.025, 0.5, 0.975], np.cumsum(mass) - mass / 2, grid))
+    found = fit.summary().loc["g.sd"]
+    errors = fit.diagnostics.quantile_errors.loc["g.sd"]
+    assert (np.abs(found[errors.index] - exact) / found["sd"] < 3 * errors).all()
+    assert errors.max() < plan.PROMISED_QUANTILE
+    miss = fit.log_evidence.value - special.logsumexp(heights) - np.log(0.01)
+    assert abs(miss) < 3 * fit.log_evidence.error
+    assert not fit.diagnostics.doubts
+    assert "fresh points" in str(fit.diagnostics)
+
+
+def spoil(monkeypatch, owner, name, change):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: change(original(*args)))
+
+
+def test_a_missing_correction_is_doubted(monkeypatch):
+    model = binary_groups(200, 4, 2.5)[0]
+    assert not model.fit().diagnostics.doubts
+    spoil(
+        monkeypatch,
+        evaluator._Engine,
+        "corrected",
+        lambda found: found._replace(correction=0 * found.correction),
+    )
+    with pytest.warns(nl.DoubtWarning, match="Sampling the field moves"):
+        model.fit()
+
+
+def test_a_dropped_mode_is_doubted(monkeypatch):
+    rng = np.random.default_rng(3)
+    g = np.repeat(np.arange(30), 6)
+    data = {"y": 100 * (0.7 * rng.normal(size=30)[g] + rng.normal(size=180)), "g": g}
+    model = nl.Model("y ~ 1 + (1 | g)", data, priors={"g.sd": nl.GammaPrecision(1, 5e-5)})
+    whole = model.fit()
+    assert len(whole.modes) == 2
+    assert not whole.diagnostics.doubts
+    spoil(monkeypatch, explore, "find_peaks", lambda peaks: peaks[1:])
+    with pytest.warns(nl.DoubtWarning, match="hard to integrate"):
+        model.fit()
+
+
+def test_a_rule_without_its_tails_is_doubted(monkeypatch):
+    monkeypatch.setattr(lattice, "_DEPTH", 1.5)
+    with pytest.warns(nl.DoubtWarning, match="hard to integrate"):
+        nl.fit("extra ~ group + (1 | ID)", nl.datasets.sleep())
+
+
+def test_points_that_fail_are_counted(monkeypatch):
+    def failing(found):
+        return found._replace(residual=found.residual + (found.theta[:, 0] > 0.6))
+
+    model = binary_groups(60, 4, 1.5)[0]
+    share = 1 - model.fit().marginal("g.sd").cdf(np.exp(0.6))
+    spoil(monkeypatch, evaluator._Engine, "corrected", failing)
+    with pytest.warns(nl.DoubtWarning, match="did not converge"):
+        fit = model.fit(strategy="ep")
+    assert fit.posterior.accuracy.failed_mass == pytest.approx(share, abs=0.1)
+
+
+def test_a_faint_field_on_a_plateau_is_not_left_to_a_design(monkeypatch):
+    rng = np.random.default_rng(1)
+    axis = np.linspace(-0.3, 1.3, 9)
+    vertices = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    s, t = rng.random((2, 60))
+    context = {"M": nl.Mesh(vertices, spatial.Delaunay(vertices).simplices)}
+    surface = ndimage.gaussian_filter(rng.normal(size=(30, 30)), 3)
+    effect = ndimage.map_coordinates(surface / surface.std(), [29 * s, 29 * t])
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
+    rules = []
+    for size in 0.3, 5:
+        data = {"y": size * effect + rng.normal(size=60), "s": s, "t": t}
+        fit = nl.fit("y ~ matern(s, t, mesh=M)", data, context=context)
+        rules.append(fit.diagnostics.integration)
+    assert "lattice" in rules[0]
+    assert "design" in rules[1]
