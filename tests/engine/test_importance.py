@@ -10,7 +10,7 @@ from pytest import approx
 from scipy import interpolate, special, stats
 
 import nestlap as nl
-from nestlap.inla import importance
+from nestlap.inla import importance, plan
 from nestlap.quadrature.samples import SampleMixture
 
 SHARES, COLUMNS = np.array([0.025, 0.5, 0.975]), ["q0.025", "q0.5", "q0.975"]
@@ -168,7 +168,7 @@ def test_prior_sensitivity_is_that_of_a_stronger_prior():
 
 def test_a_run_with_too_few_points_is_doubted(monkeypatch):
     model = grouped().model
-    monkeypatch.setattr(importance, "SAMPLING_BUDGET", (4000, 10**9))
+    monkeypatch.setattr(plan, "SAMPLING_BUDGET", (4000, 10**9))
     with pytest.warns(nl.DoubtWarning):
         model.fit()
 

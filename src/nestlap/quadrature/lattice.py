@@ -73,8 +73,8 @@ class _Lattice:
     ) -> None:
         self.coordinates, self.centre, self.reach = coordinates, centre, reach
         low, high = self._even(coordinates.low), self._even(coordinates.high)
-        between = (high - low) / np.maximum(np.ceil((high - low) / steps), 8)
-        self.steps = np.where(np.isfinite(high - low), between, steps)
+        counts = np.maximum(np.ceil((high - low) / steps), 8)
+        self.steps = np.divide(high - low, counts, out=steps.copy(), where=np.isfinite(counts))
         self.origin = np.nan_to_num(
             np.where(np.isfinite(low), low + self.steps / 2, high - self.steps / 2), posinf=0
         )
