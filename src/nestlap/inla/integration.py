@@ -79,16 +79,18 @@ class Integrator:
         count = (wanted - len(self._tried)) // (1 if fine else 2)
         while True:
             fresh = self._fresh(rule, max(count, rule.points.shape[1] + 1))
-            rule, checked, of_likelihood = self._checked(rule, fresh)
+            before, (rule, checked, of_likelihood) = rule, self._checked(rule, fresh)
             counts.append(len(fresh))
             passed = budget.passes(checked) and (len(self._tried) >= wanted or not len(fresh))
             near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
             if surrogate.by_design and unsearched and not (near and budget.narrow):
                 near, unsearched = not self._found_ledges() and near, False
+            near &= not _outgrown(before, rule)
             left = budget.most_points(name, surrogate.by_design) - len(self._tried)
             if left <= 0 and self._can_leave_design and not plan.good_enough(of_likelihood):
                 self._leave_design()
                 near, left = False, len(self._tried)
+            count = 0 if passed else len(self._tried) // 2
             if not (near and fine):  # then the new rule has yet to be checked
                 fine, passed = near or left <= 0 or not surrogate.by_design, False
                 self._climb()
@@ -96,7 +98,7 @@ class Integrator:
             if passed or left <= 0:
                 errors = own.plus(checked).plus(self._strays(rule))
                 return self._integral(rule, errors, tuple(filter(None, counts)))
-            count = min(len(self._tried) // 2, left)
+            count = min(count, left)
 
     def _strays(self, rule: Rule) -> Errors:
         """What the rule lacks, if the search for modes passed a high point beyond its reach."""
@@ -152,9 +154,30 @@ class Integrator:
             self._surrogate.fit(self._kept)
 
     def _fresh(self, rule: Rule, count: int) -> Floats:
-        own, points = self._axes.coordinates, rule.points[spread_points(rule, count, self._tried)]
+        own, ends = self._axes.coordinates, self._far_ends(rule)
+        taken, count = np.concatenate([self._tried, ends]), max(count - len(ends), count // 2)
+        points = np.concatenate([ends, rule.points[spread_points(rule, count, taken)]])
         # Closer to a bound nothing changes, except that the precision loses its digits.
         return np.clip(points, own.low - plan.PAST_KNEE, own.high + plan.PAST_KNEE)
+
+    def _far_ends(self, rule: Rule) -> Floats:
+        """The highest point far up each wide axis of a design, unless one like it is known.
+
+        An sd rests on that tail, where a surrogate would otherwise be extrapolating.
+        """
+        if not self._surrogate.by_design:
+            return rule.points[:0]
+        known, sds = self._kept.theta, np.sqrt(rule.covariance.diagonal())
+        for axis in np.flatnonzero(sds * self._axes.growth > plan.NARROW / 2):
+            values = rule.points[:, axis]
+            near, far = np.quantile(
+                values, plan.FAR_END, weights=rule.weights, method="inverted_cdf"
+            )
+            points = np.concatenate([known[known[:, axis] >= near], rule.points[values >= far]])
+            heights, count = self._surrogate.interpolated(points), (known[:, axis] >= near).sum()
+            if heights[:count].max(initial=-np.inf) < heights[count:].max() - 1:
+                known = np.vstack([known, points[count + heights[count:].argmax()]])
+        return known[len(self._kept.theta) :]
 
     def _checked(self, rule: Rule, fresh: Floats) -> tuple[Rule, Errors, Errors]:
         """The rule with fresh points taken in, and the errors that they showed.
@@ -237,6 +260,12 @@ class Integrator:
         weights = weights_for(found.theta, rule, self._axes.growth)
         checks = description, counts, failed_mass, shape
         return Integral(rule, self._peaks, errors, found, weights, *checks)
+
+
+def _outgrown(before: Rule, after: Rule) -> bool:
+    """Whether reweighting has lifted outer points into play, so that more may lie past them."""
+    risen = after.weights > math.exp(plan.MOST_RISE) * before.weights
+    return bool(after.weights @ risen > 1 - plan.FAR_END[1])
 
 
 def _rounded(peaks: Sequence[Peak], origin: Floats) -> list[Peak]:

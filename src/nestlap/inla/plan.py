@@ -83,8 +83,12 @@ LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS = 4096, 65_536
 MOST_EQUATIONS = 1600
 #: A rule is reweighted by a change that moves its quantiles less than this, and else made anew.
 MOST_REWEIGHTING = 0.3
+#: So it is if a weight that matters rises by this much in the log: it came from the rule's edge.
+MOST_RISE = 2.5
 #: Points this far below the highest show where the posterior is: past them lies under 1% of it.
 SHALLOW = 6.0
+#: A design has a point past the first of these quantiles of a scale, and else adds the second.
+FAR_END = 0.998, 0.9995
 #: How well a log density and its slope for one sd are known, after an inexact Newton search, and
 #: a correction, whose quadratures change their nodes from point to point.
 VALUE_NOISE, SLOPE_NOISE, CORRECTION_NOISE = 1e-3, 5e-3, 3e-3
@@ -156,6 +160,8 @@ class Plan:
         if self.narrow and (not self._quick or seconds > 0.01):
             return 3 * d + 2
         count = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
+        if self.on_lattice and not self._suits:  # several modes or a plateau vary the field more
+            count *= 3
         # Where the model is tiny, more come at little extra cost.
         count = max(count, min(6 * count, 60_000 // costs.row_numbers, int(0.04 / seconds)))
         return min(count, max(int(1.5 / seconds), 4 * d + 3), self.most_points(method, False))

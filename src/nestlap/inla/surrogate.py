@@ -98,7 +98,10 @@ class Surrogate:
     def misses(self, found: Corrected) -> Floats:
         """What the first two `parts` lack at points that they were fitted to."""
         truth = np.array([found.leading * self.by_design, self._rest(found)])
-        return truth - self.parts(found.theta)[:2]
+        fitted = self.parts(found.theta)[:2]
+        # Where both are deep, a miss was allowed, and says nothing of the higher points nearby.
+        deep = np.maximum(truth.sum(0), fitted.sum(0)) < truth.sum(0).max() - 2 * plan.SHALLOW
+        return (truth - fitted) * ~(deep & self.by_design)
 
     def __call__(self, theta: Floats) -> Floats:
         if self.by_design:
