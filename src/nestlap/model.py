@@ -159,7 +159,8 @@ class JointModel(_Routes):
     """Several responses, each a `Part` with its own table and family. It keeps copies of the data.
 
     `shared('marker.id')` in a formula is the term `id` of the part `marker`, times a scale. Every
-    name starts with its part's, in `priors` too.
+    name starts with its part's, in `priors` too. `correlated=["a.id", "b.id"]` joins group terms
+    into one, `id`, whose effects are all correlated.
     """
 
     def __init__(
@@ -168,8 +169,9 @@ class JointModel(_Routes):
         *,
         priors: Any = None,
         context: Mapping[str, Any] | None = None,
+        correlated: Sequence[str] | Sequence[Sequence[str]] = (),
     ) -> None:
-        built = compile_parts(parts, priors, context)
+        built = compile_parts(parts, priors, context, correlated)
         super().__init__(built.joint(), built)
 
 

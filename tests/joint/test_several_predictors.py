@@ -261,7 +261,6 @@ def test_each_predictor_is_predicted_and_the_rest_is_refused():
     np.testing.assert_allclose(fit.predict()["mean"], wanted.ravel(), atol=1e-9)
     assert "110 observations" in str(fit)
     for call in (
-        fit.criteria,
         fit.posterior_predictive,
         lambda: fit.predict(scale="response"),
         lambda: fit.predict(scale="observation"),

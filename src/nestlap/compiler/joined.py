@@ -1,5 +1,6 @@
 """Several responses, each with its own table and family, as one model."""
 
+import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from nestlap.compiler.across import correlate
 from nestlap.compiler.compile import check_names, compile_model
 from nestlap.compiler.compiled import Compiled
 from nestlap.compiler.defaults import PRESETS
@@ -18,7 +20,7 @@ from nestlap.joint import JointDensity, Term
 from nestlap.tables import suggestion
 
 #: The options that belong to the whole model.
-_WHOLE = ("priors", "context")
+_WHOLE = ("priors", "context", "correlated")
 
 
 class Part:
@@ -58,7 +60,8 @@ class Joined:
 
     @property
     def effects(self) -> list[Term]:
-        return [term for part in self.parts.values() for term in part.effects]
+        """A term that is correlated across parts is in each of them, and is given once."""
+        return list({t.name: t for part in self.parts.values() for t in part.effects}.values())
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -78,7 +81,10 @@ class Joined:
 
 
 def compile_parts(
-    parts: Mapping[str, Part], priors: Any = None, context: Mapping[str, Any] | None = None
+    parts: Mapping[str, Part],
+    priors: Any = None,
+    context: Mapping[str, Any] | None = None,
+    correlated: Any = (),
 ) -> Joined:
     """Each part is compiled after those whose terms it shares."""
     _check_parts(parts)
@@ -92,8 +98,10 @@ def compile_parts(
             compiled[name] = compile_model(
                 part.formula, part.data, context=context, within=within, **part.options
             )
+    correlate(compiled, correlated, table)
     table.check()
     options = {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
+    options["correlated"] = copy.deepcopy(correlated)
     joined = Joined({name: compiled[name] for name in parts}, *table.described(), options)
     check_names(joined.effects)
     return joined

@@ -10,10 +10,10 @@ from nestlap.compiler.defaults import Defaults
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.priors import (
     POSITIVE,
-    Exponential,
     Hyperparameter,
     LogFlat,
     LogNormal,
+    Normal,
     Prior,
 )
 from nestlap.tables import suggestion
@@ -84,6 +84,13 @@ class PriorTable:
             {t.prefix + name: text for t in tables for name, text in t.improper.items()},
         )
 
+    def forget(self, name: str) -> None:
+        """Stop describing the priors on the parameter or matrix with this full name."""
+        for table in self._tables:
+            table.used = {
+                k: v for k, v in table.used.items() if (table.prefix + k).partition("[")[0] != name
+            }
+
     def given(self, *names: str) -> Prior | None:
         """The user's prior under the first of these names that has one. All become valid names."""
         keys = [prefix + name for name in names for prefix in self._prefixes]
@@ -103,7 +110,7 @@ class PriorTable:
             return found
         # A placeholder lets the compiler go on, so that `check` can name every such parameter.
         self._lacking.setdefault(found, {})[self.prefix + name] = None
-        return Exponential(1)
+        return Normal(0, 1)
 
     def hyperparameter(
         self,

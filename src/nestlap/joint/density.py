@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from nestlap.joint.precision import PriorPrecision, constraints_of
 from nestlap.joint.stack import Stack
 from nestlap.joint.term import Term
 from nestlap.likelihoods import Likelihood
+from nestlap.likelihoods.coupled import Coupled
 from nestlap.likelihoods.stacked import Stacked, stacked_data
 from nestlap.linalg import Constraints, Design, Factor, LinearMap, Pattern, Products
 from nestlap.linalg.copies import CopiedPattern, Copies
@@ -141,12 +142,23 @@ class JointDensity:
         """For each line, the first line of the same row."""
         return np.append(self.stack.units, np.arange(self.data_lines.stop, self.design.count))
 
+    def runs(self, most: int) -> Iterator[tuple[Ints, Coupled | None]]:
+        """The lines of the data, about `most` at a time, or all those of one coupled block."""
+        stack, done = self.stack, 0
+        blocks = [(*stack.starts[k : k + 2], each) for k, each in stack.coupled.items()]
+        for start, stop, coupled in (*blocks, (self.data_lines.stop, 0, None)):
+            if start > done:
+                parts = np.array_split(np.arange(done, start), -(-(start - done) // most))
+                yield from ((part, None) for part in parts)
+            if coupled:
+                yield np.arange(start, done := stop), coupled
+
     def check_independent_rows(self, purpose: str) -> None:
-        """Refuse work that takes each line of `design` for one observation."""
-        if self.stack.lines:
+        """Refuse work that needs a density for each row."""
+        if any(block.likelihood.defines("lines") for block in self.stack.blocks):
             raise ModelError(
-                f"{purpose} needs rows that are independent and have one predictor each, and this "
-                "model has others. Compare it with other models by its evidence."
+                f"{purpose} needs rows that are independent, and this model has correlated "
+                "residuals. Compare it with other models by its evidence."
             )
 
     @cached_property

@@ -51,7 +51,11 @@ class Directions:
 
     def covariance(self, variances: Floats) -> Floats:
         """Of the predictors, from the variances of the lines."""
-        return np.tensordot(self._inverses[1], variances, (0, 0))
+        return self.moment(variances, 2)
+
+    def moment(self, of_lines: Floats, order: int) -> Floats:
+        """The predictors' joint moments or cumulants of this order, from those of each line."""
+        return np.tensordot(self._inverses[order - 1], of_lines, (0, 0))
 
 
 directions_for = cache(Directions)

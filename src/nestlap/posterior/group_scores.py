@@ -23,6 +23,7 @@ from nestlap.posterior.scores import (
     RowSites,
     Scores,
     conditional_scores,
+    coupled_sites,
     family_of,
     left_out_weights,
     log_predictive,
@@ -159,7 +160,12 @@ def group_scores(posterior: Posterior, labels: Ints, folds: bool = False) -> Gro
     def score(sites: RowSites) -> Floats:
         rows, (given, own_ratio) = sites.rows, conditional_scores(posterior, sites)
         cavity = sites.mean + shift[:, rows], np.maximum(variance[:, rows], 1e-100)
-        log_rows[:, rows] = log_predictive(joint.likelihood, sites, *cavity, family_of(posterior))
+        if coupled := coupled_sites(posterior, sites, cavity):
+            log_rows[:, rows] = coupled.log_predictive()
+        else:
+            log_rows[:, rows] = log_predictive(
+                joint.likelihood, sites, *cavity, family_of(posterior)
+            )
         return np.stack([given.mean, own_ratio]) * repeats[rows]
 
     by_group = LinearMap.summing(labels, groups.count).transposed

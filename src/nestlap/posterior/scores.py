@@ -17,8 +17,9 @@ from nestlap.inla.posterior import Posterior
 from nestlap.laplace.clusters import row_correlations
 from nestlap.likelihoods import Likelihood
 from nestlap.linalg import Products
+from nestlap.posterior.coupled_sites import CoupledSites
 from nestlap.posterior.nodes import normal_rules, sharpness
-from nestlap.posterior.particles import over_rows
+from nestlap.posterior.particles import log_likelihoods, over_rows
 from nestlap.runtime.executors import in_threads
 
 #: Components times rows that are held at once.
@@ -84,8 +85,7 @@ def family_of(posterior: Posterior) -> tuple[Floats, ...]:
 def row_sites(posterior: Posterior) -> Iterator[RowSites]:
     """The observed rows, a run at a time. Of a weighted row, it is one of its copies."""
     joint, components = posterior.joint, posterior.full_components
-    count = joint.data_lines.stop
-    for rows in np.array_split(np.arange(count), -(-count * len(components) // _CELLS)):
+    for rows, _ in joint.runs(max(1, _CELLS // len(components))):
         design, y = joint.design.take(rows), joint.y[..., rows]
         mean = design.times(components.mean) + joint.offset[rows]
         variance = Products(design, joint.pattern).variances(components.covariance) + 1e-100
@@ -100,9 +100,28 @@ def row_sites(posterior: Posterior) -> Iterator[RowSites]:
         yield RowSites(rows, y, mean, variance, precision, slope)
 
 
+def coupled_sites(
+    posterior: Posterior, sites: RowSites, cavity: tuple[Floats, Floats] | None = None
+) -> CoupledSites | None:
+    """If the run's rows have several predictors: its sites, on the Gaussian or on a cavity."""
+    stack = posterior.joint.stack
+    for number, likelihood in stack.coupled.items():
+        if stack.starts[number] == sites.rows[0]:
+            values = posterior.joint.parameters.family_values(
+                posterior.components.theta, likelihood
+            )
+            mean, variance = cavity or (sites.mean, sites.variance)
+            slope = sites.slope + sites.precision * (sites.mean - mean)
+            return CoupledSites(likelihood, values, mean, variance, slope, sites.precision)
+    return None
+
+
 def conditional_scores(posterior: Posterior, sites: RowSites) -> tuple[Conditional, Floats]:
     """The rows' figures, and log E[likelihood / site] under the Gaussian."""
     likelihood, family = posterior.joint.likelihood, family_of(posterior)
+    if coupled := coupled_sites(posterior, sites):
+        *figures, log_ratio = coupled.scores()
+        return Conditional(*figures), log_ratio
     if posterior.joint.exact:
         log_ratio = likelihood.log_density(sites.y, sites.mean, *family)
         leverage = sites.precision * sites.variance
@@ -178,28 +197,38 @@ def _skew_from_others(posterior: Posterior) -> Floats | None:
     for batch in posterior.batches(count * count):
         sites = components[batch].sites(joint)
         correlation, own = row_correlations(sites), components.third[batch] * sites.sd**3
-        whole = np.vecdot(correlation * correlation * correlation, own[:, None])
+        cubes = correlation * correlation * correlation
+        whole = np.vecdot(cubes, own[:, None])
+        if joint.coupled:
+            own = np.vecdot(cubes * (joint.units[:, None] == joint.units), own[:, None])
         parts.append(whole[:, joint.data_lines] - own[:, joint.data_lines] / joint.repeats)
     return np.concatenate(parts)
 
 
 def row_scores(posterior: Posterior) -> tuple[Scores, Floats]:
-    """Every observed row's scores, and the share of its precision that other rows give."""
+    """Every observed row's scores, and the share of its precision that other rows give.
+
+    Here and below, a row with several lines has its figures on the first.
+    """
     if posterior.components.sampled:
-        runs = over_rows(posterior, posterior.joint.likelihood.log_density)
-        figures = np.hstack([over_particles(posterior.weights, values) for _, values in runs])
+        figures = np.zeros((len(Scores._fields), posterior.joint.data_lines.stop))
+        for rows, values in log_likelihoods(posterior):
+            figures[:, rows] = over_particles(posterior.weights, values)
         return Scores(*figures), np.ones(figures.shape[1])
     skew = _skew_from_others(posterior)
 
     def score(sites: RowSites) -> tuple[Floats, ...]:
-        given = conditional_scores(posterior, sites)[0]
+        given, coupled = conditional_scores(posterior, sites)[0], coupled_sites(posterior, sites)
         if skew is not None:
             # The other rows multiply the Gaussian by exp(skew·(z³ − 3z)/6), which is averaged over
             # the cavity. The series is not trusted far.
-            shift = -sites.slope * np.sqrt(sites.variance) / sites.share
-            term = skew[:, sites.rows] / 6 * shift * (shift**2 + 3 / sites.share - 3)
+            if coupled:
+                term = coupled.skew_term(skew[:, sites.rows] * sites.variance**1.5)
+            else:
+                shift = -sites.slope * np.sqrt(sites.variance) / sites.share
+                term = skew[:, sites.rows] / 6 * shift * (shift**2 + 3 / sites.share - 3)
             given = given._replace(log_out=given.log_out - 1.5 * np.tanh(term / 1.5))
-        return *over_theta(posterior.weights, given), posterior.weights @ sites.share
+        return *over_theta(posterior.weights, given), posterior.weights @ (coupled or sites).share
 
     *scores, share = map(np.concatenate, zip(*in_threads(score, row_sites(posterior)), strict=True))
     return Scores(*scores), share
@@ -209,16 +238,18 @@ def probability_transforms(posterior: Posterior) -> Floats:
     """P(a new response ≤ the observed one | the other rows), for every observed row."""
     likelihood, family = posterior.joint.likelihood, family_of(posterior)
 
-    def left_out(y: Floats, eta: Floats, *values: Floats) -> Floats:
-        weights = left_out_weights(posterior.weights, likelihood.log_density(y, eta, *values))[0]
-        return (weights * np.nan_to_num(likelihood.cdf(y, eta, *values))).sum(axis=0)
-
     if posterior.components.sampled:
-        return np.clip(np.concatenate([run for _, run in over_rows(posterior, left_out)]), 0, 1)
+        out = np.zeros(posterior.joint.data_lines.stop)
+        for rows, own, arguments in over_rows(posterior):
+            weights = left_out_weights(posterior.weights, own.log_density(*arguments))[0]
+            out[rows] = (weights * np.nan_to_num(own.cdf(*arguments))).sum(axis=0)
+        return np.clip(out, 0, 1)
 
     def transform(sites: RowSites) -> Floats:
         mean, variance = sites.cavity
-        if (site := likelihood.gaussian_site(sites.y)) is not None:
+        if coupled := coupled_sites(posterior, sites):
+            below = coupled.below()
+        elif (site := likelihood.gaussian_site(sites.y)) is not None:
             below = special.ndtr((site.centre - mean) / np.sqrt(variance + 1 / sites.precision))
         else:
             below, sd = np.empty_like(mean), np.sqrt(variance)

@@ -96,7 +96,7 @@ class _RowSample:
         joint, weights, uniform = (
             posterior.joint,
             posterior.weights,
-            _spread(self._size + 1, points),
+            even_points(self._size + 1, points),
         )
         if posterior.components.sampled and points == _POINTS:
             kept = np.arange(len(weights))
@@ -175,7 +175,7 @@ class SeveralObservations(_RowSample):
 
 
 @cache
-def _spread(dimension: int, count: int) -> Floats:
+def even_points(dimension: int, count: int) -> Floats:
     """Sobol's points in the unit cube, each in the middle of its cell."""
     from scipy.stats import qmc
 

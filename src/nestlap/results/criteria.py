@@ -22,7 +22,8 @@ from nestlap.posterior.scores import (
 from nestlap.results.prediction import engine
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
-from nestlap.tables import by_index, read_column, suggestion
+from nestlap.tables import Column, by_index, read_column, suggestion
+from nestlap.tables.matching import labels_as_in
 
 #: A left-out score is in doubt when the reweighting of θ is less efficient than this,
 LEAST_EFFICIENCY = 0.1
@@ -46,6 +47,15 @@ def _reliable(scores: Scores, share: Floats) -> Bools:
     return (scores.efficiency > LEAST_EFFICIENCY) & (share > LEAST_SHARE)
 
 
+def _joined(columns: list[Column]) -> Column:
+    """The parts' columns of one name, with labels spelt as in the first."""
+    first, *others = columns
+    if not others:
+        return first
+    labels = [first.labels(), *(labels_as_in(column, first, False) for column in others)]
+    return read_column(first.name, np.concatenate([np.take(k.names, k.codes) for k in labels]))
+
+
 @dataclass(frozen=True, eq=False)
 class _GroupsOut:
     table: pd.DataFrame
@@ -62,14 +72,13 @@ class Criteria(Shown):
 
     def __init__(self, model: Specification, posterior: Posterior, groups: Any = None) -> None:
         self._model, self._posterior = model, posterior
-        expansion = model.compiled.rows if model.compiled else None
-        posterior.joint.check_independent_rows("Scoring each observation")
-        rows = posterior.joint.observed
-        self._expanded = expansion is not None
-        #: The user's rows that are observed, and which of them each row of the likelihood is.
-        self._observed, self._unit = rows, np.arange(len(rows))
-        if expansion is not None:
-            self._observed, self._unit = np.unique(expansion[rows], return_inverse=True)
+        joint, self._expanded = posterior.joint, model.expanded
+        joint.check_independent_rows("Scoring each observation")
+        #: The user's rows that are observed, and which of them each line of the likelihood is.
+        self._observed, unit = np.unique(model.origins, return_inverse=True)
+        #: The lines that hold the figures of the likelihood's rows.
+        self._first, row = np.unique(joint.stack.units, return_inverse=True)
+        self._unit = unit[row]
         #: How many observations each row stands for.
         self.copies = copies = np.ones(len(self._observed))
         copies[self._unit] = posterior.joint.repeats
@@ -78,7 +87,8 @@ class Criteria(Shown):
             if self._expanded:
                 scores, _, share = group_scores(posterior, self._unit)
             else:
-                scores, share = row_scores(posterior)
+                by_line, share = row_scores(posterior)
+                scores, share = Scores(*np.array(by_line)[:, self._first]), share[self._first]
             self._out = None if labels is None else self._leave_out(*labels)
             at_mean = log_likelihood_at_mean(posterior)
         self._scores, self._reliable = scores, _reliable(scores, share)
@@ -105,15 +115,16 @@ class Criteria(Shown):
             )
 
     def _labels(self, groups: Any) -> tuple[Ints, pd.Index]:
-        compiled, count = self._model.compiled, len(self._model.index)
+        parts, count = self._model.parts, len(self._model.index)
         if isinstance(groups, str):
-            known = list(compiled.scope.table.columns) if compiled else []
-            if compiled is None or groups not in known:
-                raise ModelError(
-                    f"The model does not read a column {groups!r}.{suggestion(groups, known)} "
-                    f"Pass the labels themselves, as in groups=data[{groups!r}]."
-                )
-            column = compiled.scope.table[groups]
+            for name, table in {k: p.scope.table for k, p in parts.items()}.items() or [("", None)]:
+                if table is None or groups not in table:
+                    raise ModelError(
+                        f"The {f'part {name!r}' if name else 'model'} does not read a column "
+                        f"{groups!r}.{suggestion(groups, list(table.columns) if table else [])} "
+                        f"Pass the labels themselves, as in groups=data[{groups!r}]."
+                    )
+            column = _joined([part.scope.table[groups] for part in parts.values()])
         else:
             groups = by_index(groups, self._model.index, "`groups`")
             if not is_list_like(groups) or len(groups) != count:
@@ -131,7 +142,7 @@ class Criteria(Shown):
         scores, log_rows, share = group_scores(self._posterior, codes[self._unit], folds=True)
         columns = {"rows": np.bincount(codes), "elpd": scores.log_out}
         table = pd.DataFrame(columns | {"reliable": _reliable(scores, share)}, levels)
-        return _GroupsOut(table, None if self._expanded else log_rows)
+        return _GroupsOut(table, None if self._expanded else log_rows[self._first])
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -150,7 +161,7 @@ class Criteria(Shown):
     @cached_property
     def _pit(self) -> Floats:
         with engine():
-            return probability_transforms(self._posterior)
+            return probability_transforms(self._posterior)[self._first]
 
     @property
     def pit(self) -> pd.Series:
@@ -162,7 +173,8 @@ class Criteria(Shown):
         """Each observation's `log_cpo`, `cpo`, `pit`, `p_waic` and `reliable`, and `log_lgo`."""
         scores = self._scores
         columns: dict[str, Any] = {"log_cpo": scores.log_out, "cpo": np.exp(scores.log_out)}
-        if not self._expanded and self._posterior.joint.family.defines("cdf"):
+        blocks = self._posterior.joint.stack.blocks
+        if not self._expanded and all(block.likelihood.defines("cdf") for block in blocks):
             columns["pit"] = self._pit
         columns |= {"p_waic": scores.variance, "reliable": self._reliable}
         if self._out is not None and self._out.log_rows is not None:

@@ -7,10 +7,10 @@ import pandas as pd
 
 from nestlap.arrays import Floats
 from nestlap.errors import ModelError, import_extra
-from nestlap.joint import Term
+from nestlap.joint import JointDensity, Observations, Term
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows
-from nestlap.results.simulation import DrawSource, empty_table, generator, predictors
+from nestlap.results.simulation import DrawSource, empty_table, generator, predictors_of
 from nestlap.results.specification import Specification
 
 #: Draws times observations, up to which the pointwise groups are included by default.
@@ -29,10 +29,10 @@ def to_arviz(
     width = sum(design.count for design in designs.values())
     field = empty_table(count, width, "use fit.draws(terms=...)")
     thetas, key = np.empty((count, joint.parameters.count)), model.response_key
-    weighted = bool((joint.repeats > 1).any())
+    blocks, weighted = joint.stack.blocks, bool((joint.repeats > 1).any())
     if pointwise is None:
-        pointwise = count * joint.design.count <= MOST_POINTWISE and not joint.stack.lines
-        pointwise &= not weighted
+        independent = not any(block.likelihood.defines("lines") for block in blocks)
+        pointwise = count * len(joint.observed) <= MOST_POINTWISE and independent and not weighted
     if pointwise and weighted:
         raise ModelError(
             "With a pointwise log likelihood, ArviZ would leave out all the copies of a weighted "
@@ -40,29 +40,26 @@ def to_arviz(
         )
     if pointwise:
         joint.check_independent_rows("A pointwise log likelihood")
-    expansion = model.compiled.rows if model.compiled else None
-    replicable = expansion is None and joint.family.defines("draw")
+    replicable = not model.expanded and all(b.likelihood.defines("draw") for b in blocks)
     groups = ["log_likelihood", *["posterior_predictive"] * replicable] if pointwise else []
     tables = {name: empty_table(count, len(key.index), "pointwise=False") for name in groups}
-    starts = np.arange(joint.data_lines.stop)
-    if expansion is not None:
-        starts = np.flatnonzero(np.diff(expansion[joint.observed], prepend=-1))
-    chosen = joint.observed if pointwise else joint.observed[:1]
-    offset = np.broadcast_to(joint.given_offset, joint.all_rows.count)[chosen]
-    rows = Rows(
-        joint, joint.all_rows.take(chosen), offset, joint.data, pd.Index(chosen), joint.family
-    )
+    starts = np.flatnonzero(np.diff(model.origins, prepend=-1))
+    each = [_observed_rows(joint, block, pointwise) for block in blocks]
     (noise,) = rng.spawn(1)
     with engine():
-        for positions, theta, x, eta in predictors(rows, sampler.blocks(count, rng)):
+        for positions, theta, x, etas in predictors_of(each, sampler.blocks(count, rng)):
             field[positions] = np.concatenate([d.times(x) for d in designs.values()], axis=1)
-            thetas[positions], family = theta, joint.parameters.family_values(theta)
-            if pointwise:
-                log_density = joint.family.log_density(joint.data, eta, *family)
-                tables["log_likelihood"][positions] = np.add.reduceat(log_density, starts, axis=1)
-            if "posterior_predictive" in tables:
-                replicates = joint.family.draw(noise, rows.y, eta, *family)
-                tables["posterior_predictive"][positions] = replicates
+            thetas[positions], densities, replicates = theta, [], []
+            for rows, eta in zip(each, etas, strict=True) if pointwise else ():
+                given = rows.by_predictor(eta), *joint.parameters.family_values(theta, rows.family)
+                densities.append(rows.family.log_density(rows.given, *given))
+                replicates += [rows.family.draw(noise, rows.y, *given)] if replicable else []
+            if densities:
+                tables["log_likelihood"][positions] = np.add.reduceat(
+                    np.hstack(densities), starts, 1
+                )
+            if replicates:
+                tables["posterior_predictive"][positions] = np.hstack(replicates)
         hyperparameters = model.reported(thetas)
 
     ends = np.cumsum([design.count for design in designs.values()])
@@ -87,6 +84,16 @@ def to_arviz(
     for group in data:
         tree[group] = by_row[group].to_dataset()
     return tree
+
+
+def _observed_rows(joint: JointDensity, block: Observations, wanted: bool) -> Rows:
+    """A block's rows that have a response; only one if they are not `wanted`."""
+    chosen, family = np.flatnonzero(block.observed)[: None if wanted else 1], block.likelihood
+    starts = [joint.stack.spans[block.name, name].start for name in family.predictors]
+    lines = np.add.outer(starts, chosen).ravel()
+    offset = np.broadcast_to(joint.given_offset, joint.all_rows.count)[lines]
+    y = block.y[..., chosen]
+    return Rows(joint, joint.all_rows.take(lines), offset, y, pd.Index(chosen), family)
 
 
 def _posterior(

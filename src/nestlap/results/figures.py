@@ -77,9 +77,13 @@ def plot(fit: Plotted, what: str, names: Any, geometry: Any, values: Any, ax: An
             table = pd.concat([table, pd.DataFrame(others, table.columns).T])
         return parameters.forests({"effect": table.loc[names]}, ax)
     if what == "pit":
-        criteria, likelihood = fit.criteria(), model.joint.family
-        discrete = likelihood.discrete | np.isin(
-            np.atleast_2d(model.joint.data)[0], likelihood.atoms
+        criteria, blocks = fit.criteria(), model.joint.stack.blocks
+        discrete = np.concatenate(
+            [
+                b.likelihood.discrete
+                | np.isin(np.atleast_2d(b.y)[0, b.observed], b.likelihood.atoms)
+                for b in blocks
+            ]
         )
         at_most = criteria.pit.to_numpy()
         return checks.calibration(at_most - discrete * criteria.cpo.to_numpy(), at_most, ax)

@@ -161,7 +161,7 @@ def _design(joint: JointDensity, predictors: Sequence[Predictor], count: int) ->
             if len(predictors) > 1:
                 unit = np.eye(len(predictors), 1, -position)
                 matrix = (sparse.kron if sparse.issparse(matrix) else np.kron)(unit, matrix)
-            matrices[name] = matrix
+            matrices[name] = matrices[name] + matrix if name in matrices else matrix
     return joint.layout.join(matrices, len(predictors) * count)
 
 

@@ -112,10 +112,18 @@ def prior_rows(
 
 def predictors(rows: Rows, blocks: Blocks) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
     """Blocks of draws, cut to suit the number of rows, with the rows' predictors added."""
-    size = max(1, _BLOCK // rows.design.count)
+    return ((at, theta, x, eta) for at, theta, x, (eta,) in predictors_of([rows], blocks))
+
+
+def predictors_of(
+    sets: list[Rows], blocks: Blocks
+) -> Iterator[tuple[Ints, Floats, Floats, list[Floats]]]:
+    """The same for several sets of rows."""
+    size = max(1, _BLOCK // sum(rows.design.count for rows in sets))
     for positions, theta, x in blocks:
         for part in (slice(start, start + size) for start in range(0, len(x), size)):
-            yield positions[part], theta[part], x[part], rows.design.times(x[part]) + rows.offset
+            etas = [rows.design.times(x[part]) + rows.offset for rows in sets]
+            yield positions[part], theta[part], x[part], etas
 
 
 def _row_draws(
@@ -124,14 +132,12 @@ def _row_draws(
     index, sets = selection.index, list(selection.rows.values())
     out, joint = empty_table(count, len(index), "for fewer rows, with new_data="), sets[0].joint
     tables = np.split(out, np.cumsum([len(rows.index) for rows in sets])[:-1], axis=1)
-    largest = max(sets, key=lambda rows: rows.design.count)
     # Noise has its own stream, so one seed gives the same parameters on every scale.
     (noise,) = rng.spawn(1)
 
-    def fill(item: tuple[tuple[Ints, Floats, Floats, Floats], np.random.Generator]) -> None:
-        (positions, theta, x, known), stream = item
-        for rows, table in zip(sets, tables, strict=True):
-            eta = known if rows is largest else rows.design.times(x) + rows.offset
+    def fill(item: tuple[tuple[Ints, Floats, Floats, list[Floats]], np.random.Generator]) -> None:
+        (positions, theta, _, etas), stream = item
+        for rows, eta, table in zip(sets, etas, tables, strict=True):
             drawn = eta if scale == "link" else np.empty((len(eta), len(rows.index)))
             for family, chosen, y in () if scale == "link" else rows.family.split(rows.y):
                 values = joint.parameters.family_values(theta, family)
@@ -142,5 +148,5 @@ def _row_draws(
             table[positions] = drawn
 
     # Each block has a stream of its own, so that the threads' order does not matter.
-    in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors(largest, blocks)))
+    in_threads(fill, ((block, noise.spawn(1)[0]) for block in predictors_of(sets, blocks)))
     return _frame(out, index)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, Ints
 from nestlap.compiler import Compiled, Joined
 from nestlap.compiler.response_key import ResponseKey
 from nestlap.errors import ModelError, listing
@@ -111,6 +111,21 @@ class Specification:
         if self.parts:
             return keyed_index({name: part.index for name, part in self.parts.items()}, "part")
         return pd.RangeIndex(self.joint.all_rows.count) if self._index is None else self._index
+
+    @property
+    def expanded(self) -> bool:
+        """Whether some of the user's rows are several of the likelihood's, as in a Cox model."""
+        return any(part.rows is not None for part in self.parts.values())
+
+    @cached_property
+    def origins(self) -> Ints:
+        """For each observed row of the likelihood, the position in `index` of the user's row."""
+        found, start = [], 0
+        for part, block in zip(self.parts.values(), self.joint.stack.blocks, strict=False):
+            observed = np.flatnonzero(block.observed)
+            found.append(start + (observed if part.rows is None else part.rows[observed]))
+            start += len(part.index)
+        return np.concatenate(found) if found else self.joint.observed
 
     @property
     def priors(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 from nestlap import latent, priors
 from nestlap import likelihoods as lk
 from nestlap.compiler import Compiled, Joined, cox, groups, jzs_preset, parts
+from nestlap.compiler.across import AcrossBlock
 from nestlap.compiler.compiled import Further, Part
 from nestlap.compiler.fixed import FixedBlock
 from nestlap.compiler.shared import SharedBlock
@@ -154,6 +155,7 @@ _FORMULA = {
     "term": Record(Term, "name design latent labels report fixed"),
     "part": Record(Part, "reads expanded predictor scale", encoder="block"),
     "further predictor": Record(Further, "formula vanishes"),
+    "across encoder": Record(AcrossBlock, "term latent own first levels effects start"),
     "shared encoder": Record(SharedBlock, "term source fitted"),
 }
 
