@@ -117,7 +117,8 @@ def _latent(
 ) -> Correlated:
     """Each term keeps its sds, and one LKJ prior covers all the correlations."""
     sds: list[Hyperparameter] = []
-    units, mappings, summaries = [], [], {}
+    summaries: dict[str, tuple[int, int]] = {}
+    units, mappings = [], []
     for block in blocks:
         own = block.latent
         own = Correlated(own.levels, (own.sd,)) if isinstance(own, IID) else own

@@ -144,9 +144,9 @@ class JointDensity:
 
     def runs(self, most: int) -> Iterator[tuple[Ints, Coupled | None]]:
         """The lines of the data, about `most` at a time, or all those of one coupled block."""
-        stack, done = self.stack, 0
-        blocks = [(*stack.starts[k : k + 2], each) for k, each in stack.coupled.items()]
-        for start, stop, coupled in (*blocks, (self.data_lines.stop, 0, None)):
+        starts, done = self.stack.starts.tolist(), 0
+        blocks = [(starts[k], starts[k + 1], each) for k, each in self.stack.coupled.items()]
+        for start, stop, coupled in (*blocks, (starts[-1], 0, None)):
             if start > done:
                 parts = np.array_split(np.arange(done, start), -(-(start - done) // most))
                 yield from ((part, None) for part in parts)

@@ -44,8 +44,18 @@ class Plotted(Protocol):
     def posterior_predictive(self, n: int, seed: Any) -> pd.DataFrame: ...
 
 
-def plot(fit: Plotted, what: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:
+def plot(
+    fit: Plotted,
+    what: str,
+    names: Any,
+    geometry: Any,
+    values: Any,
+    ax: Any,
+    part: str | None = None,
+) -> Any:
     """See `Fit.plot`."""
+    if part is not None and what not in ("predictive", "prior_predictive", "pit"):
+        raise ModelError(f"`part` is for the plots of responses, and not for {what!r}.")
     model, terms = fit.model, [term.name for term in fit.model.joint.terms]
     names = [names] if isinstance(names, str) else None if names is None else list(names)
     if names == []:
@@ -86,8 +96,11 @@ def plot(fit: Plotted, what: str, names: Any, geometry: Any, values: Any, ax: An
             ]
         )
         at_most = criteria.pit.to_numpy()
-        return checks.calibration(at_most - discrete * criteria.cpo.to_numpy(), at_most, ax)
-    return _replicates(fit, what == "prior_predictive", ax)
+        below, shown = at_most - discrete * criteria.cpo.to_numpy(), np.ones(len(at_most), bool)
+        if part is not None:
+            shown = criteria.pit.index.get_level_values(0) == model.part(part, "A plot").name
+        return checks.calibration(below[shown], at_most[shown], ax)
+    return _replicates(fit, what == "prior_predictive", ax, part)
 
 
 def _no_map(what: str, geometry: Any, values: Any) -> None:
@@ -115,17 +128,20 @@ def _prior_densities(model: Specification, names: list[str]) -> dict[str, Callab
     return out
 
 
-def _replicates(fit: Plotted, prior: bool, ax: Any) -> Any:
+def _replicates(fit: Plotted, prior: bool, ax: Any, part: str | None) -> Any:
     joint, label = fit.model.joint, fit.model.response_key.name
     count = int(np.clip(2_000_000 // joint.design.count, 10, 200))
     draw = partial(fit.prior_predictive if prior else fit.posterior_predictive, count, 0)
-    if compiled := fit.model.compiled:
-        observed, drawn = recorded(compiled, draw)
+    if fit.model.parts or part:
+        compiled = fit.model.part(part, "A plot of replicates")
+        observed, drawn = recorded(compiled, partial(draw, part=part))
+        label, family = compiled.response_key.name, compiled.likelihood
     else:
+        family = joint.family
         observed, drawn = np.atleast_2d(joint.data)[0], draw().to_numpy()[:, joint.observed]
         if joint.family.defines("cumulative_hazard"):
             drawn = right_censored(drawn, observed, joint.family.named(joint.data)["event"])
-    return checks.replicates(observed, drawn, joint.family.discrete, label, ax)
+    return checks.replicates(observed, drawn, family.discrete, label, ax)
 
 
 def _term(fit: Plotted, name: str, names: Any, geometry: Any, values: Any, ax: Any) -> Any:

@@ -253,14 +253,16 @@ class Fit(Result):
         geometry: Any = None,
         values: str | pd.Series = "mean",
         ax: Any = None,
+        part: str | None = None,
     ) -> Any:
         """A Matplotlib figure: "marginals", "forest", "predictive", "prior_predictive" or "pit".
 
         The name of a term draws that term, as a curve, a map or a forest. `names` picks the
         parameters of the first two. A map colours `values`, a column of `latent` or a Series by
-        area, on `geometry`: polygons or coordinates labelled by area.
+        area, on `geometry`: polygons or coordinates labelled by area. `part` picks the response
+        of a joint model for the last three.
         """
-        return plot(self, what, names, geometry, values, ax)
+        return plot(self, what, names, geometry, values, ax, part)
 
     def to_arviz(self, n: int = 1000, seed: Any = None, *, pointwise: bool | None = None) -> Any:
         """`n` draws as an xarray DataTree for ArviZ.

@@ -122,7 +122,7 @@ def predictors_of(
     size = max(1, _BLOCK // sum(rows.design.count for rows in sets))
     for positions, theta, x in blocks:
         for part in (slice(start, start + size) for start in range(0, len(x), size)):
-            etas = [rows.design.times(x[part]) + rows.offset for rows in sets]
+            etas: list[Floats] = [rows.design.times(x[part]) + rows.offset for rows in sets]
             yield positions[part], theta[part], x[part], etas
 
 
