@@ -64,7 +64,43 @@ def late_entry(rng: Generator) -> nl.Model:
     return nl.Model(f"time ~ {right}", data, event="died", entry="start", **options)
 
 
+def smooth(rng: Generator) -> nl.Model:
+    data, eta, _ = _grouped(rng)
+    data = data.assign(z=rng.random(len(eta)), f=np.where(data["g"] % 2, "a", "b"))
+    eta = eta + rng.choice([0, 1]) * np.sin(2 * np.pi * data["z"])
+    terms = [
+        "x + s(z)",
+        "x + s(z, period=1)",
+        "x + f + s(z, by=f, k=8)",
+        "s(z, by=x)",
+        "te(x, z, k=5)",
+    ]
+    family = str(rng.choice(["gaussian", "poisson"]))
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta, 0.5)
+    return nl.Model(f"y ~ {rng.choice(terms)}", data.assign(y=y), family=family)
+
+
+def stated_priors(rng: Generator) -> nl.Model:
+    data, eta, _ = _grouped(rng)
+    priors: dict[str, nl.Prior] = {"x": nl.StudentT(rng.choice([1, 4]), 0, rng.choice([0.2, 2.5]))}
+    if rng.random() < 0.5:
+        priors["g.sd"] = nl.Fixed(0.5)
+    family = str(rng.choice(["gaussian", "binomial"]))
+    y = rng.logistic(eta) > 0 if family == "binomial" else rng.normal(eta)
+    return nl.Model("y ~ x + (1 | g)", data.assign(y=y), family=family, priors=priors)
+
+
+def repeated_measures(rng: Generator) -> nl.Model:
+    subjects, weeks = int(rng.choice([12, 40])), np.array([0, 1, 3])
+    covariance = rng.choice([0.05, 0.5, 0.9]) ** np.abs(weeks[:, None] - weeks)
+    y = rng.multivariate_normal(weeks / 3, covariance, subjects).ravel()
+    data = pd.DataFrame({"y": y, "id": np.arange(len(y)) // 3, "week": np.tile(weeks, subjects)})
+    residual = f"{rng.choice(['ar1', 'exchangeable', 'unstructured'])}(week, replicate=id)"
+    return nl.Model("y ~ week", data[rng.random(len(y)) < 0.85], residual=residual)
+
+
 DESIGNS: list[Design] = [weighted, meta_analysis, censored, intervals, late_entry]
+DESIGNS += [smooth, stated_priors, repeated_measures]
 
 
 def wider_model(seed: int) -> tuple[str, nl.Model]:

@@ -113,6 +113,7 @@ class Model(_Routes):
     In a list of formulas, those after the first are for the family's parameters: "sigma ~ x".
     `family` is a name or a `Likelihood`. `trials`, `event`, `weights` (frequencies), `se`,
     `precision_weights`, `entry` and `strata` are each a column's name, a number or an expression.
+    `residual` correlates Gaussian rows within subjects, as "ar1(visit, replicate=id)" does.
     `priors` is a dict by parameter name, or the preset "r-inla" or "jzs".
     `context` holds the other objects that the formula names, such as a graph. `missing="drop"`
     drops rows with a missing covariate.
@@ -132,6 +133,7 @@ class Model(_Routes):
         precision_weights: str | float | None = None,
         entry: str | float | None = None,
         strata: str | None = None,
+        residual: str | None = None,
         priors: Any = None,
         context: Mapping[str, Any] | None = None,
         missing: str = "error",
@@ -148,6 +150,7 @@ class Model(_Routes):
             precision_weights=precision_weights,
             entry=entry,
             strata=strata,
+            residual=residual,
             priors=priors,
             context=context,
             missing=missing,

@@ -20,6 +20,13 @@ MODELS = {
     "interval": ("interval(time, time + z) ~ x", {"family": "gamma"}),
     "entry": ("time ~ x", {"family": "weibull", "event": "died", "entry": "time / 9"}),
     "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm", "priors": STEADY}),
+    "smooth": ("y ~ s(x, k=6)", {}),
+    "smooth by level": ("y ~ arm + s(x, k=4, by=arm)", {}),
+    "cyclic surface": ("count ~ te(t, z, k=4, bs=['cc', 'cr'])", {"family": "poisson"}),
+    "fixed": ("y ~ x + ar1(t)", {"priors": {"t.rho": nl.Fixed(0.5), "sigma": nl.Fixed(0.5)}}),
+    "t prior": ("count ~ x", {"family": "poisson", "priors": {"x": nl.Cauchy(0, 1)}}),
+    "ar1 residual": ("y ~ x", {"residual": "ar1(t, replicate=area)"}),
+    "exchangeable residual": ("y ~ x", {"residual": "exchangeable(t, replicate=area)"}),
 }
 
 

@@ -91,7 +91,10 @@ def test_independent_residuals_are_the_gaussian_family():
     )
     np.testing.assert_allclose(one.summary(), other.summary(), rtol=1e-6)
     np.testing.assert_allclose(one.predict(scale="response"), other.predict(), rtol=1e-6)
-    for call in one.criteria, one.posterior_predictive, lambda: one.predict(scale="observation"):
+    np.testing.assert_allclose(
+        one.criteria().pointwise.iloc[:, :4], other.criteria().pointwise.iloc[:, :4], 1e-5
+    )
+    for call in one.posterior_predictive, lambda: one.predict(scale="observation"):
         with pytest.raises(nl.ModelError, match="independent"):
             call()
 

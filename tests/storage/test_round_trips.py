@@ -43,6 +43,7 @@ TERMS = [
     *("rw1(zoned, replicate=arm)", "rw2(month)", "rw2(z, bins=5)", "ar1(z)", "ar(t, 2)"),
     *("seasonal(t, 3)", "besag(area, graph=W, over=rw1(t))", "bym2(area, graph=W)"),
     *("leroux(area, graph=W)", "matern(x, z, mesh=M)", "generic(area, precision=Q)"),
+    *("s(month, k=5)", "te(t, z, k=4)"),
 ]
 
 

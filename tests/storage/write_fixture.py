@@ -131,6 +131,15 @@ WIDER |= {
         {"family": "cox", "event": "died", "entry": "time / 9", "strata": "arm"},
     ),
 }
+WIDER |= {
+    "smooth": ("y ~ arm + s(x, k=4, by=arm)", {}),
+    "surface": ("count ~ te(t, z, k=4, bs=['cc', 'cr'])", POISSON),
+    "fixed": ("y ~ x + ar1(t)", {"priors": {"t.rho": nl.Fixed(0.5)}}),
+    "t-prior": ("y ~ x + z", {"priors": {"x": nl.StudentT(4, 0, 1), "z": nl.Cauchy(0, 1)}}),
+    "ar1-residual": ("y ~ x", {"residual": "ar1(t, replicate=area)"}),
+    "exchangeable-residual": ("y ~ x", {"residual": "exchangeable(replicate=area)"}),
+    "unstructured-residual": ("y ~ x", {"residual": "unstructured(I(t > 2), replicate=pair)"}),
+}
 MODELS |= WIDER
 
 
@@ -154,6 +163,7 @@ def table(count=24):
     eta = 0.5 * data.x + np.sin(rows % 6) / 2 + np.cos(data.t) / 2 + (data.g % 3) / 3
     p, lifetime = 1 / (1 + np.exp(-eta)), rng.weibull(1.5, count) * np.exp(-eta)
     return data.assign(
+        pair=rows % 12,
         arm=rng.choice(["a", "b"], count),
         month=pd.date_range("2020", periods=count, freq="MS")[data.t],
         y=eta + rng.normal(0, 0.4, count),

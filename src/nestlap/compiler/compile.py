@@ -16,6 +16,7 @@ from nestlap.compiler.predictors import (
     with_varying,
 )
 from nestlap.compiler.prior_table import PriorTable, name_clash
+from nestlap.compiler.residuals import bind_residual, residual_call
 from nestlap.compiler.rows import bind_rows, row_options, with_strata, with_weights
 from nestlap.compiler.shared import Sources
 from nestlap.errors import FormulaError, ModelError
@@ -38,6 +39,7 @@ def compile_model(
     precision_weights: str | float | None = None,
     entry: str | float | None = None,
     strata: str | None = None,
+    residual: str | None = None,
     priors: Any = None,
     context: Mapping[str, Any] | None = None,
     missing: str = "error",
@@ -52,7 +54,7 @@ def compile_model(
     context = dict(context or {})
     options = {"family": family, "link": link, "trials": trials, "event": event}
     options |= {"weights": weights, "se": se, "precision_weights": precision_weights}
-    options |= {"entry": entry, "strata": strata}
+    options |= {"entry": entry, "strata": strata, "residual": residual}
     options |= {"priors": dict(priors) if isinstance(priors, Mapping) else priors}
     options |= {"context": context, "missing": missing}
     formulas = parse_formulas(formula, data, context)
@@ -83,7 +85,10 @@ def compile_table(
     offset, family, link = total_offset(parsed, scope), options["family"], options["link"]
     left, trials = split_counts(parsed.response, trials)
     request = Request(family, link, left, trials, event, scope, offset, table)
-    response = bind_rows(request, options)
+    if residual := residual_call(options):
+        response, occasions = bind_residual(residual, request, list(row_options(options, data)))
+    else:
+        response, occasions = bind_rows(request, options), None
     kind = family if isinstance(family, str) else type(family).__name__
     response = with_varying(response, others, kind)
     parts, further, notes = bind_predictors([parsed, *others], response, scope, table, sources)
@@ -100,7 +105,7 @@ def compile_table(
     reads = [e for formula in (parsed, *others) for e in formula.predictors]
     reads += [e for part in parts if part.scale for e in part.reads]
     reads += row_options(options, data).values()
-    _drop_unused(options["context"], [parsed.response, *reads, trials, event])
+    _drop_unused(options["context"], [parsed.response, *reads, trials, event, residual])
 
     used, improper = table.described()
     return Compiled(
@@ -118,6 +123,7 @@ def compile_table(
         trials=trials,
         event=event,
         further=further,
+        occasions=occasions,
         name=table.prefix.removesuffix("."),
     )
 
@@ -138,7 +144,12 @@ def _read(
     strata = rows.pop("strata", None)
     return read_table(
         data,
-        columns(*(e for formula in formulas for e in formula.predictors), *shared, strata),
+        columns(
+            *(e for formula in formulas for e in formula.predictors),
+            *shared,
+            strata,
+            residual_call(options),
+        ),
         response=columns(formulas[0].response),
         with_response=columns(*_companions(options, available), *rows.values()),
         missing=options["missing"],

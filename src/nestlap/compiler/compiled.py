@@ -12,6 +12,7 @@ from scipy import sparse
 from nestlap.arrays import Bools, Floats, Ints, Matrix
 from nestlap.compiler import companions
 from nestlap.compiler.fixed import FixedBlock
+from nestlap.compiler.occasions import Occasions
 from nestlap.compiler.parts import Block, Response, on_rows
 from nestlap.compiler.response_key import ResponseKey
 from nestlap.compiler.rows import new_sds, noise_option
@@ -86,6 +87,8 @@ class Compiled:
     further: tuple[Further, ...] = ()
     #: Of a part of a joint model.
     name: str = ""
+    #: Of rows with correlated residuals.
+    occasions: Occasions | None = None
 
     def joint(self) -> JointDensity:
         """The model as one density on arrays."""
@@ -203,7 +206,9 @@ class Compiled:
         self._check_groups_given(excluded, new_data)
         noise = noise_option(self.options, self.scope.table)
         trials, sds = (self._given_in(new_data, e, columns) for e in (self.trials, noise))
-        for expression in filter(None, (trials, sds)):
+        visits = self.occasions.expressions if self.occasions else []
+        visits = [e for e in visits if self._given_in(new_data, e, columns)]
+        for expression in filter(None, (trials, sds, *visits)):
             columns += expression.columns(self.scope.table, self.scope.context)
         scope = self.scope.on(read_table(new_data, columns))
         count = len(scope.table)
@@ -224,6 +229,8 @@ class Compiled:
 
         y = np.ones((*self.y.shape[:-1], count))
         np.atleast_2d(y)[0] = np.nan
+        if self.occasions:
+            y[1:] = self.occasions.read(scope)
         if noise:
             y[1] = new_sds(self.options, sds, scope)
         if trials and y.ndim == 2:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nestlap.arrays import Bools, Floats
 from nestlap.compiler.parts import TermInputs
+from nestlap.compiler.prior_table import PriorTable
 from nestlap.errors import ModelError
 from nestlap.formula import Group
 from nestlap.formula.coding import Coding
@@ -72,7 +73,7 @@ class Covariance:
             units, signs = coding.reported_units(self.inputs.scope), np.ones(coding.size)
         self._add_sds(sds, units, signs != 0, "correlated.sd" if cors else "sd")
         for (i, j), name in cors.items():
-            prior = self._partial_prior(name, i, coding.size)
+            prior = partial_prior(self.priors, self.name, name, i, coding.size)
             if i == 0 and signs[i] * signs[j] > 0:
                 partial = self.priors.enter(Hyperparameter(name, prior, CORRELATION, 0.0))
                 if coding.size > 2:
@@ -85,7 +86,7 @@ class Covariance:
             self._partials[first + i, first + j] = partial
         if cors and not any(name in self.priors.used for name in cors.values()):
             self.priors.used[f"{self.name}.cor"] = (
-                repr(self._matrix_prior()) + f" {CENTRED}" * centred
+                repr(matrix_prior(self.priors, self.name)) + f" {CENTRED}" * centred
             )
         return None if centred else units
 
@@ -135,18 +136,22 @@ class Covariance:
             self._sds.append(sd)
             self._units.append(unit)
 
-    def _matrix_prior(self) -> Prior:
-        name = f"{self.name}.cor"
-        return self.priors.given(name) or self.priors.default(name, "correlations")
 
-    def _partial_prior(self, name: str, given: int, size: int) -> Prior:
-        """The prior of a partial correlation with `given` effects held fixed."""
-        if size == 2:
-            return self.priors.given(name, f"{self.name}.cor") or self._matrix_prior()
-        prior = self._matrix_prior()
-        if not isinstance(prior, LKJ) or self.priors.given(name):
-            raise ModelError(
-                f"The correlations of {size} effects constrain each other, so they take one prior "
-                f"together: {{'{self.name}.cor': nl.LKJ(eta)}}."
-            )
-        return LKJ(prior.eta + (size - 2 - given) / 2)
+def matrix_prior(priors: PriorTable, term: str) -> Prior:
+    """The prior of a term's correlation matrix."""
+    return priors.given(f"{term}.cor") or priors.default(f"{term}.cor", "correlations")
+
+
+def partial_prior(priors: PriorTable, term: str, name: str, given: int, size: int) -> Prior:
+    """The prior of a partial correlation with `given` effects held fixed."""
+    if size == 2:
+        return priors.given(name, f"{term}.cor") or matrix_prior(priors, term)
+    prior = matrix_prior(priors, term)
+    if not isinstance(prior, LKJ) or priors.given(name):
+        if not priors.given(name, f"{term}.cor"):
+            return LKJ(1)  # the preset has none, which `PriorTable.check` reports
+        raise ModelError(
+            f"The correlations of {size} effects constrain each other, so they take one prior "
+            f"together: {{'{term}.cor': nl.LKJ(eta)}}."
+        )
+    return LKJ(prior.eta + (size - 2 - given) / 2)

@@ -74,6 +74,9 @@ DEFAULT = Defaults(
         "trend": lambda spread: p.Normal(0, 5 * spread),
         "ar1.rho": p.Uniform(-1, 1),
         "uneven ar1.rho": p.Uniform(0, 1),
+        # The correlation at the typical gap is then uniform.
+        "spaced residual.rho": lambda gap: p.Beta(gap, 1),
+        "exchangeable.rho": p.Uniform(-1, 1),
         "ar.pacf": p.Uniform(-1, 1),
         "bym2.phi": p.PCPhi(0.5, 2 / 3),
         "leroux.phi": p.Uniform(0, 1),
@@ -126,6 +129,8 @@ R_INLA = replace(
         # Its scale for a correlation is twice Fisher's.
         "ar1.rho": p.FisherNormal(0, 0.5 / math.sqrt(0.15)),
         "uneven ar1.rho": "R-INLA's ar1 needs evenly spaced times",
+        "spaced residual.rho": "R-INLA's ar1 needs visits that are one step apart",
+        "exchangeable.rho": "R-INLA's is for a group model, on a scale that moves with its size",
         "smooth.sd": "R-INLA has no splines, but rw2 is like one",
         "ar.sd": p.PCSd(3, 0.01),
         "ar.pacf": _r_inla_pacf,

@@ -78,6 +78,11 @@ class Correlated(LatentModel):
             for name, (i, j) in self.summaries.items()
         }
 
+    def covariance(self, *values: Floats) -> Floats:
+        """Of one level's effects, over the batch."""
+        root = self._cholesky(values)
+        return root @ root.mT
+
     def _cholesky(self, values: tuple[Floats, ...]) -> Floats:
         """The lower Cholesky factor of one level's covariance, over the batch."""
         k = len(self.sds)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,11 @@ from pandas.api.types import is_list_like
 from nestlap.arrays import Bools, Floats, Ints
 from nestlap.errors import DataError, ModelError, listing
 from nestlap.inla import Posterior
+from nestlap.posterior.correlated_scores import (
+    correlated_group_scores,
+    correlated_row_scores,
+    is_correlated,
+)
 from nestlap.posterior.group_scores import group_scores
 from nestlap.posterior.scores import (
     Scores,
@@ -73,19 +78,24 @@ class Criteria(Shown):
     def __init__(self, model: Specification, posterior: Posterior, groups: Any = None) -> None:
         self._model, self._posterior = model, posterior
         joint, self._expanded = posterior.joint, model.expanded
-        joint.check_independent_rows("Scoring each observation")
+        self._correlated = is_correlated(joint)
+        if not self._correlated:
+            joint.check_independent_rows("Scoring the parts of a joint model")
         #: The user's rows that are observed, and which of them each line of the likelihood is.
         self._observed, unit = np.unique(model.origins, return_inverse=True)
         #: The lines that hold the figures of the likelihood's rows.
-        self._first, row = np.unique(joint.stack.units, return_inverse=True)
+        lines = unit if self._correlated else joint.stack.units
+        self._first, row = np.unique(lines, return_inverse=True)
         self._unit = unit[row]
         #: How many observations each row stands for.
         self.copies = copies = np.ones(len(self._observed))
-        copies[self._unit] = posterior.joint.repeats
+        copies[self._unit] = joint.repeats[: len(lines)]
         labels = None if groups is None else self._labels(groups)
         with engine():
             if self._expanded:
                 scores, _, share = group_scores(posterior, self._unit)
+            elif self._correlated:
+                scores, share, self._pit = correlated_row_scores(posterior)
             else:
                 by_line, share = row_scores(posterior)
                 scores, share = Scores(*np.array(by_line)[:, self._first]), share[self._first]
@@ -139,7 +149,8 @@ class Criteria(Shown):
         return labels.codes, pd.Index(labels.levels, name=column.name)
 
     def _leave_out(self, codes: Ints, levels: pd.Index) -> _GroupsOut:
-        scores, log_rows, share = group_scores(self._posterior, codes[self._unit], folds=True)
+        score = correlated_group_scores if self._correlated else partial(group_scores, folds=True)
+        scores, log_rows, share = score(self._posterior, codes[self._unit])
         columns = {"rows": np.bincount(codes), "elpd": scores.log_out}
         table = pd.DataFrame(columns | {"reliable": _reliable(scores, share)}, levels)
         return _GroupsOut(table, None if self._expanded else log_rows[self._first])
@@ -174,7 +185,8 @@ class Criteria(Shown):
         scores = self._scores
         columns: dict[str, Any] = {"log_cpo": scores.log_out, "cpo": np.exp(scores.log_out)}
         blocks = self._posterior.joint.stack.blocks
-        if not self._expanded and all(block.likelihood.defines("cdf") for block in blocks):
+        has_cdf = self._correlated or all(block.likelihood.defines("cdf") for block in blocks)
+        if has_cdf and not self._expanded:
             columns["pit"] = self._pit
         columns |= {"p_waic": scores.variance, "reliable": self._reliable}
         if self._out is not None and self._out.log_rows is not None:

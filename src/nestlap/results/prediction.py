@@ -9,7 +9,9 @@ import pandas as pd
 
 from nestlap.arrays import Ints
 from nestlap.errors import DataError, ModelError, listing
+from nestlap.joint.repeated import RepeatedMeasures
 from nestlap.posterior import LatentMarginals
+from nestlap.posterior.later_visits import LaterVisits
 from nestlap.posterior.observations import NewObservations
 from nestlap.posterior.responses import ExpectedResponse, link_exceedance, link_summary
 from nestlap.posterior.several import SeveralExpected, SeveralObservations
@@ -22,7 +24,9 @@ from nestlap.runtime.threads import one_blas_thread
 from nestlap.tables import by_index
 from nestlap.tables.labels import label_names
 
-_Responses = ExpectedResponse | NewObservations | SeveralExpected | SeveralObservations
+_Responses = (
+    ExpectedResponse | NewObservations | SeveralExpected | SeveralObservations | LaterVisits
+)
 
 
 @contextmanager
@@ -70,6 +74,9 @@ def _by_family(
             slice(None),
             SeveralExpected(*given) if expected else SeveralObservations(*given, rows.y),
         )
+        return
+    if isinstance(rows.family, RepeatedMeasures) and not expected:
+        yield slice(None), LaterVisits(targets, rows.family, rows.y)
         return
     for family, chosen, y in rows.family.split(rows.y):
         own, count = targets, targets.design.count

@@ -9,8 +9,10 @@ import pandas as pd
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import LimitError, ModelError, listing
+from nestlap.joint.repeated import RepeatedMeasures
 from nestlap.posterior import LatentMarginals
 from nestlap.posterior.draws import Sampler
+from nestlap.posterior.later_visits import Kriging
 from nestlap.posterior.prior_draws import prior_blocks
 from nestlap.results.prediction import engine
 from nestlap.results.rows import Rows
@@ -91,9 +93,8 @@ def posterior_rows(
     """Joint draws of the rows from the posterior."""
     rng = generator(seed)
     with engine():
-        return _row_draws(
-            rows, Sampler(rows.first.marginals(fitted)).blocks(count, rng), count, rng, scale
-        )
+        blocks = Sampler(rows.first.marginals(fitted)).blocks(count, rng)
+        return _row_draws(rows, blocks, count, rng, scale, given_data=True)
 
 
 def prior_rows(
@@ -127,17 +128,30 @@ def predictors_of(
 
 
 def _row_draws(
-    selection: Selection, blocks: Blocks, count: int, rng: np.random.Generator, scale: str
+    selection: Selection,
+    blocks: Blocks,
+    count: int,
+    rng: np.random.Generator,
+    scale: str,
+    given_data: bool = False,
 ) -> pd.DataFrame:
     index, sets = selection.index, list(selection.rows.values())
     out, joint = empty_table(count, len(index), "for fewer rows, with new_data="), sets[0].joint
     tables = np.split(out, np.cumsum([len(rows.index) for rows in sets])[:-1], axis=1)
     # Noise has its own stream, so one seed gives the same parameters on every scale.
     (noise,) = rng.spawn(1)
+    residuals = {
+        rows: Kriging(joint, rows.family, rows.y)
+        for rows in sets
+        if given_data and scale == "observation" and isinstance(rows.family, RepeatedMeasures)
+    }
 
     def fill(item: tuple[tuple[Ints, Floats, Floats, list[Floats]], np.random.Generator]) -> None:
-        (positions, theta, _, etas), stream = item
+        (positions, theta, x, etas), stream = item
         for rows, eta, table in zip(sets, etas, tables, strict=True):
+            if rows in residuals:
+                table[positions] = eta + residuals[rows].draw(stream, theta, x)
+                continue
             drawn = eta if scale == "link" else np.empty((len(eta), len(rows.index)))
             for family, chosen, y in () if scale == "link" else rows.family.split(rows.y):
                 values = joint.parameters.family_values(theta, family)

@@ -12,11 +12,14 @@ from nestlap.compiler import Compiled, Joined, cox, groups, jzs_preset, parts
 from nestlap.compiler.across import AcrossBlock
 from nestlap.compiler.compiled import Further, Part
 from nestlap.compiler.fixed import FixedBlock
+from nestlap.compiler.occasions import Occasions
 from nestlap.compiler.shared import SharedBlock
 from nestlap.compiler.structured import StructuredBlock, field, grid, labelled, spline, temporal
 from nestlap.formula import Expression, Formula, Group, Scope, coding, jzs_coding, variables
 from nestlap.formula.spans import Coded
 from nestlap.joint import CorrelatedGaussian, Effect, Loading, Observations, Predictor, Term
+from nestlap.joint.repeated import RepeatedMeasures
+from nestlap.latent import visits
 from nestlap.latent.coordinates import Rebased
 from nestlap.latent.scaled import NoiseScaled
 from nestlap.latent.splines import Penalised, Penalty
@@ -109,6 +112,7 @@ _LIKELIHOODS = {
     "interval exponential": Record(lk.IntervalExponential),
     # Their sites are saved by line, so the order of their lines is part of the format.
     "varying": Record(Varying, "family names"),
+    "repeated measures": Record(RepeatedMeasures, "residual"),
     "correlated gaussian": Record(CorrelatedGaussian, "residual"),
 }
 
@@ -129,6 +133,9 @@ _LATENT = {
     "matern": Record(latent.Matern, "mass stiffness dimension sd range"),
     "penalised": Record(Penalised, "penalty sds trends trend_sd"),
     "penalty": Record(Penalty, "matrices null constraints spectra log_det"),
+    "serial visits": Record(visits.SerialVisits, "subjects visits sd rho"),
+    "exchangeable visits": Record(visits.ExchangeableVisits, "subjects visits sd rho"),
+    "unstructured visits": Record(visits.UnstructuredVisits, "subjects visits complete"),
     "kronecker": Record(latent.Kronecker, "main over"),
     "rebased": Record(Rebased, "model basis"),
 }
@@ -137,7 +144,7 @@ _FORMULA = {
     "formula": Record(
         Compiled,
         "y offset terms priors improper notes parsed scope response parts options trials event"
-        " further name",
+        " further name occasions",
     ),
     "joint model": Record(Joined, "parts priors improper options"),
     "parsed formula": Record(Formula, "text response fixed groups calls offsets"),
@@ -151,6 +158,7 @@ _FORMULA = {
         parts.Response,
         "y likelihood link centre spread notes expansion intercept reference_time vanishes levels",
     ),
+    "occasions": Record(Occasions, "subject visit subjects levels clock"),
     "expansion": Record(parts.Expansion, "rows y offset", encoders="blocks"),
     "term": Record(Term, "name design latent labels report fixed"),
     "part": Record(Part, "reads expanded predictor scale", encoder="block"),
