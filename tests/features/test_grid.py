@@ -9,8 +9,7 @@ import nestlap as nl
 
 DATA = table()
 COX = {"family": "cox", "event": "died"}
-STEADY = {"baseline.sd": nl.Fixed(0.3)}
-#: A formula and its options.
+#: A formula and its options, which may hold other `data`.
 MODELS = {
     "weights": ("y ~ x + (1 | g)", {"weights": "wins"}),
     "weighted counts": ("count ~ x", {"family": "poisson", "weights": "wins / 2"}),
@@ -19,7 +18,7 @@ MODELS = {
     "censored": ("censored(y, below=0.2, above=1.5) ~ x", {"weights": 2}),
     "interval": ("interval(time, time + z) ~ x", {"family": "gamma"}),
     "entry": ("time ~ x", {"family": "weibull", "event": "died", "entry": "time / 9"}),
-    "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm", "priors": STEADY}),
+    "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm", "data": table(120)}),
     "smooth": ("y ~ s(x, k=6)", {}),
     "smooth by level": ("y ~ arm + s(x, k=4, by=arm)", {}),
     "cyclic surface": ("count ~ te(t, z, k=4, bs=['cc', 'cr'])", {"family": "poisson"}),
@@ -37,8 +36,10 @@ def finite(table):
 @pytest.mark.parametrize("name", MODELS)
 def test_everything_after_the_fit(name, tmp_path):
     formula, options = MODELS[name]
-    model = nl.Model(formula, DATA, **options)
-    fit, new, replicable = model.fit(), DATA.head(3), options.get("family") != "cox"
+    options = {"data": DATA} | options
+    model = nl.Model(formula, **options)
+    fit, new = model.fit(), options["data"].head(3)
+    replicable = options.get("family") != "cox"
     assert not fit.diagnostics.doubts
     assert finite(fit.summary()) and finite(fit.draws(5, seed=0))
     for scale in ("link", "response", "observation")[: 2 + replicable]:

@@ -130,6 +130,13 @@ def test_every_spelling_of_right_censoring_is_one_model(family):
         assert nl.bayes_factor(other, plain).log_bf == pytest.approx(0, abs=1e-9)
 
 
+def test_an_expression_may_give_an_open_end():
+    data = table().assign(high=lambda d: d.high.where(d.t < 1, np.inf))
+    logs = nl.Model("interval(log(low), log(high)) ~ x", data).fit_ml()
+    times = nl.Model("interval(low, high) ~ x", data, family="lognormal").fit_ml()
+    assert logs.log_likelihood == pytest.approx(times.log_likelihood)
+
+
 def test_a_low_end_of_zero_is_open_only_in_a_positive_family():
     data = table()
     found = {

@@ -60,7 +60,7 @@ def test_whole_weights_give_the_density_of_repeated_rows(name):
     assert one.joint.log_density(theta, x) == pytest.approx(many.joint.log_density(theta, x))
 
 
-@pytest.mark.parametrize("name", ["gaussian", "se", "binomial", "cox"])
+@pytest.mark.parametrize("name", ["gaussian", "se", "binomial", "cox", "multinomial"])
 @pytest.mark.filterwarnings("ignore:The posterior is too far")
 def test_whole_weights_give_the_fit_and_scores_of_repeated_rows(name):
     (formula, options), data = CASES[name], table()

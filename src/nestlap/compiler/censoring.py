@@ -39,7 +39,7 @@ def limits(response: Expression, scope: Scope) -> Floats:
         )
     return np.array(
         [
-            companions.values(given[name], scope)
+            companions.values(given[name], scope, infinite=True)
             if name in given
             else np.full(len(scope.table), far)
             for name, far in (("below", -np.inf), ("above", np.inf))
@@ -49,7 +49,7 @@ def limits(response: Expression, scope: Scope) -> Floats:
 
 def _past(response: Expression, scope: Scope) -> Floats:
     (below, above), table = limits(response, scope), scope.table
-    y = scope.numbers(response.arguments[0])
+    y = scope.numbers(response.arguments[0], infinite=True)
     if (unknown := ~np.isnan(y) & (np.isnan(below) | np.isnan(above))).any():
         raise DataError(
             f"A limit of {response.text!r} is missing in {table.name_rows(unknown)}. Where there "
@@ -65,7 +65,7 @@ def _past(response: Expression, scope: Scope) -> Floats:
 def _interval(response: Expression, scope: Scope) -> Floats:
     if len(response.arguments) != 2 or response.keywords:
         raise FormulaError(f"{response.text!r} needs two ends, as in interval(low, high).")
-    low, high = (companions.values(end, scope) for end in response.arguments)
+    low, high = (companions.values(end, scope, infinite=True) for end in response.arguments)
     if (half := np.isnan(low) != np.isnan(high)).any():
         raise DataError(
             f"One end of {response.text!r} is missing in {scope.table.name_rows(half)}. Give -inf "

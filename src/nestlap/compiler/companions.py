@@ -67,10 +67,10 @@ def split_counts(
     return successes, Expression.of(ast.BinOp(successes.tree, ast.Add(), failures.tree))
 
 
-def values(expression: Expression, scope: Scope) -> Floats:
+def values(expression: Expression, scope: Scope, infinite: bool = False) -> Floats:
     """One number a row."""
     if expression.columns(scope.table, scope.context):
-        return scope.numbers(expression)
+        return scope.numbers(expression, infinite)
     if not isinstance(constant := scope.constant(expression), Real | np.bool_):
         raise ModelError(
             f"{expression.text!r} must be one number or a column of the data, not "

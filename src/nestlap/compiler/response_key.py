@@ -37,24 +37,21 @@ class ResponseKey:
         cls, formula: Formula, response: Response, scope: Scope, options: Mapping[str, Any]
     ) -> "ResponseKey":
         """The key of a bound family. It does not depend on which family that is."""
-        table, zeros = scope.table, np.zeros(len(scope.table))
-        y, width = np.atleast_2d(response.y)[0], zeros
-        event = response.likelihood.named(response.y).get("event", zeros + 1)
+        table, ones = scope.table, np.ones(len(scope.table))
+        y, width = np.atleast_2d(response.y)[0], None
+        event = response.likelihood.named(response.y).get("event", ones)
         if censoring.is_censored(formula.response):
             low, high = censoring.ends(formula.response, scope)
             y = np.nan_to_num(np.where(np.isinf(low), high, low), posinf=0)
             event, width = 1.0 * np.isfinite(high), np.where(np.isinf(high), 0, high - low)
         entry = row_options(options, table).get("entry")
-        further = np.array(
-            [
-                width,
-                companions.values(entry, scope) if entry else zeros,
-                zeros + 1 if table.weights is None else table.weights,
-            ]
-        )[:, table.observed]
+        further = (width, companions.values(entry, scope) if entry else None, table.weights)
         values = np.stack([y, event])[:, table.observed]
-        if (further.T != _PLAIN).any():
-            values = np.vstack([values, further])
+        if any(line is not None for line in further):
+            pairs = zip(further, _PLAIN, strict=True)
+            lines = np.array([ones * plain if line is None else line for line, plain in pairs])
+            if (lines.T[table.observed] != _PLAIN).any():
+                values = np.vstack([values, lines[:, table.observed]])
         return cls(formula.response.text, values, table.index[table.observed])
 
     @classmethod

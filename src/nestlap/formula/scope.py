@@ -69,17 +69,17 @@ class Scope:
         value = self._rows(expression)
         return value if isinstance(value, Basis) else value.variable()
 
-    def numbers(self, expression: Expression) -> Floats:
-        """One number a row."""
-        return self.column(expression).numbers()
+    def numbers(self, expression: Expression, infinite: bool = False) -> Floats:
+        """One number a row. An expression may give `infinite` ones only if that is allowed."""
+        return self.column(expression, infinite).numbers()
 
     def labels(self, expression: Expression, closed: bool = False) -> Labels:
         """One label a row. Numbers are labels too, and new rows spell them as the fitted did."""
         return self._labels(expression, self.column(expression), closed)
 
-    def column(self, expression: Expression) -> Column:
+    def column(self, expression: Expression, infinite: bool = False) -> Column:
         """One value a row, of any kind, dates included."""
-        value = self._rows(expression)
+        value = self._rows(expression, infinite)
         if isinstance(value, Basis):
             raise FormulaError(f"{expression.text!r} gives several columns where one is needed.")
         return value
@@ -101,7 +101,7 @@ class Scope:
             return column.labels()
         return labels_as_in(column, self.fitted.column(expression), closed)
 
-    def _rows(self, expression: Expression) -> Column | Basis:
+    def _rows(self, expression: Expression, infinite: bool = False) -> Column | Basis:
         value = self._evaluate(expression)
         if isinstance(value, Column):
             return value
@@ -116,7 +116,7 @@ class Scope:
         if len(values) != len(self.table):
             raise FormulaError(f"{expression.text!r} must give one value for each row.")
         if values.dtype.kind == "f":
-            self._check_finite(expression, values)
+            self._check_finite(expression, np.sign(values) if infinite else values)
         return value if isinstance(value, Basis) else read_column(expression.text, values)
 
     def _check_finite(self, expression: Expression, values: Floats) -> None:

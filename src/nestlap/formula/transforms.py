@@ -29,6 +29,8 @@ class Fitted(NamedTuple):
 
     def quantiles(self, shares: Floats) -> Floats:
         """As `np.quantile` gives them for repeated rows."""
+        if (self.weights == 1).all():  # which needs no sorting
+            return np.quantile(self.values, shares)
         order = np.argsort(self.values)
         counts = self.weights[order] / min(self.weights.min(), 1)
         last = np.cumsum(counts) - 1
