@@ -103,7 +103,8 @@ def bind_predictors(
 ) -> Predictors:
     """The terms of every predictor. Each becomes one of the `sources` that later ones may share."""
     parts, further, notes = [], [], []
-    for position, (formula, own, table) in enumerate(_sides(formulas, response, scope, priors)):
+    sides = _sides(formulas, response, scope, priors)
+    for position, (formula, own, falls, table) in enumerate(sides):
         inputs = TermInputs(scope, table, own.centre, own.spread)
         found = [named(part, table.prefix) for part in _parts(formula, own, inputs)]
         check_trends([part.block for part in found], scope)
@@ -113,18 +114,18 @@ def bind_predictors(
         if not found and len(formulas) > 1:
             raise FormulaError(f"{formula.text!r} has no term to estimate. Add an intercept, 1.")
         parts += [part._replace(predictor=position) for part in found]
-        further += [Further(formula, own.vanishes)] * (position > 0)
+        further += [Further(formula, falls)] * (position > 0)
         notes += [table.prefix.removeprefix(priors.prefix) + note for note in inputs.notes]
     return Predictors(parts, tuple(further), notes)
 
 
 def _sides(
     formulas: Sequence[Formula], response: Response, scope: Scope, priors: PriorTable
-) -> Iterator[tuple[Formula, Response, PriorTable]]:
-    """Each predictor's formula, with the scale of its effects and its share of the priors."""
+) -> Iterator[tuple[Formula, Response, Bools | None, PriorTable]]:
+    """Each predictor's formula, the scale of its effects, where rows fall, and its priors."""
     likelihood, observed = response.likelihood, scope.table.observed
     if len(likelihood.predictors) == 1 and not response.levels:
-        yield formulas[0], response, priors
+        yield formulas[0], response, response.vanishes, priors
         return
     if priors.preset == "jzs":
         raise ModelError("priors='jzs' is defined for one formula. Use the default priors.")
@@ -133,29 +134,32 @@ def _sides(
     for position, name in enumerate(likelihood.predictors):
         formula = formulas[0 if response.levels else position]
         if position == 0 and not response.levels:
-            yield formula, response, priors
+            yield formula, response, response.vanishes, priors
             continue
         centre = float(levels[position] - total_offset(formula, scope)[counted].mean())
-        vanishes = np.zeros((2, len(observed)), bool)
-        vanishes[:, observed] = _vanishes(response, y, levels, position)
+        vanishes, falls = tails = np.zeros((2, 2, len(observed)), bool)
+        tails[..., observed] = _tails(response, y, levels, position)
         own = replace(response, centre=centre, vanishes=vanishes)
         if response.levels:
-            yield formula, own, priors.within(name, covered=True)
+            yield formula, own, falls, priors.within(name, covered=True)
         else:
             table = priors.within(name)
             table.defaults = table.defaults.for_parameter()
-            yield formula, replace(own, spread=PARAMETER_SPREAD), table
+            yield formula, replace(own, spread=PARAMETER_SPREAD), falls, table
 
 
-def _vanishes(response: Response, y: Floats, levels: Floats, position: int) -> Bools:
-    """Whether each row's likelihood goes on falling as one predictor falls, and as it rises."""
+def _tails(response: Response, y: Floats, levels: Floats, position: int) -> Bools:
+    """Whether each row's likelihood vanishes as one predictor falls, and as it rises; and then
+    whether it at least ends up lower, which is enough for a maximum: (2, 2, rows).
+    """
     likelihood = response.likelihood
-    eta = np.tile(levels[:, None, None], (1, 4, y.shape[-1]))
-    eta[position] += np.array([-15, 15, -10, 10])[:, None]
+    eta = np.tile(levels[:, None, None], (1, 5, y.shape[-1]))
+    eta[position] += np.array([-15, 15, -10, 10, 0])[:, None]
     values = (np.array([parameter.start], float) for parameter in likelihood.hyperparameters)
     with np.errstate(all="ignore"):
         kernel = likelihood.log_kernel(y, eta if len(eta) > 1 else eta[0], *values)
-        return ~(kernel[:2] - kernel[2:] > -0.5)
+        vanishes = ~(kernel[:2] - kernel[2:4] > -0.5)
+        return np.array([vanishes, vanishes | (kernel[:2] < kernel[4] - 1e-9)])
 
 
 def named(part: Part, prefix: str) -> Part:

@@ -27,13 +27,18 @@ def can_sample(joint: JointDensity) -> bool:
     if joint.exact or joint.copies:
         return False
     if joint.design.count <= distinct or joint.stack.lines:
-        return joint.design.count <= distinct
+        return _rows(joint) <= distinct
     probe = joint.predictor(np.sin(np.arange(1.0, joint.layout.size + 1) ** 2)[None])[0]
     # The probe alone shows most tables to be too long, for much less.
     return (
         len(np.unique(probe)) <= distinct
         and len(distinct_rows(np.column_stack([probe, joint.y.T]))[0]) <= distinct
     )
+
+
+def _rows(joint: JointDensity) -> int:
+    """A row with several predictors counts once, since its density is computed once."""
+    return len(np.unique(joint.units)) if joint.coupled else joint.design.count
 
 
 def needs_sampling(joint: JointDensity) -> bool:
@@ -94,7 +99,9 @@ def sampled_posterior(evaluator: Evaluator) -> Posterior | None:
         return max(plan.shortfall(errors), sampled.pareto_k / plan.MOST_PARETO_K)
 
     points, cells = plan.SAMPLING_BUDGET
-    budget = min(points, int(cells / len(field.counts) / joint.likelihood.expense**0.5))
+    # The expense of several predictors is in their derivatives, which sampling does without.
+    work = _rows(joint) if joint.coupled else len(field.counts) * joint.likelihood.expense**0.5
+    budget = min(points, int(cells / work))
     try:
         sampled = adaptive_sample(density.log_density, density.proposal(modes), shortfall, budget)
     except np.linalg.LinAlgError:  # a proposal that has run off past the range of a float

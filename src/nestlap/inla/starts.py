@@ -17,6 +17,7 @@ _FOLLOWED = 64
 #: Modes further than this many log units below the best are dropped.
 _DEPTH = 20.0
 _KERNELS = 8
+_SHELF_ROUNDS, _SHELF_KERNELS = 4, 6
 
 
 def search(field: SmallField) -> Modes:
@@ -40,6 +41,30 @@ def search(field: SmallField) -> Modes:
         followed = field.modes(theta, parents.x, 8)
         found = Modes(*map(np.concatenate, zip(found, followed, strict=True)))
     return found
+
+
+def _shelves(field: SmallField, best: Modes) -> Modes:
+    """The best fields at some far but likely values of the further predictors' coefficients.
+
+    As a family's parameter nears a limit, such as no zero inflation, the likelihood levels off.
+    That shelf is low and wide, and has no mode to lead a proposal there.
+    """
+    held, rng, found, chosen = field.further, np.random.default_rng(0), best, np.zeros(1, np.intp)
+    root = np.linalg.cholesky(regular(np.linalg.inv(regular(best.precision[0]))[held][:, held]))
+    for _ in range(_SHELF_ROUNDS):
+        theta, x = found.take(np.resize(chosen, _FOLLOWED))[:2]
+        normal = rng.standard_normal((len(x), len(root)))
+        normal *= rng.uniform(1, 6, (len(x), 1)) / np.linalg.norm(normal, axis=1)[:, None]
+        x[:, held] += normal @ root.T
+        theta += _STRIDES[-1] / 2 * rng.standard_normal(theta.shape)
+        found = Modes(*map(np.concatenate, zip(found, field.modes(theta, x, 4, held), strict=True)))
+        white = np.linalg.solve(root, found.x[:, held].T).T
+        chosen, drop = chosen[:1], best.log_mass - found.log_mass
+        for _ in range(_SHELF_KERNELS):
+            gaps = ((white[:, None] - white[chosen]) ** 2).sum(axis=2).min(axis=1)
+            if (appeal := np.where(gaps > 4, np.log(gaps) - drop / 2, -np.inf)).max() > -_DEPTH / 2:
+                chosen = np.append(chosen, appeal.argmax())
+    return found.take(chosen[1:])
 
 
 def _distinct(found: Modes, count: int, widths: Floats | float) -> list[int]:
@@ -100,6 +125,9 @@ class Standardised:
         weights = special.softmax(found.log_mass)
         widths = np.clip(np.sqrt(weights @ (found.theta - weights @ found.theta) ** 2), 0.25, 1)
         found = found.take(np.array(_distinct(found, _KERNELS, widths)))
+        if self._field.further.any():
+            shelves = _shelves(self._field, found.take(np.zeros(1, np.intp)))
+            found = Modes(*map(np.concatenate, zip(found, shelves, strict=True)))
         frames = np.nan_to_num(self._frame(self._parameters.at(found.theta))[0])
         centres = (np.linalg.pinv(frames.mT) @ found.x[..., None])[..., 0] - frames @ self._natural
         precisions = regular(frames @ found.precision @ frames.mT)

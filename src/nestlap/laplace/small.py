@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from nestlap.arrays import Floats, Ints, distinct_rows
+from nestlap.arrays import Bools, Floats, Ints, distinct_rows
 from nestlap.joint import JointDensity, Setting
+from nestlap.linalg.dense import inverse_root
 
 #: Points times rows in one block of work, so that its temporaries stay in cache.
 _BLOCK = 50_000
 #: A Newton step that would gain less than this in log density is not taken.
 _ARRIVED = 1e-3
+#: The least curvature in any direction, as a share of that without the rows' cross terms.
+_FLATTEST = 0.03
 
 
 class Modes(NamedTuple):
@@ -89,18 +92,43 @@ class SmallField:
         secant = np.where(near.first == 0, np.nan_to_num(first / (self.rough - eta)), 0)
         return first, np.maximum(-second, np.maximum(secant, 0))
 
-    def modes(self, theta: Floats, x: Floats, steps: int) -> Modes:
-        """Damped Newton steps from x."""
+    @cached_property
+    def further(self) -> Bools:
+        """The coefficients that enter only the further predictors of rows that have several."""
+        lines = np.arange(len(self.design))[self.joint.data_lines]
+        first = self.joint.units[lines] == lines
+        out = ~self.design[lines[first]].any(axis=0) & self.design[lines[~first]].any(axis=0)
+        out[: len(out) - (self.joint.layout.size - self.joint.layout.inner)] = False
+        return out
+
+    def _newton(self, setting: Setting, x: Floats, prior: Floats) -> tuple[Floats, Floats]:
+        """Each row's slope, and a positive precision of the field."""
+        if not self.joint.coupled:
+            slope, weights = self.sites(setting, x)
+            return slope, prior + self.gram(weights)
+        # The safe precision drops the cross terms, so as much of them as it can bear is put back.
+        likelihood = self.joint.likelihood
+        slope, second, _ = likelihood.derivatives(self.y, self.predictor(x), *setting.family)
+        safe = regular(prior + self.gram(likelihood.safe_precision(self.y, -second)))
+        out, cross = safe.copy(), prior - self.gram(second) - safe
+        for share in 0.5, 0.8, 1:
+            positive = np.isfinite(inverse_root((1 - _FLATTEST) * safe + share * cross)[1])
+            out[positive] = (safe + share * cross)[positive]
+        return slope, out
+
+    def modes(self, theta: Floats, x: Floats, steps: int, held: Bools | None = None) -> Modes:
+        """Damped Newton steps from x, in all its elements but those that are `held`."""
+        free = np.ones(x.shape[1], bool) if held is None else ~held
         setting, x = self.joint.parameters.at(theta), x.copy()
         prior, value = self.prior_precision(setting), self.log_density(setting, x)
         precision, length = prior.copy(), np.ones((len(x), 1))
         going = np.arange(len(x))
         for _ in range(steps):
             own = setting.take(going)
-            slope, weights = self.sites(own, x[going])
-            precision[going] = prior[going] + self.gram(weights)
+            slope, precision[going] = self._newton(own, x[going], prior[going])
             score = slope * self.counts @ self.design - np.vecdot(prior[going], x[going, None])
-            step = _solved(precision[going], score)
+            step = np.zeros_like(score)
+            step[:, free] = _solved(precision[np.ix_(going, free, free)], score[:, free])
             trial = self.log_density(own, x[going] + length[going] * step)
             moved = going[better := trial > value[going]]
             x[moved] += length[moved] * step[better]

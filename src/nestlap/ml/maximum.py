@@ -165,7 +165,15 @@ class _Problem:
     def solve(self, reml: bool) -> Maximum:
         gaussian = self.joint.exact
         objective = self._profiled if gaussian and not reml else self._restricted
-        peak = self._climb(objective, self.joint.parameters.start)
+        start = self.joint.parameters.start
+        try:
+            peak = self._climb(objective, start)
+        except ConvergenceError:
+            if gaussian or reml or not self.count:
+                raise
+            # This stage only gives the next its start. Its integral over the coefficients is
+            # infinite where the likelihood levels off, as it does when zero inflation vanishes.
+            peak = Peak(start, math.nan, np.eye(len(start)))
         found = self.laplace.at(peak.point[None])
         beta, covariance = found.x[0, self.span], self._coefficient_covariance(found)[0]
         theta, theta_covariance = peak.point, peak.covariance
@@ -175,7 +183,7 @@ class _Problem:
         elif not gaussian and self.count:
             axes = np.linalg.cholesky(covariance)
             # A variance that the first stage sent to zero could not come back from there.
-            theta = np.clip(theta, self.joint.parameters.start - 4, self.joint.parameters.start + 4)
+            theta = np.clip(theta, start - 4, start + 4)
             peak = self._climb(self._with_coefficients(beta, 3 * axes), np.append(0 * beta, theta))
             shift, theta = np.split(peak.point, [self.count])
             beta, value = beta + 3 * axes @ shift, peak.log_density
