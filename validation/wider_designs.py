@@ -99,7 +99,54 @@ def repeated_measures(rng: Generator) -> nl.Model:
     return nl.Model("y ~ week", data[rng.random(len(y)) < 0.85], residual=residual)
 
 
+def hurdle(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    mean, kept = np.exp(eta + rng.choice([0, 1.5])), rng.logistic(0.8 + data["x"]) > 0
+    family = str(rng.choice(["poisson", "negative_binomial", "gamma", "lognormal"]))
+    amounts = rng.gamma(3, mean / 3)
+    y = amounts if family in ("gamma", "lognormal") else rng.poisson(amounts)
+    formulas = [f"y ~ {right}", "zero_prob ~ x"][: rng.integers(1, 3)]
+    return nl.Model(formulas, data.assign(y=y * kept), family=f"hurdle_{family}")
+
+
+def inflated(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    y = rng.poisson(np.exp(eta + rng.choice([0.3, 1.5]))) * (rng.logistic(1 + data["x"]) > 0)
+    formulas = [f"y ~ {right}", "zero_prob ~ x"]
+    return nl.Model(formulas, data.assign(y=y), family="zero_inflated_poisson")
+
+
+def tweedie(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    power, dispersion = rng.choice([1.2, 1.5, 1.8]), rng.choice([0.5, 2])
+    count = rng.poisson(np.exp((2 - power) * eta) / (dispersion * (2 - power)))
+    scale = dispersion * (power - 1) * np.exp((power - 1) * eta) * 10.0 ** rng.integers(-2, 4)
+    y = rng.gamma(count * (2 - power) / (power - 1), scale)
+    return nl.Model(f"y ~ {right}", data.assign(y=y), family="tweedie")
+
+
+def shares(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    p, hidden, cut = 1 / (1 + np.exp(-eta)), rng.logistic(eta), rng.choice([1.2, 3])
+    y = np.select([hidden < -cut, hidden > cut], [0, 1], rng.beta(10 * p, 10 - 10 * p))
+    family = str(rng.choice(["ordered_beta", "zero_one_inflated_beta"]))
+    return nl.Model(f"y ~ {right}", data.assign(y=y), family=family)
+
+
+def other_link(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    level = np.maximum(5 + eta, 0.5)
+    family, link, y = [
+        ("poisson", "identity", rng.poisson(level)),
+        ("gamma", "identity", rng.gamma(5, level / 5)),
+        ("gamma", "inverse", rng.gamma(5, 0.2 / level)),
+        ("gaussian", "log", rng.normal(np.exp(eta), 0.4)),
+    ][rng.integers(4)]
+    return nl.Model(f"y ~ {right}", data.assign(y=y), family=family, link=link)
+
+
 DESIGNS: list[Design] = [weighted, meta_analysis, censored, intervals, late_entry]
+DESIGNS += [hurdle, inflated, tweedie, shares, other_link]
 DESIGNS += [smooth, stated_priors, repeated_measures]
 
 

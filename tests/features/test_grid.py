@@ -8,6 +8,7 @@ from storage.write_fixture import table
 import nestlap as nl
 
 DATA = table()
+MORE = {"data": table(72)}
 COX = {"family": "cox", "event": "died"}
 #: A formula and its options, which may hold other `data`.
 MODELS = {
@@ -19,6 +20,15 @@ MODELS = {
     "interval": ("interval(time, time + z) ~ x", {"family": "gamma"}),
     "entry": ("time ~ x", {"family": "weibull", "event": "died", "entry": "time / 9"}),
     "strata": ("time ~ x", COX | {"entry": "time / 9", "strata": "arm", "data": table(120)}),
+    "hurdle": ("I(count * died) ~ x", {"family": "hurdle_poisson"}),
+    "truncated": ("I(count + 1) ~ x", {"family": "truncated_poisson"}),
+    "continuous hurdle": ("I(amount * died) ~ x", {"family": "hurdle_gamma"}),
+    "inflated beta": ("I(wins / 8) ~ x", {"family": "zero_one_inflated_beta", **MORE}),
+    "ordered beta": ("I(wins / 8) ~ x", {"family": "ordered_beta", **MORE}),
+    "tweedie": ("I(amount * died) ~ x", {"family": "tweedie"}),
+    "lognormal times": ("time ~ x", {"family": "lognormal", "event": "died"}),
+    "identity link": ("amount ~ z", {"family": "gamma", "link": "identity"}),
+    "cbind": ("cbind(wins, games - wins) ~ x", {"family": "binomial"}),
     "smooth": ("y ~ s(x, k=6)", {}),
     "smooth by level": ("y ~ arm + s(x, k=4, by=arm)", {}),
     "cyclic surface": ("count ~ te(t, z, k=4, bs=['cc', 'cr'])", {"family": "poisson"}),
