@@ -153,3 +153,25 @@ def test_the_sampler_holds_fixed_values():
     found, wanted = model.sample(500, warmup=100).summary(), model.fit().summary()
     np.testing.assert_allclose(found["mean"], wanted["mean"], atol=0.03)
     np.testing.assert_allclose(found["sd"], wanted["sd"], rtol=0.1)
+
+
+MANY = pd.concat([D.assign(g=ROWS // 2 + 20 * k) for k in range(3)], ignore_index=True)
+
+
+@pytest.mark.parametrize(("away", "width"), [(3, 1), (3, 0.1), (0, 0.1)])
+def test_a_cauchy_prior_in_a_large_field(away, width):
+    known = {"g.sd": nl.Fixed(1), "sigma": nl.Fixed(1)}
+    flat = nl.fit("y ~ x + (1 | g)", MANY, priors=known | {"x": nl.Flat(), "Intercept": nl.Flat()})
+    mean, sd = flat.summary().loc["x", ["mean", "sd"]]
+    stated = {"x": nl.Cauchy(mean - away * sd, width * sd), "Intercept": nl.Flat()}
+    found = nl.fit("y ~ x + (1 | g)", MANY, priors=known | stated).summary().loc["x"].iloc[2:5]
+    z = np.linspace(-9, 9, 9001)
+    mass = (stats.norm.pdf(z) * stats.cauchy.pdf(z, -away, width)).cumsum()
+    wanted = np.interp([0.025, 0.5, 0.975], mass / mass[-1], z)
+    np.testing.assert_allclose((found - mean) / sd, wanted, atol=0.05)
+
+
+def test_a_tail_that_a_large_fit_cuts_short_is_doubted():
+    priors = {"Intercept": nl.Normal(0, 3), "flag": nl.Cauchy(0, 2.5), "g.sd": nl.Fixed(0.3)}
+    with pytest.warns(nl.DoubtWarning, match="bound 'flag' on one side only"):
+        nl.fit("won ~ flag + (1 | g)", MANY, family="binomial", priors=priors)

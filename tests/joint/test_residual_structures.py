@@ -169,3 +169,14 @@ def test_new_subjects_have_the_residual_of_their_visit():
 def test_bad_residuals_are_refused(residual, options, message):
     with pytest.raises(nl.NestlapError, match=message):
         nl.Model(**{"formula": "y ~ x", "data": D, "residual": residual} | options)
+
+
+def test_a_part_of_a_joint_model_keeps_its_names_and_evidence():
+    options = {"residual": "unstructured(I(week > 1), replicate=pair)"}
+    pairs = D.assign(pair=2 * ID + K % 2)
+    parts = {"a": nl.Part("y ~ x", pairs, **options), "b": nl.Part("x ~ 1", D)}
+    both, alone = nl.JointModel(parts).fit(), nl.fit("y ~ x", pairs, **options)
+    names = [f"a.{name}" for name in alone.model.hyperparameter_names]
+    assert both.model.hyperparameter_names == [*names, "b.sigma"]
+    wanted = alone.log_evidence.value + nl.fit("x ~ 1", D).log_evidence.value
+    assert nl.compare({"both": both})["log_evidence"].item() == pytest.approx(wanted, abs=0.01)

@@ -6,6 +6,7 @@ from nestlap.arrays import Floats, distinct_rows
 from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.inla.evaluator import Evaluator
+from nestlap.inla.heavy_tails import prior_influence
 from nestlap.inla.posterior import Accuracy, Posterior
 from nestlap.inla.search import improper_error, tail_indices
 from nestlap.inla.starts import Standardised, search
@@ -46,6 +47,8 @@ def needs_sampling(joint: JointDensity) -> bool:
     if not can_sample(joint):
         return False
     field, theta = SmallField(joint), joint.parameters.start[None]
+    if not prior_influence(joint, theta[0]) <= plan.MOST_PRIOR_INFLUENCE[1]:
+        return True
     if joint.coupled:
         sizes = second_order(Newton(joint, inexact=False).at(theta))[1][0, joint.design.count :]
         return not (sizes <= plan.MOST_SQUARED_SKEW).all()
@@ -57,7 +60,8 @@ def needs_sampling(joint: JointDensity) -> bool:
     reach = max(1.0, float(np.ptp(field.rough))) * np.array([[0], [-10], [10]])
     first, second, _ = derivatives(field.rough + reach)
     # A row with a peak and convex tails can be given up as an outlier, which makes a new mode.
-    if ((first[0] == 0) & (second[0] < 0) & (second[1:] > 0).all(axis=0)).any():
+    peaked = (first[0] == 0) & (second[0] < 0) & (second[1:] > 0).all(axis=0)
+    if (peaked & (field.y[-1] == 0) if joint.heavy_tails else peaked).any():  # the data's alone
         return True
     mode = field.modes(theta, field.least_squares(theta, np.ones(1)), 30)
     if not np.isfinite(mode.log_mass[0]):

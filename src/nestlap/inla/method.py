@@ -5,6 +5,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.inla import plan
 from nestlap.inla.evaluator import Corrected, Evaluator, Method
+from nestlap.inla.heavy_tails import prior_influence
 from nestlap.inla.integration import Integral
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import spread_of
@@ -19,7 +20,8 @@ def choose_method(
     """
     if evaluator.costs.exact:
         return Method("exact"), None
-    if strategy == "ep":
+    influence = prior_influence(evaluator.joint, design[0]) if strategy == "auto" else 0
+    if strategy == "ep" or influence > plan.MOST_PRIOR_INFLUENCE[0]:
         return _propagation(evaluator, design), None
     if strategy != "auto" or not evaluator.costs.cheap:
         term, error, size, drift = map(float, np.ravel(evaluator.expansion(design[:1])))

@@ -57,6 +57,8 @@ CHANCE = 2.5
 MOST_SAMPLED = 40
 #: Distinct rows, which every point reads, and all rows, which every particle's scores read.
 MOST_SAMPLED_ROWS = 1000, 20_000
+#: Of a t prior; see `prior_influence`. From the first it takes EP, from the second sampling.
+MOST_PRIOR_INFLUENCE = 0.1, 0.5
 #: Points, and points times distinct rows: each takes a few seconds.
 SAMPLING_BUDGET = 700_000, 250_000_000
 #: So many leave a 95% limit of any combination a standard error of about 0.025 sd.

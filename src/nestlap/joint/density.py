@@ -153,9 +153,13 @@ class JointDensity:
             if coupled:
                 yield np.arange(start, done := stop), coupled
 
+    @property
+    def independent_rows(self) -> bool:
+        return not any(block.likelihood.defines("lines") for block in self.stack.blocks)
+
     def check_independent_rows(self, purpose: str) -> None:
         """Refuse work that needs a density for each row."""
-        if any(block.likelihood.defines("lines") for block in self.stack.blocks):
+        if not self.independent_rows:
             raise ModelError(
                 f"{purpose} needs rows that are independent, and this model has correlated "
                 "residuals. Compare it with other models by its evidence."

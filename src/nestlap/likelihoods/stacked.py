@@ -125,7 +125,8 @@ class Stacked(Likelihood):
 
     def derived(self, *values: Floats) -> dict[str, Floats]:
         parts = zip(self.parts.items(), self.own_values(values), strict=True)
-        return {f"{n}.{k}": v for (n, part), own in parts for k, v in part.derived(*own).items()}
+        found = ((f"{n}.", *each) for (n, p), own in parts for each in p.derived(*own).items())
+        return {prefix + name.removeprefix(prefix): value for prefix, name, value in found}
 
     def gaussian_site(self, y: Floats) -> GaussianSite | None:
         centre, weights = np.empty(y.shape[-1]), []

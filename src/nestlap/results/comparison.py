@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nestlap.errors import ModelError
+from nestlap.posterior.correlated_scores import is_correlated
 from nestlap.results.criteria import standard_error
 from nestlap.results.fit import Fit
 from nestlap.results.likelihood_fit import LikelihoodFit
@@ -88,7 +89,9 @@ def _criteria_columns(results: list[Result], always: bool) -> dict[str, Any]:
     """`elpd_diff` is against the best `elpd_loo`. Its error pairs the rows, if they line up."""
     fits = {k: fit for k, fit in enumerate(results) if isinstance(fit, Fit)}
     work = sum(fit.model.joint.design.count * len(fit.posterior.weights) for fit in fits.values())
-    if not fits or not (always or work <= QUICK_CRITERIA):
+    joints = [fit.model.joint for fit in fits.values()]
+    scored = all(joint.independent_rows or is_correlated(joint) for joint in joints)
+    if not fits or not (always or (scored and work <= QUICK_CRITERIA)):
         return {}
     found = {k: fit.criteria() for k, fit in fits.items()}
     best = max(found, key=lambda k: found[k].elpd_loo)

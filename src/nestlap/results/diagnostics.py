@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nestlap.errors import listing
 from nestlap.inla import Posterior, plan
+from nestlap.posterior.power_tails import element_tail_indices
 from nestlap.quadrature import SUMMARY_COLUMNS
 from nestlap.quadrature.marginal import QUANTILES
 from nestlap.results.prior_checks import conditional_moments, conflicts, prior_sensitivity
@@ -72,6 +74,11 @@ class Diagnostics(Shown):
                 "The data say little about some effects, so the posterior is far from Gaussian. "
                 f"Sampling the field moves {self._field_misses}. {_CHECK}"
             )
+        if unbounded := self._unbounded():
+            doubts.append(
+                f"The data bound {listing(unbounded)} on one side only, and the fit cuts short the "
+                f"heavy tail that the prior leaves on the other. Raise the prior's df. {_CHECK}"
+            )
         if (shortfall := accuracy.integration_shortfall(rows)) > 1:
             doubts.append(
                 "The posterior of the hyperparameters is hard to integrate: the log evidence is "
@@ -85,6 +92,12 @@ class Diagnostics(Shown):
                 f"{accuracy.pareto_k:.2f}), so its tails may be off. {_CHECK}"
             )
         return tuple(doubts)
+
+    def _unbounded(self) -> list[str]:
+        """Coefficients with a power tail so heavy that only sampling follows it."""
+        model, sampled = self._model, self._posterior.components.sampled
+        terms = [term for term in model.joint.terms if term.latent.heavy_tails() and not sampled]
+        return [n for t in terms for n in model.labels(t)[element_tail_indices(model.joint, t) < 4]]
 
     @property
     def _worst_quantile(self) -> float:

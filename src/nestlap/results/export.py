@@ -31,8 +31,11 @@ def to_arviz(
     thetas, key = np.empty((count, joint.parameters.count)), model.response_key
     blocks, weighted = joint.stack.blocks, bool((joint.repeats > 1).any())
     if pointwise is None:
-        independent = not any(block.likelihood.defines("lines") for block in blocks)
-        pointwise = count * len(joint.observed) <= MOST_POINTWISE and independent and not weighted
+        pointwise = (
+            count * len(joint.observed) <= MOST_POINTWISE
+            and joint.independent_rows
+            and not weighted
+        )
     if pointwise and weighted:
         raise ModelError(
             "With a pointwise log likelihood, ArviZ would leave out all the copies of a weighted "
