@@ -18,6 +18,7 @@ from nestlap.joint import JointDensity, Term
 from nestlap.likelihoods import Likelihood
 from nestlap.mcmc import LogPosterior, Settings, standardised
 from nestlap.ml import maximise
+from nestlap.posterior.refinement import posterior_of
 from nestlap.results.fit import Fit
 from nestlap.results.likelihood_fit import LikelihoodFit
 from nestlap.results.rows import Exclude
@@ -98,7 +99,7 @@ class _Routes(Specification):
         return prior_rows(self, rows, n, seed, scale)
 
     def _fit(self, strategy: str, executor: Executor | None) -> Fit:
-        fit = Fit(self, explore(self.joint, strategy, executor))
+        fit = Fit(self, posterior_of(self.joint, strategy, executor))
         for doubt in fit.diagnostics.doubts:
             warnings.warn(doubt, DoubtWarning, stacklevel=3)
         return fit

@@ -227,6 +227,47 @@ def test_bad_models_say_what_is_wrong(formula, options, message):
         nl.Model(formula, DATA, **options)
 
 
+def test_the_samplers_score_is_the_first_derivative():
+    parts = {
+        name: nl.Part(f, DATA, family=o.get("family", "gaussian"))
+        for name, (f, o) in MODELS.items()
+    }
+    joint = nl.JointModel(parts).joint
+    eta = joint.predictor(np.sin(np.arange(joint.layout.size))[None] / 3)
+    wanted = joint.likelihood.derivatives(joint.y, eta).first
+    np.testing.assert_allclose(joint.likelihood.score(joint.y, eta), wanted, atol=1e-6)
+
+
+def test_extra_zeros_that_may_be_absent_get_their_whole_plateau():
+    rng = np.random.default_rng(1)
+    counts = rng.poisson(1.5, 400) * (rng.random(400) > 0.06)
+    priors = {"Intercept": nl.Normal(0, 3), "zero_prob.Intercept": nl.Normal(-1, 3)}
+    formulas, data = ["y ~ 1", "zero_prob ~ 1 + offset(o)"], {"y": counts, "o": 0.5}
+    fit = nl.fit(formulas, data, family="zero_inflated_poisson", priors=priors)
+    assert "among the hyperparameters" in fit.diagnostics.integration
+    level, logit = np.linspace(0, 0.8, 161)[:, None], np.linspace(-16, 1, 851)
+    share, heights = special.expit(logit + 0.5), stats.norm.logpdf(level, 0, 3)
+    heights = heights + stats.norm.logpdf(logit, -1, 3)
+    for value, times in enumerate(np.bincount(counts)):
+        plain = stats.poisson.pmf(value, np.exp(level))
+        heights += times * np.log(share * (value == 0) + (1 - share) * plain)
+    total = special.logsumexp(heights)
+    assert fit.log_evidence.value == pytest.approx(total + np.log(0.005 * 0.02), abs=0.02)
+    below = np.cumsum(np.exp(heights - total).sum(axis=0))
+    found = fit.marginal("zero_prob.Intercept").ppf(np.array([0.025, 0.5, 0.975]))
+    np.testing.assert_allclose(
+        np.interp(found, logit + 0.01, below), [0.025, 0.5, 0.975], rtol=0.15
+    )
+
+
+def test_a_plateau_is_not_separation():
+    data = DATA.assign(y=DATA["count"] * (1 + DATA.t % 3))
+    constant = nl.Model("y ~ x", data, family="zero_inflated_negative_binomial").fit_ml()
+    formulas = ["y ~ x", "zero_prob ~ 1", "shape ~ 1"]
+    varying = nl.Model(formulas, data, family="zero_inflated_negative_binomial").fit_ml()
+    assert varying.log_likelihood == pytest.approx(constant.log_likelihood, abs=1e-4)
+
+
 def test_separated_zeros_have_no_maximum():
     data = DATA.assign(none=DATA["count"] == 0)
     with pytest.raises(nl.NestlapError, match="no maximum"):

@@ -39,10 +39,11 @@ class Part(NamedTuple):
 
 
 class Further(NamedTuple):
-    """A predictor after the first. `vanishes` is as in `Response`."""
+    """A predictor after the first."""
 
     formula: Formula
-    vanishes: Bools | None
+    #: Whether each row's likelihood ends below its best as the predictor falls, and as it rises.
+    falls: Bools | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +189,7 @@ class Compiled:
 
     def check_maximum(self) -> None:
         """Refuse separated data, on which a search can mistake a flat tail for a maximum."""
-        vanishes = [self.response.vanishes, *(each.vanishes for each in self.further)]
+        vanishes = [self.response.vanishes, *(each.falls for each in self.further)]
         for part in self.parts:
             if isinstance(part.block, FixedBlock) and (own := vanishes[part.predictor]) is not None:
                 part.block.check_maximum(own & self.scope.table.observed)

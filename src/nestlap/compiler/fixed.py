@@ -41,9 +41,10 @@ class FixedBlock(Block):
     def check_maximum(self, vanishes: Bools) -> None:
         """Refuse coefficients that have no maximum-likelihood estimate."""
         if (found := escapes(np.asarray(self.term.design), vanishes)).size:
+            where = f" of {self.term.name!r}" * (self.term.name != "fixed")
             raise ModelError(
-                f"The likelihood has no maximum: {involved(found, self.coding)} {_UNBOUNDED}. "
-                "Use fit(), where the priors settle it."
+                f"The likelihood has no maximum: {involved(found, self.coding)}{where} "
+                f"{_UNBOUNDED}. Use fit(), where the priors settle it."
             )
 
     def marginal_priors(self) -> dict[str, Prior]:

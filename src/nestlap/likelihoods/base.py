@@ -98,6 +98,10 @@ class Likelihood(ABC):
     def derivatives(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Derivatives:
         """The first three derivatives of the log density in `eta`."""
 
+    def score(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
+        """The first derivative alone, for the samplers."""
+        return self.derivatives(y, eta, *values).first
+
     def log_constant(self, y: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The part of each row's log density that `eta` does not enter, computed less often."""
         return np.zeros(y.shape[-1])

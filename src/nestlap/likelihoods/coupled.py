@@ -111,6 +111,10 @@ class Coupled(Likelihood):
             out.append(self.in_line(self.directions.weights((tensor.T * units).T, order)))
         return Derivatives(*out)
 
+    def score(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
+        first = self.family.score(self.y, self.in_units(self.by_direction(eta)), *values)
+        return self.in_line(self.in_units(first))
+
     def safe_precision(self, y: Floats, precision: Floats) -> Floats:
         """Without the cross terms, which a scale and a mean lose on average."""
         matrices = self.directions.tensor(self.by_direction(precision), 2)

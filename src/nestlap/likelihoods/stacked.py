@@ -92,6 +92,9 @@ class Stacked(Likelihood):
     def derivatives(self, y: Floats, eta: Floats, *values: Floats) -> Derivatives:
         return Derivatives(*self._joined(y, [eta], values, lambda p, *a: p.derivatives(*a), 3))
 
+    def score(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
+        return self._each("score", y, [eta], values)
+
     def log_constant(self, y: Floats, *values: Floats) -> Floats:
         return self._each("log_constant", y, [], values)
 

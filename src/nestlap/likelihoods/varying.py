@@ -15,6 +15,8 @@ from nestlap.priors import Hyperparameter
 
 #: On the scale of the link. Differences are then right to about 1e-8, and third ones to 1e-4.
 _STEP = 0.005
+#: For a first derivative from two points, which is as good.
+_FINE_STEP = 1e-4
 STEP_NODES = _STEP * np.arange(-2.0, 3)
 #: The weights of those nodes in the derivatives of orders 0 to 3.
 STENCILS = np.array(
@@ -59,24 +61,37 @@ class Varying(Likelihood):
         by_name = {parameter.name: parameter for parameter in self.family.hyperparameters}
         return [by_name[name] for name in self.names]
 
-    def _arguments(self, eta: Floats | list[Floats], values: tuple[Floats, ...]) -> list[Floats]:
+    def arguments(self, eta: Floats | list[Floats], values: tuple[Floats, ...]) -> list[Floats]:
         """The family's predictor, and then all of its values."""
         given = dict(zip((h.name for h in self.hyperparameters), values, strict=True))
         given |= {h.name: _linked(h, own) for h, own in zip(self._varying, eta[1:], strict=True)}
         return [eta[0], *(given[parameter.name] for parameter in self.family.hyperparameters)]
 
     def log_kernel(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
-        return self.family.log_density(y, *self._arguments(eta, values))
+        return self.family.log_density(y, *self.arguments(eta, values))
 
     def derivatives(self, y: Floats, eta: Floats, *values: Floats) -> Derivatives:
         count, shape = len(self.names), np.broadcast(eta[0], *values).shape
         nodes, weights = _differences(count)
         ladder = np.empty((len(nodes), 4, *shape))
         for own, steps in zip(ladder, nodes, strict=True):
-            arguments = self._arguments([eta[0], *map(np.add, eta[1:], steps)], values)
+            arguments = self.arguments([eta[0], *map(np.add, eta[1:], steps)], values)
             own[0] = self.family.log_density(y, *arguments)
             own[1], own[2], own[3] = self.family.derivatives(y, *arguments)
         return Derivatives(*(np.tensordot(table, ladder, 2) for table in weights))
+
+    def score(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
+        """Two points suffice for each first difference."""
+        out = [self.family.score(y, *self.arguments(eta, values))]
+        for steps in _FINE_STEP * np.eye(len(self.names)):
+            up, down = (
+                self.family.log_density(
+                    y, *self.arguments([eta[0], *map(move, eta[1:], steps)], values)
+                )
+                for move in (np.add, np.subtract)
+            )
+            out.append((up - down) / (2 * _FINE_STEP))
+        return np.array(np.broadcast_arrays(*out))
 
     def in_support(self, y: Floats) -> Bools:
         return self.family.in_support(y)
@@ -110,16 +125,16 @@ class Varying(Likelihood):
         return _linked(self._varying[position - 1], eta)
 
     def mean(self, eta: Floats, *values: Floats) -> Floats:
-        return self.family.mean(*self._arguments(eta, values))
+        return self.family.mean(*self.arguments(eta, values))
 
     def moments(self, y: Floats, eta: Floats, *values: Floats) -> tuple[Floats, Floats]:
-        return self.family.moments(y, *self._arguments(eta, values))
+        return self.family.moments(y, *self.arguments(eta, values))
 
     def draw(self, rng: np.random.Generator, y: Floats, eta: Floats, *values: Floats) -> Floats:
-        return self.family.draw(rng, y, *self._arguments(eta, values))
+        return self.family.draw(rng, y, *self.arguments(eta, values))
 
     def cdf(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
-        return self.family.cdf(y, *self._arguments(eta, values))
+        return self.family.cdf(y, *self.arguments(eta, values))
 
 
 def _linked(parameter: Hyperparameter, eta: Floats) -> Floats:

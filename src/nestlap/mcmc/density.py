@@ -144,7 +144,7 @@ class Framed(LogPosterior):
         if not gradient:
             return value, value
 
-        slopes = joint.likelihood.derivatives(joint.y, eta, *(v[0] for v in family)).first
+        slopes = joint.likelihood.score(joint.y, eta, *(v[0] for v in family))
         in_x = joint.design.transposed(slopes) - (coefficients[:, None] @ products)[:, 0]
         in_z, in_features = pull_back(joint.folded(in_x, coefficients))
         if not count:

@@ -30,9 +30,9 @@ _VALUES = np.linspace(-10, 10, 801)
 class Sampler:
     """Draws θ from the rule, and the field from the nearest component, carried to that θ."""
 
-    def __init__(self, marginals: LatentMarginals) -> None:
+    def __init__(self, marginals: LatentMarginals, trajectories: int = 3) -> None:
         self._marginals, self._posterior = marginals, marginals.posterior
-        self._joint = self._posterior.joint
+        self._joint, self._trajectories = self._posterior.joint, trajectories
 
     def blocks(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Positions among the draws, with θ and the field (prior mean included) at each."""
@@ -58,7 +58,7 @@ class Sampler:
             part, positions = posterior.full_components[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
-            chain = Hamiltonian(sites) if sites and part.propagated else None
+            chain = Hamiltonian(sites, self._trajectories) if sites and part.propagated else None
             transport = Transport(joint, part, factor) if theta.shape[1] else None
             for block in np.array_split(positions, -(-len(positions) // size)):
                 x = factor.draw(rng, len(block))[0]

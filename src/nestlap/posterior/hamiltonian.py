@@ -11,20 +11,20 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.laplace import Sites
 
-_TRAJECTORIES = 3
 _FEWEST_STEPS, _MOST_STEPS = 3, 24
 
 
 class Hamiltonian:
     """Moves many draws at once. They are given as departures from the mean of `sites`."""
 
-    def __init__(self, sites: Sites) -> None:
+    def __init__(self, sites: Sites, trajectories: int = 3) -> None:
+        self._trajectories = trajectories
         self._sites, self._joint, self._steps = sites, sites.joint, _FEWEST_STEPS
 
     def move(self, x: Floats, rng: np.random.Generator) -> Floats:
         """A few quarter turns, each accepted or refused by Metropolis' rule."""
         done = 0
-        while done < _TRAJECTORIES:
+        while done < self._trajectories:
             proposal, log_odds = self._trajectory(x, self._sites.factor.draw(rng, len(x))[0])
             if np.exp(np.minimum(log_odds, 0)).mean() < 0.55 and self._steps < _MOST_STEPS:
                 self._steps += (self._steps + 1) // 2
@@ -40,7 +40,7 @@ class Hamiltonian:
     def _gradient(self, x: Floats) -> Floats:
         sites, joint = self._sites, self._joint
         d = joint.design.times(x)
-        first = joint.likelihood.derivatives(joint.y, sites.eta + d, *sites.setting.family).first
+        first = joint.likelihood.score(joint.y, sites.eta + d, *sites.setting.family)
         d *= sites.precision
         d += first
         d -= sites.slope

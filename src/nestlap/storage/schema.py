@@ -162,7 +162,7 @@ _FORMULA = {
     "expansion": Record(parts.Expansion, "rows y offset", encoders="blocks"),
     "term": Record(Term, "name design latent labels report fixed"),
     "part": Record(Part, "reads expanded predictor scale", encoder="block"),
-    "further predictor": Record(Further, "formula vanishes"),
+    "further predictor": Record(Further, "formula falls"),
     "across encoder": Record(AcrossBlock, "term latent own first levels effects start"),
     "shared encoder": Record(SharedBlock, "term source fitted"),
 }
