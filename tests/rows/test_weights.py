@@ -88,6 +88,19 @@ def test_leaving_one_out_removes_one_copy_from_a_sampled_posterior():
     assert whole.criteria().log_cpo[2] == pytest.approx(expected, abs=0.02)
 
 
+def test_leaving_out_a_weighted_group_with_two_predictors_matches_a_refit():
+    data = table(40).assign(w=lambda d: d.w + 2)
+    priors = {name: nl.Normal(0, 2) for name in ("Intercept", "x", "zero_prob.Intercept")}
+    priors |= {"zero_prob.x": nl.Normal(0, 2), "g.sd": nl.Fixed(1.3)}
+    options = {"family": "hurdle_poisson", "weights": "w", "priors": priors, "strategy": "ep"}
+    formulas = ["k ~ x + (1 | g)", "zero_prob ~ x"]
+    whole = nl.fit(formulas, data, **options)
+    for group, found in whole.criteria("g").groups["elpd"].items():
+        rest = nl.fit(formulas, data[data["g"] != group], **options)
+        expected = whole.log_evidence.value - rest.log_evidence.value
+        assert found == pytest.approx(expected, abs=0.3)
+
+
 def test_maximum_likelihood_counts_the_copies():
     data = table()
     one = nl.Model("y ~ x + (1 | g)", data, weights="w").fit_ml()

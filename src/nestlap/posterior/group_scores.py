@@ -192,7 +192,8 @@ def _by_covariances(
 
     def covariance_of(points: Ints) -> Floats:
         part = posterior.full_components[points]
-        return part.factor(wide).covariance if far else part.covariance
+        # Coupled rows' covariances have been widened, and the sites would not divide out of them.
+        return part.factor(wide).covariance if far or joint.coupled else part.covariance
 
     def leave_out(points: Ints, covariance: Floats, block: _Block) -> None:
         chosen, rows, elements, matrix = block
