@@ -368,6 +368,8 @@ def test_far_tails_keep_their_digits(name, shift):
     with np.errstate(divide="ignore"):
         for upper, wanted in (False, law.logcdf(response)), (True, law.logsf(response)):
             found = family.log_cdf(y, ETA + shift, *values, upper=upper)
+            # Where SciPy underflows, the tests of censored rows integrate the density instead.
+            found = np.where((wanted == -np.inf) & (found < -745), -np.inf, found)
             np.testing.assert_allclose(found, wanted, rtol=1e-7, atol=1e-8)
 
 
