@@ -55,7 +55,7 @@ def half_the_points() -> list[Any]:
     return [
         _after(plan.Plan, "most_points", lambda count: count // 2),
         _after(plan.Plan, "kept_points", lambda count: count // 2),
-        _after(plan.Plan, "sobol_points", lambda count: count // 2),
+        _after(plan.Plan, "sobol_budget", lambda budget: (budget[0] // 2, budget[1])),
         patch.object(plan, "LEAST_SOBOL_POINTS", plan.LEAST_SOBOL_POINTS // 2),
         patch.object(plan, "SAMPLING_BUDGET", tuple(n // 2 for n in plan.SAMPLING_BUDGET)),
         patch.object(lattice, "_FINENESS", tuple(2 * share for share in lattice._FINENESS)),

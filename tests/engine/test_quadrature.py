@@ -92,7 +92,7 @@ def test_lattice_covers_separate_modes():
 def test_sobol_rule_and_its_thinning(shapes):
     density = LogGammas(shapes)
     check = check_of(len(shapes))
-    rule, errors = sobol_rule(density, density.peaks(), 16_384, 16_384, check, lambda _: False)
+    rule, errors = sobol_rule(density, density.peaks(), 16_384, 16_384, check, lambda *_: False)
     assert abs(rule.log_mass) < min(3 * errors.log_mass, 0.02)
     sd = np.sqrt(rule.weights @ (rule.points - density.mean) ** 2)
     assert np.abs((rule.weights @ rule.points - density.mean) / sd).max() < 0.02

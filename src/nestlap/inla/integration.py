@@ -236,9 +236,9 @@ class Integrator:
             most = plan.MOST_LATTICE_POINTS
             found = lattice_rule(surrogate, peaks, axes.coordinates, axes.growth, most, axes.check)
         if found is None:
-            most = plan.MOST_SOBOL_POINTS if surrogate.by_design else self._plan.sobol_points()
+            most, enough = self._plan.sobol_budget(surrogate.by_design)
             counts = plan.LEAST_SOBOL_POINTS, most if fine else plan.LEAST_SOBOL_POINTS
-            rule, errors = sobol_rule(surrogate, peaks, *counts, axes.check, plan.good_enough)
+            rule, errors = sobol_rule(surrogate, peaks, *counts, axes.check, enough)
             found = replace(rule, coordinates=axes.coordinates), errors
         check_proper(self._evaluator.joint, found[0], peaks[0])
         return found

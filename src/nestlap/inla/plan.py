@@ -151,10 +151,16 @@ class Plan:
         """Whether to stop at these errors, which the rule had before the round that found them."""
         return shortfall(checked) <= (NARROW_GAIN if self.narrow else 1)
 
-    def sobol_points(self) -> int:
-        """The most on the true density."""
-        affordable = REFINING_SECONDS / self._costs.laplace
-        return int(np.clip(affordable, 2 * LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS))
+    def sobol_budget(self, by_design: bool) -> tuple[int, Callable[[Errors, int], bool]]:
+        """The most points, and when to stop short of them. Avoiding a doubt is worth more time."""
+        seconds = np.array([REFINING_SECONDS, BEARABLE_SECONDS])
+        counts = seconds / self._costs.laplace + by_design * MOST_SOBOL_POINTS
+        refining, most = np.clip(counts, 2 * LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS)
+
+        def enough(errors: Errors, used: int) -> bool:
+            return shortfall(errors) <= (1 if 2 * used <= refining else 0.75 / AIM)
+
+        return int(most), enough
 
     def kept_points(self, method: str) -> int:
         """How many should stand for θ in the marginals of the latent field."""

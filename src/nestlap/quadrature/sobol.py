@@ -122,7 +122,7 @@ def sobol_rule(
     least: int,
     most: int,
     check: Check,
-    good_enough: Callable[[Errors], bool],
+    good_enough: Callable[[Errors, int], bool],
 ) -> tuple[Rule, Errors]:
     """Each round fits a proposal to all the points so far, until the replicates agree.
 
@@ -144,7 +144,7 @@ def sobol_rule(
         rule = sample.add([(fitted, size)])
         if (used := len(sample.points)) >= min(least, most / 2):
             errors = check.of_replicates(rule, sample.replicate)
-            if good_enough(errors) or used + size > most:
+            if good_enough(errors, used) or used + size > most:
                 return rule, errors
 
 
