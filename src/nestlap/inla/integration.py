@@ -17,7 +17,7 @@ from nestlap.inla.surrogate import Surrogate
 from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.lattice import lattice_rule
 from nestlap.quadrature.peaks import Peak, climb, distinct
-from nestlap.quadrature.rule import Rule
+from nestlap.quadrature.rule import Rule, spread_of
 from nestlap.quadrature.sobol import sobol_rule
 from nestlap.quadrature.thinning import Chart, spread_points, weights_for
 
@@ -35,6 +35,11 @@ class Integral(NamedTuple):
     #: Of the rule's points that lie nearest to one where the field's method failed.
     failed_mass: float = 0.0
     pareto_k: float = math.nan
+
+    @property
+    def suits_expansion(self) -> bool:
+        moved = spread_of(self.found.correction, self.weights)
+        return plan.expansion_holds(float(self.weights @ self.found.non_gaussianity), moved)
 
 
 class Integrator:
@@ -83,6 +88,10 @@ class Integrator:
             counts.append(len(fresh))
             passed = budget.passes(checked) and (len(self._tried) >= wanted or not len(fresh))
             near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
+            # An expansion that has begun to fail would only lead the rule further astray.
+            astray = not near and name == "expansion" and (fine or len(counts) > 1)
+            if astray and not (so_far := self._integral(rule, checked, ())).suits_expansion:
+                return so_far
             if surrogate.by_design and unsearched and not (near and budget.narrow):
                 near, unsearched = not self._found_ledges() and near, False
             near &= not _outgrown(before, rule)

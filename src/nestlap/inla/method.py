@@ -8,7 +8,6 @@ from nestlap.inla.evaluator import Corrected, Evaluator, Method
 from nestlap.inla.heavy_tails import prior_influence
 from nestlap.inla.integration import Integral
 from nestlap.quadrature.peaks import Peak
-from nestlap.quadrature.rule import spread_of
 
 
 def choose_method(
@@ -36,7 +35,7 @@ def choose_method(
     size = float(pilot.non_gaussianity[0])
     size += max(float(np.sum(pilot.non_gaussianity[1:] - size)) / 8, 0)
     moved = np.linalg.norm(np.subtract(*np.split(pilot.correction[1:], 2))) / 4
-    if _expansion_holds(size, float(moved)):
+    if plan.expansion_holds(size, float(moved)):
         return Method("expansion", size), pilot
     return _propagation(evaluator, design), None
 
@@ -45,25 +44,18 @@ def better_method(
     evaluator: Evaluator, method: Method, integral: Integral, design: Floats
 ) -> Method | None:
     """None if what the pilot saw of an expansion holds over the whole posterior too."""
-    found, weights = integral.found, integral.weights
     if method.name != "expansion":
         return None
     if method.constant is not None:
         holds = _is_constant(method.drift, integral.peaks[0])
         return None if holds else Method("expansion", method.non_gaussianity)
-    size, moved = float(weights @ found.non_gaussianity), spread_of(found.correction, weights)
-    return None if _expansion_holds(size, moved) else _propagation(evaluator, design)
+    return None if integral.suits_expansion else _propagation(evaluator, design)
 
 
 def _is_constant(drift: float, peak: Peak) -> bool:
     """A slope at the mode speaks only for a narrow posterior."""
     widest = float(peak.sd.max(initial=0))
     return widest < plan.NARROW and drift * widest < plan.PROMISED_QUANTILE
-
-
-def _expansion_holds(non_gaussianity: float, moved: float) -> bool:
-    """The non-Gaussianity is also the relative error of how many sds the correction moves θ."""
-    return non_gaussianity * max(moved, 1) <= plan.MOST_NON_GAUSSIANITY
 
 
 def _propagation(evaluator: Evaluator, design: Floats) -> Method:

@@ -106,6 +106,11 @@ def promised_evidence(rows: int) -> float:
     return PROMISED_EVIDENCE + PROMISED_EVIDENCE_A_ROW * rows
 
 
+def expansion_holds(non_gaussianity: float, moved: float) -> bool:
+    """The non-Gaussianity is also the relative error of how many sds the correction moves θ."""
+    return non_gaussianity * max(moved, 1) <= MOST_NON_GAUSSIANITY
+
+
 def shortfall(errors: Errors) -> float:
     """The worst error as a multiple of the aim; an sd has half the room of a quantile."""
     worst = max(errors.worst, 2 * errors.sd) / PROMISED_QUANTILE
