@@ -96,7 +96,8 @@ class Integrator:
                 near, unsearched = not self._found_ledges() and near, False
             near &= not _outgrown(before, rule)
             left = budget.most_points(name, surrogate.by_design) - len(self._tried)
-            if left <= 0 and self._can_leave_design and not plan.good_enough(of_likelihood):
+            can_leave = left <= 0 and surrogate.by_design and self._method.concave
+            if can_leave and budget.leaves_design(len(rule.points), of_likelihood):
                 self._leave_design()
                 near, left = False, len(self._tried)
             count = 0 if passed else len(self._tried) // 2
@@ -130,10 +131,6 @@ class Integrator:
         if len(points):
             self._absorb(self._evaluator.corrected(points, self._method, True))
         return bool(len(points))
-
-    @property
-    def _can_leave_design(self) -> bool:
-        return self._surrogate.by_design and self._plan.bearable and self._method.concave
 
     def _leave_design(self) -> None:
         self._surrogate.by_design = False

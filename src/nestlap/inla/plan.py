@@ -137,15 +137,23 @@ class Plan:
         self.narrow = modes == 1 and peaks[0].sd.max(initial=0) < NARROW
         points = LATTICE_POINTS[d - 1] * modes if self.on_lattice else 3 * LEAST_SOBOL_POINTS
         self._full_seconds = points * costs.laplace
-        #: Whether a rule on the true density can take over from a design.
-        self.bearable = self._full_seconds < BEARABLE_SECONDS
+        self._bearable = self._full_seconds < BEARABLE_SECONDS / 2
         # A wide design's own work grows with the dimension.
         limit = QUICK_SECONDS[0] if self.narrow else QUICK_SECONDS[1] * max(1, d / 3) ** 3
         self._quick = self._full_seconds < limit
         # A surrogate has one centre and shape, and needs more equations than a quartic has terms.
         suits = modes == 1 and (self.narrow or 3 * math.comb(d + 4, 4) < MOST_EQUATIONS)
-        self._suits = d > 0 and (
-            not self.bearable or (suits and (self._quick or not has_plateau()))
+        if suits and not self._quick and self._full_seconds < REFINING_SECONDS:
+            suits = not has_plateau()
+        self._suits = d > 0 and (suits or not self._bearable)
+
+    def leaves_design(self, points: int, errors: Errors) -> bool:
+        """Whether a design's errors are worth a rule of so many points on the true density."""
+        seconds = 2 * points * self._costs.laplace  # with the rules that refinement discards
+        doubtful = errors.worst > PROMISED_QUANTILE or errors.log_mass > PROMISED_EVIDENCE
+        return (
+            not good_enough(errors)
+            and seconds < (REFINING_SECONDS, BEARABLE_SECONDS)[bool(doubtful)]
         )
 
     def by_design(self, concave: bool = True) -> bool:
@@ -182,7 +190,7 @@ class Plan:
     def most_points(self, method: str, by_design: bool) -> int:
         """At which the field is worked out in full."""
         seconds = REFINING_SECONDS
-        if by_design and self.bearable and method != "ep":
+        if by_design and self._bearable and method != "ep":
             seconds = min(seconds, self._full_seconds / 5)  # with gradients, half of the full rule
         equations = MOST_EQUATIONS // (self._d + 1 if by_design else 4)
         least = 10 * self._d * (self._d + 1)
