@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 import nestlap as nl
 
-Design = Callable[[Generator], nl.Model]
+Design = Callable[[Generator], nl.Model | nl.JointModel]
 
 
 def _grouped(rng: Generator) -> tuple[pd.DataFrame, Any, str]:
@@ -145,12 +145,49 @@ def other_link(rng: Generator) -> nl.Model:
     return nl.Model(f"y ~ {right}", data.assign(y=y), family=family, link=link)
 
 
+def varying_scale(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    by_group = rng.random() < 0.4
+    log_sd = 0.4 * data["x"] + by_group * rng.normal(0, 0.4, len(eta))[data["g"]]
+    formulas = [f"y ~ {right}", "sigma ~ x" + " + (1 | g)" * by_group]
+    return nl.Model(formulas, data.assign(y=rng.normal(eta, np.exp(log_sd))))
+
+
+def varying_zeros(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    kept = rng.logistic(rng.choice([0.5, 2.5]) - 0.7 * data["x"]) > 0
+    family = str(rng.choice(["zero_inflated_poisson", "hurdle_poisson"]))
+    data = data.assign(y=kept * rng.poisson(np.exp(1 + eta)))
+    return nl.Model([f"y ~ {right}", "zero_prob ~ x"], data, family=family)
+
+
+def multinomial(rng: Generator) -> nl.Model:
+    data, eta, right = _grouped(rng)
+    utility = np.outer(eta, np.linspace(-1, 1, rng.integers(3, 5)))
+    data = data.assign(y=rng.gumbel(utility).argmax(axis=1))
+    return nl.Model(f"y ~ {right}", data, family="multinomial")
+
+
+def joint(rng: Generator) -> nl.JointModel:
+    count, scale = int(rng.choice([10, 25, 60])), rng.choice([-1, 0, 0.7])
+    level, ids = rng.normal(size=count), np.repeat(np.arange(count), rng.choice([2, 5]))
+    marker = nl.Part("y ~ (1 | id)", {"id": ids, "y": rng.normal(level[ids], 0.7)})
+    family, people = str(rng.choice(["weibull", "poisson"])), rng.permutation(count)
+    rate = np.exp(0.5 + scale * level[people])
+    y = rng.poisson(rate) if family == "poisson" else rng.exponential(1 / rate)
+    tied = rng.random() < 0.7
+    formula = "y ~ shared('a.id')" if tied else "y ~ (1 | id)"
+    parts = {"a": marker, "b": nl.Part(formula, {"id": people, "y": y}, family=family)}
+    return nl.JointModel(parts, correlated=[] if tied else ["a.id", "b.id"])
+
+
 DESIGNS: list[Design] = [weighted, meta_analysis, censored, intervals, late_entry]
 DESIGNS += [hurdle, inflated, tweedie, shares, other_link]
 DESIGNS += [smooth, stated_priors, repeated_measures]
+DESIGNS += [varying_scale, varying_zeros, multinomial, joint]
 
 
-def wider_model(seed: int) -> tuple[str, nl.Model]:
+def wider_model(seed: int) -> tuple[str, nl.Model | nl.JointModel]:
     """Its description, and the model under the default priors."""
     design = DESIGNS[seed % len(DESIGNS)]
     model = design(np.random.default_rng(seed))

@@ -36,7 +36,24 @@ MODELS = {
     "t prior": ("count ~ x", {"family": "poisson", "priors": {"x": nl.Cauchy(0, 1)}}),
     "ar1 residual": ("y ~ x", {"residual": "ar1(t, replicate=area)"}),
     "exchangeable residual": ("y ~ x", {"residual": "exchangeable(t, replicate=area)"}),
+    "sigma formula": (["censored(y, below=0) ~ x", "sigma ~ z"], {"weights": 2, **MORE}),
+    "zeros formula": (
+        ["I(amount * died) ~ x", "zero_prob ~ x"],
+        {"family": "hurdle_gamma", **MORE},
+    ),
+    "multinomial": ("rating ~ x", {"family": "multinomial", **MORE}),
+    "shared": ("count ~ shared('marker.g')", {"family": "poisson", "joint": {}}),
+    "shared by times": ("time ~ shared('marker.g')", COX | {"family": "exponential", "joint": {}}),
+    "correlated": ("log(amount) ~ (1 | g)", {"joint": {"correlated": ["marker.g", "own.g"]}}),
 }
+
+
+def model_of(formula, joint=None, **options):
+    """With the options of a `joint` model, it is a part beside a marker."""
+    if joint is None:
+        return nl.Model(formula, **options)
+    parts = {"marker": nl.Part("y ~ (1 | g)", DATA), "own": nl.Part(formula, **options)}
+    return nl.JointModel(parts, **joint)
 
 
 def finite(table):
@@ -47,22 +64,24 @@ def finite(table):
 def test_everything_after_the_fit(name, tmp_path):
     formula, options = MODELS[name]
     options = {"data": DATA} | options
-    model = nl.Model(formula, **options)
+    model, part = model_of(formula, **options), "own" if "joint" in options else None
     fit, new = model.fit(), options["data"].head(3)
     replicable = options.get("family") != "cox"
     assert not fit.diagnostics.doubts
     assert finite(fit.summary()) and finite(fit.draws(5, seed=0))
     for scale in ("link", "response", "observation")[: 2 + replicable]:
-        as_new, fitted = fit.predict(new, scale=scale), fit.predict(scale=scale).head(3)
+        as_new, fitted = (fit.predict(rows, scale=scale, part=part) for rows in (new, None))
+        fitted = fitted.loc[as_new.index]
         assert (np.abs(as_new["mean"] - fitted["mean"]) < 0.1 * fitted["sd"]).all()
     assert finite(fit.criteria().pointwise)
     plt.switch_backend("agg")
     for what in ("pit", "predictive") if replicable else ("baseline",):
-        assert fit.plot(what) is not None
+        assert fit.plot(what, part=part) is not None
     plt.close("all")
     assert np.isfinite(model.fit_ml().log_likelihood)
 
     fit.save(tmp_path / "fit.nestlap")
     loaded = nl.load(tmp_path / "fit.nestlap")
     assert nl.bayes_factor(loaded, fit).log_bf == 0
-    assert loaded.predict(new).to_numpy() == pytest.approx(fit.predict(new).to_numpy(), abs=1e-4)
+    found, wanted = (each.predict(new, part=part).to_numpy() for each in (loaded, fit))
+    assert found == pytest.approx(wanted, abs=1e-4)

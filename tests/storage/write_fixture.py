@@ -141,15 +141,28 @@ WIDER |= {
     "unstructured-residual": ("y ~ x", {"residual": "unstructured(I(t > 2), replicate=pair)"}),
 }
 MODELS |= WIDER
+# With a dict of formulas, the model is joint.
+MODELS |= {
+    "sigma-formula": (["y ~ x + (1 | g)", "sigma ~ z"], {}),
+    "shared": ({"a": "y ~ x + (1 | g)", "b": "log(amount) ~ shared('a.g')"}, {}),
+    "correlated-parts": (
+        {"a": "y ~ x + (1 | g)", "b": "log(amount) ~ (1 | g)"},
+        {"correlated": ["a.g", "b.g"]},
+    ),
+}
 
 
 def fitted(name):
     formula, options = MODELS[name]
+    if isinstance(formula, dict):
+        parts = {part: nl.Part(text, table()) for part, text in formula.items()}
+        return nl.JointModel(parts, context=CONTEXT, **options).fit()
     return nl.fit(formula, table(), context=CONTEXT, **options)
 
 
 def figures(fit):
-    tables = {"summary": fit.summary(), "new": fit.predict(NEW)}
+    last = list(fit.model.parts)[-1] or None
+    tables = {"summary": fit.summary(), "new": fit.predict(NEW, part=last)}
     terms = [term.name for term in fit.model.joint.terms if not term.fixed]
     tables |= {f"latent {name}": fit.latent(name).head(6) for name in terms}
     out = {name: part.iloc[:, :5].round(6).to_numpy().tolist() for name, part in tables.items()}

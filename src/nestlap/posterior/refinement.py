@@ -43,7 +43,9 @@ def posterior_of(
             return _as_particles(joint, found, theta, x, note)
         marginals = LatentMarginals(found := explore(joint, strategy, executor))
         affordable = joint.design.count * joint.likelihood.expense <= _MOST_WORK
-        if found.components.propagated and affordable and not joint.copies and _skewed(marginals):
+        # Steps in the field cannot mend a posterior of θ that failed its checks.
+        sound = found.components.propagated and found.accuracy.shortfall(joint.design.count) <= 1
+        if sound and affordable and not joint.copies and _skewed(marginals):
             theta, x = _draws(Sampler(marginals, _TRAJECTORIES))
             return _as_particles(joint, found, theta, x, "and Hamiltonian steps in the field")
     return found
