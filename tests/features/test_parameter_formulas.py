@@ -9,7 +9,6 @@ from scipy import special, stats
 
 import nestlap as nl
 from nestlap import likelihoods as lk
-from nestlap.inla import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*strategy=.gaussian.")
 RNG = np.random.default_rng(3)
@@ -239,8 +238,7 @@ def test_the_samplers_score_is_the_first_derivative():
     np.testing.assert_allclose(joint.likelihood.score(joint.y, eta), wanted, atol=1e-6)
 
 
-def test_extra_zeros_that_may_be_absent_get_their_whole_plateau(monkeypatch):
-    monkeypatch.setattr(plan, "MOST_SAMPLED", 0)  # as in a model too large for importance sampling
+def test_extra_zeros_that_may_be_absent_get_their_whole_plateau():
     rng = np.random.default_rng(1)
     counts = rng.poisson(1.5, 400) * (rng.random(400) > 0.06)
     priors = {"Intercept": nl.Normal(0, 3), "zero_prob.Intercept": nl.Normal(-1, 3)}

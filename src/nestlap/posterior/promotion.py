@@ -27,6 +27,8 @@ _SQUARED_SKEW = 0.25
 _MOST_HYPERPARAMETERS = 7
 #: Every point of the rule reads them all.
 _MOST_ROWS = 5000
+#: Up to so many, importance sampling of a small field is quicker.
+_FEW_ROWS = 250
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,13 @@ class _Promoted(Likelihood):
 
     @cached_property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        own = (Hyperparameter(f"coefficient {k}", p, REAL, 0.0) for k, p in enumerate(self.priors))
+        own = (Hyperparameter(f"t {k}", p, REAL, 0.0, False) for k, p in enumerate(self.priors))
         return *self.varying.hyperparameters, *own
+
+    def derived(self, *values: Floats) -> dict[str, Floats]:
+        """So that the rule is checked on the coefficients, and not on their sinh scale."""
+        own = zip(self.priors, values[-len(self.priors) :], strict=True)
+        return {f"coefficient {k}": prior.value(t) for k, (prior, t) in enumerate(own)}
 
     def _arguments(self, y: Floats, eta: Floats, values: tuple[Floats, ...]) -> list[Floats]:
         rows, count = y[-1].astype(np.intp), len(self.varying.hyperparameters)
@@ -106,7 +113,8 @@ def _candidates(joint: JointDensity) -> list[Term]:
     """The terms of the further predictors, if they are only a few coefficients."""
     block, *others = joint.stack.blocks
     varying = block.likelihood
-    if others or not isinstance(varying, Varying) or joint.copies or can_sample(joint):
+    sampled = block.count <= _FEW_ROWS and can_sample(joint)
+    if others or not isinstance(varying, Varying) or joint.copies or sampled:
         return []
     names = {each.effect for name in varying.names for each in block.predictors[name].loadings}
     terms = [term for term in joint.terms if term.name in names]
