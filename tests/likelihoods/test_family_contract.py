@@ -406,7 +406,11 @@ def test_no_code_asks_for_the_type_of_a_family():
     package, asking = Path(lk.__file__).parents[1], []
     families = {name for name in lk.__all__ if name != "Likelihood"}
     for path in package.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+        # A prior may have a family's name.
+        imports = [n for n in nodes if isinstance(n, ast.ImportFrom) and "priors" in n.module]
+        priors = {alias.name for node in imports for alias in node.names}
+        for node in nodes:
             match node:
                 case (
                     ast.Call(func=ast.Name("isinstance" | "issubclass"), args=[_, tested])
@@ -414,7 +418,7 @@ def test_no_code_asks_for_the_type_of_a_family():
                     | ast.MatchClass(cls=tested)
                 ):
                     names = {getattr(n, "id", getattr(n, "attr", "")) for n in ast.walk(tested)}
-                    asking += [f"{path.name}:{node.lineno}"] * bool(names & families)
+                    asking += [f"{path.name}:{node.lineno}"] * bool(names & families - priors)
     assert not asking
 
 

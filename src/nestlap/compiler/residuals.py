@@ -21,7 +21,6 @@ from nestlap.formula import Expression, Scope
 from nestlap.joint.repeated import RepeatedMeasures
 from nestlap.latent import Correlated
 from nestlap.latent import visits as models
-from nestlap.likelihoods import Gaussian
 from nestlap.priors import CORRELATION, UNIT, Fixed, Hyperparameter
 from nestlap.tables import suggestion
 
@@ -68,7 +67,6 @@ def bind_residual(
         )
     # Whether there is a sigma depends on the structure, so the family must not claim one.
     response = bind_family(replace(request, priors=PriorTable(None, {"default": priors.defaults})))
-    assert isinstance(response.likelihood, Gaussian)
     occasions = _occasions(call, scope)
     lines, observed = occasions.read(scope), scope.table.observed
     subjects, visits = lines[0].astype(np.intp), lines[1]
