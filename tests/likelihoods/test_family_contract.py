@@ -544,6 +544,22 @@ def test_another_link_gives_its_mean_and_is_smooth_past_its_range(name, own, lin
     assert np.isfinite(drawn).all()
 
 
+@pytest.mark.parametrize("name", [n for n in CASES if CASES[n].family.defines("with_first")])
+def test_exact_derivatives_in_a_parameter_match_differences(name):
+    family, y, values, _ = CASES[name]
+    rest, eta = np.array(values[1:], float)[:, None], np.array([ETA, 2 * ETA[::-1]])
+
+    def ladder(eta):
+        given = y, eta[0], special.expit(eta[1]), *rest
+        return family.log_density(*given), *family.with_first(*given)
+
+    for axis, step in enumerate(1e-5 * np.eye(2)[..., None]):
+        for exact, up, down in zip(
+            ladder(eta)[1:], ladder(eta + step), ladder(eta - step), strict=False
+        ):
+            np.testing.assert_allclose(exact[axis], (up - down) / 2e-5, atol=1e-7)
+
+
 def test_every_parameter_can_vary_by_row(case):
     family, y, values, _ = case
     for position, parameter in enumerate(family.hyperparameters):

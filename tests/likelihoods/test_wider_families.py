@@ -149,6 +149,12 @@ def test_other_links_reach_the_maximum_of_the_plain_likelihood(family, link, log
     assert found.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
 
 
+def test_cutpoints_are_reported_unless_they_vary():
+    for name, reported in ("precision", True), ("cut_gap", False):
+        varying = nl.Model(["share ~ x", f"{name} ~ x"], DATA, family="ordered_beta")
+        assert ("cutpoint[1]" in varying.summary_names) == reported
+
+
 def test_a_predictor_below_zero_has_a_mean_of_nearly_zero():
     far = model("poisson").fit().predict({"x": [-30.0]}, scale="response")
     assert 0 < far["q0.025"].item() <= far["q0.975"].item() < 1e-6

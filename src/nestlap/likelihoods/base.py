@@ -21,6 +21,13 @@ class Derivatives(NamedTuple):
     third: Floats
 
 
+def paired(a: Derivatives, b: Derivatives, mixed: tuple[Any, Any, Any] = (0, 0, 0)) -> Derivatives:
+    """The tensors for two predictors, from the derivatives in each and those in ab, aab and abb."""
+    a1, a2, a3, b1, b2, b3, ab, aab, abb = np.broadcast_arrays(*a, *b, *mixed)
+    third = [[[a3, aab], [aab, abb]], [[aab, abb], [abb, b3]]]
+    return Derivatives(np.array([a1, b1]), np.array([[a2, ab], [ab, b2]]), np.array(third))
+
+
 class GaussianSite(NamedTuple):
     """A log kernel that is exactly −precision·(centre − eta)²/2, where `centre` rises with y.
 
@@ -75,7 +82,7 @@ class Likelihood(ABC):
     def __init_subclass__(cls) -> None:
         """A subclass with another distribution does not inherit its parent's closed forms."""
         if {"log_kernel", "draw"} & set(vars(cls)):
-            stale = ["moments", "normal"] + ["gaussian_site", "log_cdf"] * (
+            stale = ["moments", "normal"] + ["gaussian_site", "log_cdf", "with_first"] * (
                 "log_kernel" in vars(cls)
             )
             for name in set(stale) - set(vars(cls)):
@@ -101,6 +108,13 @@ class Likelihood(ABC):
     def score(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The first derivative alone, for the samplers."""
         return self.derivatives(y, eta, *values).first
+
+    def with_first(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Derivatives:
+        """The derivatives in two predictors: eta, and the link of the first hyperparameter.
+
+        A family that defines this spares `Varying` its differences.
+        """
+        raise self._lacks("with_first")
 
     def log_constant(self, y: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The part of each row's log density that `eta` does not enter, computed less often."""

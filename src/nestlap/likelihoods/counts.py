@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Bools, Floats
-from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.base import Derivatives, Likelihood, paired
 from nestlap.likelihoods.links import LINKS
 from nestlap.likelihoods.special import at_counts, is_count, log_factorial, log_rising_ratio
 from nestlap.priors import Hyperparameter
@@ -145,6 +145,20 @@ class ZeroInflated(Counts):
             counted * first,
             counted * second + moved * first,
             counted * third + 3 * moved * second + moved * first * first * (extra - counted),
+        )
+
+    def with_first(self, y: Floats, eta: Floats, zero_prob: Floats, *values: Floats) -> Derivatives:
+        first, second, _ = self.counts.derivatives(y, eta, *values)
+        kernel = self.counts.log_kernel(y, eta, *values)
+        odds = np.where(y == 0, kernel - special.logit(zero_prob), np.inf)
+        counted, extra = special.expit(odds), special.expit(-odds)
+        variance = counted * extra
+        skew = variance * (extra - counted)
+        in_odds = LINKS["logit"].derivatives(extra, counted, special.logit(zero_prob))
+        return paired(
+            self.derivatives(y, eta, zero_prob, *values),
+            Derivatives(in_odds.first, in_odds.second + variance, in_odds.third - skew),
+            (-variance * first, -variance * second - skew * first * first, skew * first),
         )
 
     def mean(self, eta: Floats, *values: Floats) -> Floats:

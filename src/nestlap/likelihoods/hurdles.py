@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Bools, Floats
-from nestlap.likelihoods.base import Derivatives, Likelihood
+from nestlap.likelihoods.base import Derivatives, Likelihood, paired
 from nestlap.likelihoods.counts import Counts
+from nestlap.likelihoods.links import LINKS
 from nestlap.likelihoods.special import is_count
 from nestlap.priors import Hyperparameter
 
@@ -139,6 +140,11 @@ class Hurdle(Likelihood):
     def derivatives(self, y: Floats, eta: Floats, prob: Floats, *values: Floats) -> Derivatives:
         rest, there = self.rest.derivatives(self._inside(y), eta, *values), y == self.at
         return Derivatives(*(np.where(there, 0.0, order) for order in rest))
+
+    def with_first(self, y: Floats, eta: Floats, prob: Floats, *values: Floats) -> Derivatives:
+        there = 1.0 * (y == self.at)
+        in_odds = LINKS["logit"].derivatives(there, 1 - there, special.logit(prob))
+        return paired(self.derivatives(y, eta, prob, *values), in_odds)
 
     def in_support(self, y: Floats) -> Bools:
         return (y == self.at) | self.rest.in_support(y)

@@ -71,6 +71,8 @@ class Varying(Likelihood):
         return self.family.log_density(y, *self.arguments(eta, values))
 
     def derivatives(self, y: Floats, eta: Floats, *values: Floats) -> Derivatives:
+        if self._varying == [self.family.hyperparameters[0]] and self.family.defines("with_first"):
+            return self.family.with_first(y, *self.arguments(eta, values))
         count, shape = len(self.names), np.broadcast(eta[0], *values).shape
         nodes, weights = _differences(count)
         ladder = np.empty((len(nodes), 4, *shape))
@@ -92,6 +94,15 @@ class Varying(Likelihood):
             )
             out.append((up - down) / (2 * _FINE_STEP))
         return np.array(np.broadcast_arrays(*out))
+
+    def derived(self, *values: Floats) -> dict[str, Floats]:
+        """Those of the family that no varying parameter enters."""
+        unknown = [np.full(1, np.nan)] * len(self.predictors)
+        starts = tuple(np.array([h.start], float) for h in self.hyperparameters)
+        probe, found = (
+            self.family.derived(*self.arguments(unknown, given)[1:]) for given in (starts, values)
+        )
+        return {name: found[name] for name in probe if np.isfinite(probe[name]).all()}
 
     def in_support(self, y: Floats) -> Bools:
         return self.family.in_support(y)
