@@ -60,11 +60,24 @@ class _Known(LatentModel):
 
 def maximise(joint: JointDensity, reml: bool = False) -> Maximum:
     with one_blas_thread(), np.errstate(all="ignore"):
-        return _Problem(joint).solve(reml)
+        return _Problem(joint, reml).solve(reml)
+
+
+def _is_further(joint: JointDensity, term: Term) -> bool:
+    """Whether a term enters only the further predictors of rows that have several.
+
+    The likelihood may level off in those, as when zero inflation vanishes. So they have a prior in
+    the first stage, which only gives the second its start.
+    """
+    if not joint.coupled:
+        return False
+    stack, used = joint.stack, abs(term.design).sum(axis=1)
+    firsts = (stack.spans[block.name, block.likelihood.predictors[0]] for block in stack.blocks)
+    return not any(used[rows].any() for rows in firsts)
 
 
 class _Problem:
-    def __init__(self, joint: JointDensity) -> None:
+    def __init__(self, joint: JointDensity, reml: bool) -> None:
         self.random = [term for term in joint.terms if not term.fixed]
         fixed = [term for term in joint.terms if term.fixed]
         if scaled := {each.source for each in joint.stack.copies} & {term.name for term in fixed}:
@@ -78,7 +91,7 @@ class _Problem:
                 design=sparse.csr_array(t.design).toarray()
                 if sparse.issparse(t.design)
                 else t.design,
-                latent=_Known(t.latent.size, 0),
+                latent=_Known(t.latent.size, int(not reml and _is_further(joint, t))),
             )
             for t in fixed
         ]
@@ -166,14 +179,7 @@ class _Problem:
         gaussian = self.joint.exact
         objective = self._profiled if gaussian and not reml else self._restricted
         start = self.joint.parameters.start
-        try:
-            peak = self._climb(objective, start)
-        except ConvergenceError:
-            if gaussian or reml or not self.count:
-                raise
-            # This stage only gives the next its start. Its integral over the coefficients is
-            # infinite where the likelihood levels off, as it does when zero inflation vanishes.
-            peak = Peak(start, math.nan, np.eye(len(start)))
+        peak = self._climb(objective, start)
         found = self.laplace.at(peak.point[None])
         beta, covariance = found.x[0, self.span], self._coefficient_covariance(found)[0]
         theta, theta_covariance = peak.point, peak.covariance
