@@ -1,8 +1,9 @@
 """Default fits of seeded random models, each held against a long MCMC run or a brute-force sum.
 
-    python validation/random_models.py [--count 300] [--first 0] [--jobs 2] [--cache DIR]
+    python validation/random_models.py [--count 300] [--first 0] [--jobs 2] [--cache DIR] [--wider]
 
-Two thirds are small and a third are mid-sized; each kind counts its seeds from `first`.
+Two thirds are small and a third are mid-sized; each kind counts its seeds from `first`. With
+--wider all are small, and have weights, censoring, several formulas, several responses and the like.
 A model's score is its worst error as a multiple of the tolerance: means within 0.05 sd, sds within
 5%, quantiles within a tenth of the spread on their side, and the log evidence within
 0.05 + 0.0005 a row, each widened by the Monte Carlo error of the reference.
@@ -25,12 +26,13 @@ import pandas as pd
 from brute_force import grid_reference
 from mid_sized_designs import mid_sized_model
 from random_designs import random_model
+from wider_designs import wider_model
 
 import nestlap as nl
 from nestlap.mcmc import bridge, hmc
 from nestlap.mcmc.convergence import convergence
 
-KINDS = {"small": random_model, "mid": mid_sized_model}
+KINDS = {"small": random_model, "mid": mid_sized_model, "wider": wider_model}
 CHAINS = 32
 #: Their priors have tails so heavy that no chain estimates an sd or an upper quantile on the
 #: natural scale, so they are compared on the log scale.
@@ -146,15 +148,17 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the MCMC results")
+    parser.add_argument("--wider", action="store_true", help="the models of wider_designs.py")
     args = parser.parse_args()
     results = []
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
         counts = {"small": args.count - args.count // 3, "mid": args.count // 3}
+        counts = {"wider": args.count} if args.wider else counts
         cases = [(kind, args.first + k) for kind, count in counts.items() for k in range(count)]
         for r in pool.map(partial(judge, cache=args.cache), cases):
             marks = " (warned)" * r["warned"] + " (the sampler has doubts)" * (not r["sound"])
             figures = f"{r['seconds']:5.2f} s{r['score']:6.2f}"
-            print(f"{r['seed']:5} {r['model']:56}{figures} {r['where']}{marks}", flush=True)
+            print(f"{r['seed']:5} {r['model']:56.56}{figures} {r['where']}{marks}", flush=True)
             results.append(r)
     table = pd.DataFrame(results)
     good, far = table[table["score"] <= 1], table[table["score"] > 2]
