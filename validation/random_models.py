@@ -3,7 +3,7 @@
     python validation/random_models.py [--count 300] [--first 0] [--jobs 2] [--cache DIR] [--wider]
 
 Two thirds are small and a third are mid-sized; each kind counts its seeds from `first`. With
---wider all are small, and have weights, censoring, several formulas, several responses and the like.
+--wider all are small, and have weights, censoring, several formulas or several responses.
 A model's score is its worst error as a multiple of the tolerance: means within 0.05 sd, sds within
 5%, quantiles within a tenth of the spread on their side, and the log evidence within
 0.05 + 0.0005 a row, each widened by the Monte Carlo error of the reference.

@@ -582,3 +582,16 @@ def test_probit_derivatives_keep_their_digits_in_the_far_tail():
 def test_an_unknown_link_is_refused():
     with pytest.raises(ModelError, match=r"no link 'log'.*'cloglog'"):
         lk.Binomial("log")
+
+
+@pytest.mark.parametrize("trials", [2500, 200_000])
+@pytest.mark.parametrize("precision", [0.7, 30, 3000, 1e8])
+def test_a_beta_binomial_of_many_trials_against_its_sum(trials, precision):
+    successes = np.r_[0, 3, np.linspace(0.05, 0.95, 19) * trials, trials - 1, trials].round()
+    family, y = lk.BetaBinomial(H), np.stack([successes, np.full_like(successes, trials)])
+    for p in 0.02, 0.3:
+        masses = stats.betabinom.pmf(
+            np.arange(trials + 1), trials, precision * p, precision * (1 - p)
+        )
+        found = family.cdf(y, np.full(len(successes), special.logit(p)), np.array(precision))
+        assert found == pytest.approx(masses.cumsum()[successes.astype(int)], abs=2e-5)

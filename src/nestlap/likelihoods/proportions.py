@@ -20,8 +20,11 @@ from nestlap.likelihoods.special import (
     remainder_derivatives,
     rising_derivatives,
 )
-from nestlap.likelihoods.tails import log_beta_tail
+from nestlap.likelihoods.tails import beta_below, log_beta_tail
 from nestlap.priors import Hyperparameter
+
+#: Past so many successes, quadrature is quicker than adding up their probabilities.
+_MOST_SUMMED = 1000
 
 #: Below this log probability a shape could underflow, and log Γ(shape) is −log shape to rounding.
 LOG_FLOOR = -500.0
@@ -173,6 +176,11 @@ class BetaBinomial(_BetaShapes):
     def cdf(self, y: Floats, eta: Floats, precision: Floats) -> Floats:
         successes, trials = y
         a, b = self._shapes(eta, precision)
+        if successes.max(initial=0) > _MOST_SUMMED:
+            # The trials are uniform variables, and the one of rank k + 1 must lie above p.
+            k = np.clip(successes, 0, np.maximum(trials - 1, 0))
+            below = beta_below((a, b), (k + 1, np.maximum(trials - k, 1)))
+            return np.where(successes >= trials, 1, below * (successes >= 0))
         log_mass = self.log_density(np.stack([np.zeros_like(trials), trials]), eta, precision)
         total = np.zeros_like(log_mass)
         for count in range(int(successes.max(initial=0)) + 1):

@@ -69,3 +69,24 @@ def _far_beta(a: Floats, b: Floats, x: Floats) -> Floats:
             -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1)) / (1 + even / (1 + rest))
         )
     return a * np.log(x) + b * np.log1p(-x) - special.betaln(a, b) - np.log(a * (1 + rest))
+
+
+def beta_below(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> Floats:
+    """P(X < Y) for independent beta variables with these shapes.
+
+    The one that is narrower in its logit is integrated over, so that the other's cdf is smooth.
+    """
+    spread, other = (1 / a + 1 / b + (1 / a**2 + 1 / b**2) / 2 for a, b in (first, second))
+    swapped, ratio = spread < other, np.minimum(spread / other, other / spread)
+    out = np.empty(swapped.shape)
+    a, b, c, d = (np.broadcast_to(shape, out.shape) for shape in (*first, *second))
+    # Most often the second is far narrower, and its few nodes serve a whole batch.
+    nodes = [special.betaincinv(*second, share) for share in special.ndtr([-1, 1])]
+    out[...] = sum(special.betainc(*first, x) for x in nodes) / 2
+    scores, weights = special.roots_hermitenorm(16)
+    shares, weights = special.ndtr(scores)[:, None], weights / weights.sum()
+    at = ~swapped & ((ratio > 2e-3) | (other > 0.05))
+    out[at] = weights @ special.betainc(a[at], b[at], special.betaincinv(c[at], d[at], shares))
+    at = swapped
+    out[at] = weights @ special.betaincc(c[at], d[at], special.betaincinv(a[at], b[at], shares))
+    return out

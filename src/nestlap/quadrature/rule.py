@@ -56,6 +56,9 @@ class Rule:
         theta, position = np.unique(self.points[:, axis], return_inverse=True)
         density = np.bincount(position, self.weights / self.widths[:, axis]) / own.slope(theta)
         u, heights = own(theta[density > 0]), np.log(density[density > 0])
+        if len(u) == 1:  # all that the rule knows is the cell
+            width = self.widths[self.weights.argmax(), axis] * own.slope(theta[density > 0])
+            u, heights = u + width * np.array([-0.49, 0, 0.49]), np.array([-2.0, 0, -2])
         for bound, end in (own.low, slice(None)), (own.high, slice(None, None, -1)):
             near, known = u[end], heights[end]
             # The last node lies half a cell from a bound, and a parabola leads on to it.
