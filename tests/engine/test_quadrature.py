@@ -236,3 +236,10 @@ def test_skewed_and_tabulated_components():
     for mixture in (skewed, table):
         np.testing.assert_allclose(mixture.summary()[:, 0], wanted, atol=0.04)
         np.testing.assert_allclose(mixture.marginal().summary(), wanted, atol=0.08)
+
+
+def test_a_lattice_of_one_plane_has_a_marginal_within_its_cell():
+    rule = Rule(np.array([[2.0, 0], [2, 1]]), np.zeros(2), widths=np.full((2, 2), 0.1))
+    assert rule.axis_marginal(0, np.positive).ppf([0, 0.5, 1]) == pytest.approx(
+        [1.95, 2, 2.05], abs=2e-3
+    )

@@ -172,3 +172,21 @@ def test_a_subject_is_left_out_of_every_part():
 def test_bad_input_names_the_part_and_the_cause(request_, message):
     with pytest.raises(nl.NestlapError, match=message):
         request_()
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e8])
+def test_a_shared_scale_follows_the_units_of_its_source(unit, tmp_path):
+    rng = np.random.default_rng(4)
+    level, ids = rng.normal(size=40), np.arange(160) % 40
+    y, counts = rng.normal(level[ids], 0.7), rng.poisson(np.exp(1 + 0.6 * level))
+    outcome = nl.Part("n ~ shared('a.id')", {"id": range(40), "n": counts}, family="poisson")
+    plain, scaled = (
+        nl.JointModel({"a": nl.Part("y ~ (1 | id)", {"id": ids, "y": k * y}), "b": outcome}).fit()
+        for k in (1, unit)
+    )
+    scaled.save(tmp_path / "fit.nestlap")
+    for fit in scaled, nl.load(tmp_path / "fit.nestlap"):
+        found = unit * fit.summary().loc["b.id.scale"].to_numpy()
+        assert found == pytest.approx(plain.summary().loc["b.id.scale"].to_numpy(), rel=2e-3)
+    expected = plain.log_evidence.value - len(y) * np.log(unit)
+    assert scaled.log_evidence.value == pytest.approx(expected, abs=5e-3)

@@ -84,7 +84,7 @@ def shared_part(call: Expression, inputs: TermInputs, sources: Sources) -> Part:
         f"{label}.scale", "shared.scale", ratio, domain=REAL, start=0.1 * ratio
     )
     block = SharedBlock(replace(own, design=design), part.block, origin.scope)
-    return Part(block, part.reads, scale=scale)
+    return Part(block, part.reads, scale=replace(scale, unit=ratio))
 
 
 def _arguments(call: Expression) -> tuple[str, str | None]:

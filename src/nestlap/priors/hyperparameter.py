@@ -22,8 +22,8 @@ CORRELATION = (-1.0, 1.0)
 class Hyperparameter:
     """One number that a latent model or a likelihood reads.
 
-    The prior is cut to `domain` and renormalised. θ is the value itself on the whole line, its
-    log on a half line, and its logit on an interval. `start` is a guess on the data's scale.
+    The prior is cut to `domain` and renormalised. θ is the value over `unit` on the whole line,
+    its log on a half line, and its logit on an interval. `start` is a guess on the data's scale.
     A parameter that users see only through `derived` quantities has `reported=False`.
     """
 
@@ -32,6 +32,7 @@ class Hyperparameter:
     domain: tuple[float, float] = POSITIVE
     start: float = 1.0
     reported: bool = True
+    unit: float = 1.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Prior):
@@ -92,21 +93,21 @@ class Hyperparameter:
         low, high = self.bounds
         if high < math.inf:
             return low + (high - low) * special.expit(theta)
-        return theta if low == -math.inf else low + np.exp(theta)
+        return self.unit * theta if low == -math.inf else low + np.exp(theta)
 
     def theta(self, value: Floats) -> Floats:
         """The inverse of `natural`."""
         low, high = self.bounds
         if high < math.inf:
             return special.logit((value - low) / (high - low))
-        return value if low == -math.inf else np.log(value - low)
+        return value / self.unit if low == -math.inf else np.log(value - low)
 
     def log_jacobian(self, theta: Floats) -> Floats:
         """log d(value)/dθ."""
         low, high = self.bounds
         if high < math.inf:
             return math.log(high - low) + special.log_expit(theta) + special.log_expit(-theta)
-        return np.zeros_like(theta) if low == -math.inf else theta
+        return np.full_like(theta, math.log(self.unit)) if low == -math.inf else theta
 
     def log_prior(self, theta: Floats) -> Floats:
         """The log prior density of θ."""

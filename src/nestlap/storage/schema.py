@@ -45,7 +45,7 @@ _MODEL = {
     "observations": Record(Observations, "name likelihood data predictors"),
     "predictor": Record(Predictor, "offset loadings"),
     "loading": Record(Loading, "effect design scale"),
-    "hyperparameter": Record(priors.Hyperparameter, "name prior domain start reported"),
+    "hyperparameter": Record(priors.Hyperparameter, "name prior domain start reported unit"),
     "element names": Record(
         parts.ElementNames, "name axes", build=lambda name, axes: parts.ElementNames(name, *axes)
     ),
