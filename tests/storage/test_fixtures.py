@@ -14,6 +14,7 @@ import nestlap as nl
 from nestlap.compiler import defaults
 from nestlap.compiler.families import FAMILIES
 from nestlap.compiler.structured import KINDS
+from nestlap.formula import parse_formula
 from nestlap.geometry import meshing
 
 FOLDER = write_fixture.FOLDER
@@ -63,7 +64,9 @@ def test_the_fixtures_cover_every_family_and_term():
     models = [nl.load(saved).model.compiled for saved in FIXTURES]
     wider = {options.get("family", "gaussian") for _, options in write_fixture.WIDER.values()}
     assert {model.family for model in models} | wider == set(FAMILIES)
-    assert {call.function for model in models for call in model.parsed.calls} == set(KINDS)
+    formulas = [model.parsed for model in models]
+    formulas += [parse_formula(text) for text, _ in write_fixture.WIDER.values()]
+    assert {call.function for formula in formulas for call in formula.calls} == set(KINDS)
 
 
 def edited_format_1(path, change):
