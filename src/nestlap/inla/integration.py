@@ -108,7 +108,8 @@ class Integrator:
             if passed or left <= 0:
                 errors = own.plus(checked).plus(self._strays(rule))
                 return self._integral(rule, errors, tuple(filter(None, counts)))
-            count = min(count, left)
+            if 1.5 * count > left:  # a last round of few points might pass by luck
+                count = left
 
     def _strays(self, rule: Rule) -> Errors:
         """What the rule lacks, if the search for modes passed a high point beyond its reach."""

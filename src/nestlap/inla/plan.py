@@ -70,9 +70,9 @@ MOST_CONVEXITY = 0.25
 
 # The rule over the hyperparameters.
 
-#: A lattice or Sobol rule on the true density is used at once if it takes less than this, since a
-#: design would not be quicker. A narrow posterior needs the smallest design, hence the first.
-QUICK_SECONDS = 0.05, 0.25
+#: A lattice or Sobol rule on the true density is used at once if it takes less than this. A wide
+#: design would be little quicker, and can miss a thin ridge. The first is for a narrow posterior.
+QUICK_SECONDS = 0.05, 1.0
 #: The most that such a rule may take where a design does not pass its check.
 BEARABLE_SECONDS = 60.0
 #: The most that Sobol points, or a design's, may take merely to lower an error.
@@ -166,7 +166,7 @@ class Plan:
 
     def sobol_budget(self, by_design: bool) -> tuple[int, Callable[[Errors, int], bool]]:
         """The most points, and when to stop short of them. Avoiding a doubt is worth more time."""
-        seconds = np.array([REFINING_SECONDS, BEARABLE_SECONDS])
+        seconds = REFINING_SECONDS * np.array([1, 2.5])
         counts = seconds / self._costs.laplace + by_design * MOST_SOBOL_POINTS
         refining, most = np.clip(counts, 2 * LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS)
 

@@ -16,6 +16,8 @@ _DEPTH = 10.5
 _WIDEST_STEP = 0.45
 #: An axis is refined while the sums over its odd and even planes differ by more than this.
 _ROUGH = 0.05
+#: Or while cubics between its planes miss the log density by more than this on average.
+_COARSE = 0.012
 #: By dimension, the share of the widest safe step that is taken. In few, points cost little.
 _FINENESS = 0.6, 0.85, 1.0
 _MOST_CELLS = 3_000_000
@@ -54,10 +56,15 @@ def lattice_rule(
         grown, roughness = lattice, lattice.roughness()
         cliffs = lattice.mass_at_cliffs() > _ROUGH / 15
         below, above = lattice.roughness_at_bounds(tail_powers) > _ROUGH / 2
-        if (roughness < _ROUGH).all() and not (cliffs | below | above).any():
+        coarse = np.array([mass @ np.abs(missed) for mass, missed in lattice.misses()]) > _COARSE
+        # A density that falls over a cliff before a bound is smoother in θ itself.
+        short_below, short_above = coarse & lattice.dead_at_bounds()
+        below, above = below | short_below, above | short_above
+        if (roughness < _ROUGH).all() and not (cliffs | below | above | coarse).any():
             break
+        finer = (roughness > 0.6 * _ROUGH) | (coarse & ~(below | above))
         reach = np.where(cliffs, 3 * reach, reach)
-        fineness = np.where(roughness < 0.6 * _ROUGH, fineness, fineness * 0.55)
+        fineness = np.where(finer, fineness * 0.55, fineness)
         coordinates = Coordinates(coordinates.low - 2 * below, coordinates.high + 2 * above)
     return None if grown is None else grown.rule(check, tail_powers)
 
@@ -194,6 +201,20 @@ class _Lattice:
     def _at_bounds(self) -> Bools:
         return np.array([self.corner == self.first, self.corner + self.box.shape - 1 == self.last])
 
+    def dead_at_bounds(self) -> Bools:
+        """For each axis's two bounds, whether the plane beside it has next to no mass."""
+        ends = np.array([mass[[0, -1]] for _, mass in self._planes()]).T
+        return self._at_bounds & (ends < 1e-3)
+
+    def misses(self) -> list[tuple[Floats, Floats]]:
+        """For each axis, its planes' masses, and the error of a cubic for the log density there."""
+        out = []
+        for axis, (index, mass) in enumerate(self._planes()):
+            density = np.log(mass / _END_WEIGHTS[self._from_end(index)[:, axis]])
+            missed = np.clip(np.diff(density, 4) / 64, -1, 1)
+            out.append((mass, np.pad(missed, 2, "edge") if len(missed) else 0 * mass))
+        return out
+
     def mass_at_cliffs(self) -> Floats:
         """For each axis, the mass where the cells have widened and the density bends sharply."""
         out = []
@@ -219,11 +240,8 @@ class _Lattice:
         rule = Rule(points, log_weights, widths=widths, coordinates=self.coordinates)
         # As much mass again may lie past the edge.
         change = np.log(2) * self._exposed(known)[known]
-        for axis, (index, mass) in enumerate(self._planes()):
-            if len(mass) > 4:
-                density = np.log(mass / _END_WEIGHTS[self._from_end(index)[:, axis]])
-                missed = np.pad(np.clip(np.diff(density, 4) / 64, -1, 1), 2, "edge")
-                change += (missed - mass @ missed)[position[:, axis]]
+        for axis, (mass, missed) in enumerate(self.misses()):
+            change += (missed - mass @ missed)[position[:, axis]]
         # Halving the step at least squares the trapezoid rule's error.
         summing = roughness @ roughness + self.roughness_at_bounds(powers).sum() / 4 + 1e-4
         errors = check.of_change(rule, change)
