@@ -92,7 +92,8 @@ class Integrator:
             astray = not near and name == "expansion" and (fine or len(counts) > 1)
             if astray and not (so_far := self._integral(rule, checked, ())).suits_expansion:
                 return so_far
-            if surrogate.by_design and unsearched and not (near and budget.narrow):
+            plain = near and budget.narrow and len(counts) < 3
+            if surrogate.by_design and unsearched and not plain:
                 near, unsearched = not self._found_ledges() and near, False
             near &= not _outgrown(before, rule)
             left = budget.most_points(name, surrogate.by_design) - len(self._tried)

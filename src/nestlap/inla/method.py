@@ -55,7 +55,7 @@ def better_method(
 def _is_constant(drift: float, peak: Peak) -> bool:
     """A slope at the mode speaks only for a narrow posterior."""
     widest = float(peak.sd.max(initial=0))
-    return widest < plan.NARROW and drift * widest < plan.PROMISED_QUANTILE
+    return widest < plan.NARROW and drift * widest < plan.AIM * plan.PROMISED_QUANTILE
 
 
 def _propagation(evaluator: Evaluator, design: Floats) -> Method:

@@ -72,7 +72,9 @@ MOST_CONVEXITY = 0.25
 
 #: A lattice or Sobol rule on the true density is used at once if it takes less than this. A wide
 #: design would be little quicker, and can miss a thin ridge. The first is for a narrow posterior.
-QUICK_SECONDS = 0.05, 1.0
+QUICK_SECONDS = 0.25, 1.0
+#: A narrow posterior keeps the fewest points once one takes this long: in a design, and otherwise.
+FEWEST_FROM_SECONDS = 2e-4, 0.01
 #: The most that such a rule may take where a design does not pass its check.
 BEARABLE_SECONDS = 60.0
 #: The most that Sobol points, or a design's, may take merely to lower an error.
@@ -149,7 +151,8 @@ class Plan:
 
     def leaves_design(self, points: int, errors: Errors) -> bool:
         """Whether a design's errors are worth a rule of so many points on the true density."""
-        seconds = 2 * points * self._costs.laplace  # with the rules that refinement discards
+        # Refinement discards some rules, and a surrogate that has gone wrong swells its own.
+        seconds = 2 * min(points, LEAST_SOBOL_POINTS) * self._costs.laplace
         doubtful = errors.worst > PROMISED_QUANTILE or errors.log_mass > PROMISED_EVIDENCE
         return (
             not good_enough(errors)
@@ -178,7 +181,7 @@ class Plan:
     def kept_points(self, method: str) -> int:
         """How many should stand for θ in the marginals of the latent field."""
         costs, d, seconds = self._costs, self._d, self._seconds(method)
-        if self.narrow and (not self._quick or seconds > 0.01):
+        if self.narrow and seconds > FEWEST_FROM_SECONDS[bool(self._quick)]:
             return 3 * d + 2
         count = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
         if self.on_lattice and not self._suits:  # several modes or a plateau vary the field more
