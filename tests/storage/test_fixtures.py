@@ -14,7 +14,6 @@ import nestlap as nl
 from nestlap.compiler import defaults
 from nestlap.compiler.families import FAMILIES
 from nestlap.compiler.structured import KINDS
-from nestlap.formula import parse_formula
 from nestlap.geometry import meshing
 
 FOLDER = write_fixture.FOLDER
@@ -61,12 +60,10 @@ def test_a_new_file_keeps_its_numbers_when_the_defaults_change(name, path, monke
 
 
 def test_the_fixtures_cover_every_family_and_term():
-    models = [nl.load(saved).model.compiled for saved in FIXTURES]
-    wider = {options.get("family", "gaussian") for _, options in write_fixture.WIDER.values()}
-    assert {model.family for model in models} | wider == set(FAMILIES)
-    formulas = [model.parsed for model in models]
-    formulas += [parse_formula(text) for text, _ in write_fixture.WIDER.values()]
-    assert {call.function for formula in formulas for call in formula.calls} == set(KINDS)
+    models = [nl.load(saved).model for saved in FIXTURES]
+    models = [model.compiled for model in models if hasattr(model.compiled, "parsed")]
+    assert {model.family for model in models} == set(FAMILIES)
+    assert {call.function for model in models for call in model.parsed.calls} == set(KINDS)
 
 
 def edited_format_1(path, change):

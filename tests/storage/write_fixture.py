@@ -67,7 +67,7 @@ MODELS = {
     "cox-tied": ("years ~ x", {"family": "cox", "event": "died"}),
     "student-t-plain": ("y ~ x + (1 | g)", {"family": "student_t"}),
     "ordinal-unused-level": ("rating ~ x", {"family": "ordinal"}),
-    "jzs-numbered-slope": ("y ~ arm + (1 | area) + (1 | area:dose)", {"priors": "jzs"}),
+    "jzs-numbered-slope": ("y ~ arm + (1 | area) + (1 | area:C(dose))", {"priors": "jzs"}),
     "fixed-offset": ("y ~ x + rw1(zoned)", {}),
 }
 TERMS = {
