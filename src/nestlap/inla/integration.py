@@ -82,10 +82,13 @@ class Integrator:
         fine, wanted = budget.narrow or not surrogate.by_design, budget.kept_points(name)
         (rule, own), counts, unsearched = self._rule(fine), list[int](), True
         count = (wanted - len(self._tried)) // (1 if fine else 2)
+        best = math.inf, rule
         while True:
             fresh = self._fresh(rule, max(count, rule.points.shape[1] + 1))
             before, (rule, checked, of_likelihood) = rule, self._checked(rule, fresh)
             counts.append(len(fresh))
+            if plan.shortfall(checked) < best[0]:
+                best = plan.shortfall(checked), rule
             passed = budget.passes(checked) and (len(self._tried) >= wanted or not len(fresh))
             near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
             # An expansion that has begun to fail would only lead the rule further astray.
@@ -107,6 +110,8 @@ class Integrator:
                 self._climb()
                 rule, own = self._rule(fine)
             if passed or left <= 0:
+                if surrogate.by_design and checked.worst > 1:  # it has gone astray, and is doubted
+                    rule = best[1]
                 errors = own.plus(checked).plus(self._strays(rule))
                 return self._integral(rule, errors, tuple(filter(None, counts)))
             if 1.5 * count > left:  # a last round of few points might pass by luck

@@ -169,7 +169,7 @@ class Plan:
 
     def sobol_budget(self, by_design: bool) -> tuple[int, Callable[[Errors, int], bool]]:
         """The most points, and when to stop short of them. Avoiding a doubt is worth more time."""
-        seconds = REFINING_SECONDS * np.array([1, 2.5])
+        seconds = REFINING_SECONDS * np.array([0.25, 1])
         counts = seconds / self._costs.laplace + by_design * MOST_SOBOL_POINTS
         refining, most = np.clip(counts, 2 * LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS)
 

@@ -59,7 +59,7 @@ def prior_sensitivity(posterior: Posterior) -> Floats:
     weights, log_prior = posterior.rule.weights, _log_prior(joint, posterior.rule.points)
     log_prior -= weights @ log_prior
     for values in posterior.reported.values():
-        values = np.log(values) if values.min() > 0 else values
+        values = np.log(np.clip(values, 1e-300, 1e300)) if values.min() >= 0 else values
         apart = values - weights @ values
         apart /= np.sqrt(weights @ apart**2) + 1e-300
         out.append(np.hypot(weights @ (apart * log_prior), weights @ (apart**2 * log_prior)))
