@@ -101,7 +101,7 @@ def test_a_missing_correction_is_doubted(monkeypatch):
 def test_a_dropped_mode_is_doubted(monkeypatch):
     rng = np.random.default_rng(3)
     g = np.repeat(np.arange(30), 6)
-    data = {"y": 1e4 * (0.9 * rng.normal(size=30)[g] + rng.normal(size=180)), "g": g}
+    data = {"y": 1e8 * (1.2 * rng.normal(size=30)[g] + rng.normal(size=180)), "g": g}
     model = nl.Model("y ~ 1 + (1 | g)", data, priors={"g.sd": nl.GammaPrecision(1, 5e-5)})
     whole = model.fit()
     assert len(whole.modes) == 2
