@@ -154,10 +154,8 @@ class Plan:
         # Refinement discards some rules, and a surrogate that has gone wrong swells its own.
         seconds = 2 * min(points, LEAST_SOBOL_POINTS) * self._costs.laplace
         doubtful = errors.worst > PROMISED_QUANTILE or errors.log_mass > PROMISED_EVIDENCE
-        return (
-            not good_enough(errors)
-            and seconds < (REFINING_SECONDS, BEARABLE_SECONDS)[bool(doubtful)]
-        )
+        allowed = BEARABLE_SECONDS if doubtful else REFINING_SECONDS
+        return not good_enough(errors) and seconds < allowed
 
     def by_design(self, concave: bool = True) -> bool:
         """Whether to begin with a design, the one rule that can do without Laplace's density."""

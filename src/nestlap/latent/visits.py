@@ -87,8 +87,8 @@ def _over(values: Floats, visits: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class SerialVisits(Visits):
-    """The correlation is rho to the power of the gap. Fractional gaps need a positive rho."""
+class _OneCorrelation(Visits):
+    """Every visit has the same sd, and one parameter gives all the correlations."""
 
     sd: Hyperparameter
     rho: Hyperparameter
@@ -96,6 +96,11 @@ class SerialVisits(Visits):
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return self.sd, self.rho
+
+
+@dataclass(frozen=True, eq=False)
+class SerialVisits(_OneCorrelation):
+    """The correlation is rho to the power of the gap. Fractional gaps need a positive rho."""
 
     @cached_property
     def _links(self) -> tuple[Ints, Ints, Floats]:
@@ -160,15 +165,8 @@ def successive(subjects: Ints, visits: Floats) -> tuple[Ints, Ints, Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class ExchangeableVisits(Visits):
+class ExchangeableVisits(_OneCorrelation):
     """Any two visits have the correlation rho, which must exceed −1/(visits − 1)."""
-
-    sd: Hyperparameter
-    rho: Hyperparameter
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return self.sd, self.rho
 
     @cached_property
     def _patterns(self) -> list[tuple[Floats, Ints]]:
