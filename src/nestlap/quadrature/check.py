@@ -13,8 +13,12 @@ from nestlap.quadrature.rule import Rule
 
 _SHARES = np.array(QUANTILES)
 _SCORES = special.ndtri(_SHARES)
+_HEIGHTS = np.exp(-(_SCORES**2) / 2) / math.sqrt(2 * math.pi)
 #: The slope of a quantile function is measured between normal scores this far to either side.
 _SPAN = 0.4
+_WANTED = _SCORES + _SPAN * np.array([[-1], [0], [1]])
+#: The quantiles cut a quantity's range into parts. For each, what a point adds to the share below.
+_STEPS = np.tri(len(QUANTILES), len(QUANTILES) + 1) - _SHARES[:, None]
 
 
 class Errors(NamedTuple):
@@ -33,6 +37,60 @@ class Errors(NamedTuple):
         return Errors(mass, quantiles, math.hypot(self.worst, other.worst), sd)
 
 
+class _Influence(NamedTuple):
+    """How each figure moves for a unit of weight that a point gains."""
+
+    #: On the field's sd.
+    field: Floats
+    #: Where each point lies among each quantity's quantiles: (quantities, points).
+    parts: Ints
+    #: On those quantiles, from each part: (quantities, `QUANTILES`, parts).
+    steps: Floats
+    #: On each quantity's sd: (quantities, points).
+    squares: Floats
+
+    @classmethod
+    def on(cls, values: Floats, rule: Rule, own: int) -> "_Influence":
+        """The quantities past the first `own` are derived."""
+        values = values if np.isfinite(values).all() else np.nan_to_num(values)
+        found = np.array([_quantiles(x, rule.weights) for x in values])
+        before, quantiles, after = found.swapaxes(0, 1)
+        squares = values - (values @ rule.weights)[:, None]
+        variances = np.square(squares, out=squares) @ rule.weights
+        squares /= 2 * variances[:, None]
+        squares -= 0.5
+        # A far origin can squeeze a derived correlation against −1, to no one's concern.
+        least = np.sqrt(variances) * (np.arange(len(values)) >= own)
+        below, above = np.maximum((quantiles[:, 1:] - quantiles[:, :-1]).T / _SCORES[-1], least)
+        slopes = (after - before) / (2 * _SPAN) / np.array([below, (below + above) / 2, above]).T
+        parts = (values > quantiles.T[..., None]).sum(axis=0, dtype=np.uint8)
+        steps = (slopes / _HEIGHTS)[..., None] * _STEPS
+        return cls((rule.relative_inflation - 1) / 2, parts, steps, squares)
+
+    def summed(self, gains: Floats, labels: Ints) -> Floats:
+        """(figures, labels). The first is the field's sd, and each quantity's figures follow."""
+        out, width = [np.bincount(labels, gains * self.field)], self.steps.shape[2]
+        first = width * labels
+        for part, steps, squares in zip(self.parts, self.steps, self.squares, strict=True):
+            masses = np.bincount(first + part, gains, width * len(out[0]))
+            out += [*steps @ masses.reshape(-1, width).T, np.bincount(labels, gains * squares)]
+        return np.array(out, float)
+
+
+def _quantiles(values: Floats, weights: Floats) -> Floats:
+    """At the normal scores `_WANTED`. Equal values count as one, in the middle of their mass."""
+    order = values.argsort()
+    values, ends = values.take(order), weights.take(order).cumsum()
+    if (tied := values[1:] == values[:-1]).any():
+        last = np.concatenate([~tied, [True]])
+        values, ends = values[last], ends[last]
+    ends[1:] += ends[:-1]
+    after = ends.searchsorted(2 * special.ndtr(_WANTED)).ravel()
+    near = np.sort(np.concatenate([after - 1, after]))
+    scores = special.ndtri(np.minimum(ends.take(near, mode="clip") / 2 + 1e-15, 1 - 1e-15))
+    return np.interp(_WANTED, scores, values.take(near, mode="clip"))
+
+
 class Check:
     """Turns doubt about a rule's weights into errors of the quantities that users read.
 
@@ -47,7 +105,7 @@ class Check:
     ) -> None:
         self._quantities, self._reported, self._have_sd = quantities, list(reported), have_sd
         # A round of sampling asks for the errors of its rule, and then for each point's worth.
-        self._latest: tuple[Rule, Floats] | None = None
+        self._latest: tuple[Rule, _Influence] | None = None
 
     @property
     def none(self) -> Errors:
@@ -56,9 +114,7 @@ class Check:
     def of_replicates(self, rule: Rule, replicate: Ints) -> Errors:
         """Standard errors, where the points are numbered by equally large, equally good parts."""
         shares = np.bincount(replicate, rule.weights)
-        members = np.zeros((len(replicate), len(shares)))
-        members[np.arange(len(replicate)), replicate] = rule.weights
-        parts = self._influence(rule) @ members
+        parts = self._influence(rule).summed(rule.weights, replicate)
         parts = np.vstack([shares - shares.mean(), parts - parts.mean(axis=1, keepdims=True)])
         return self._errors(np.sqrt(np.vecdot(parts, parts) * len(shares) / (len(shares) - 1)))
 
@@ -67,11 +123,17 @@ class Check:
 
         That is the size of its influence on the figures, of which the least certain count most.
         """
-        scales = np.column_stack([np.ones((len(self._have_sd), len(QUANTILES))), 2 * self._have_sd])
-        scales = np.append(2, scales)
-        squares = np.fmin((self._influence(rule)[: len(scales)] * scales[:, None]) ** 2, 1e6)
-        variances = squares @ rule.weights**2
-        return np.sqrt(1 + variances @ squares / (variances.sum() + 1e-300))
+        _, parts, steps, squares = self._influence(rule)
+        own, chances = len(self._have_sd), rule.weights**2
+        smooth = np.vstack([rule.relative_inflation - 1, 2 * squares[:own][self._have_sd]])
+        smooth, steps = np.fmin(np.square(smooth, out=smooth), 1e6), np.fmin(steps[:own] ** 2, 1e6)
+        variances = smooth @ chances
+        sizes, whole = variances @ smooth, variances.sum()
+        for part, table in zip(parts, steps, strict=False):
+            variances = table @ np.bincount(part, chances, table.shape[1])
+            sizes += (variances @ table).take(part)
+            whole += variances.sum()
+        return np.sqrt(1 + sizes / (whole + 1e-300))
 
     def of_change(self, rule: Rule, change: Floats, cell: Ints | None = None) -> Errors:
         """What adding `change` to the log weights does.
@@ -79,23 +141,17 @@ class Check:
         Changes of opposite sign in different cells may cancel by chance, so the cells' own
         effects count too.
         """
-        changed = rule.reweighted(change)
-        effects = np.vstack(
-            [
-                rule.weights * np.expm1(np.minimum(change, 30)),
-                self._influence(rule) * (changed.weights - rule.weights),
-            ]
-        )
-        sizes = np.abs(effects.sum(axis=1))
-        if cell is not None:
-            sizes = np.maximum(sizes, np.linalg.norm(_sum_by(cell, effects), axis=1))
+        changed, cell = rule.reweighted(change), np.zeros(len(change), int) if cell is None else cell
+        gained = np.bincount(cell, rule.weights * np.expm1(np.minimum(change, 30)))
+        moved = self._influence(rule).summed(changed.weights - rule.weights, cell)
+        effects = np.vstack([gained, moved])
+        sizes = np.maximum(np.abs(effects.sum(axis=1)), np.sqrt(np.vecdot(effects, effects)))
         sizes[0] = max(math.log1p(sizes[0]), abs(changed.log_mass - rule.log_mass))
         return self._errors(sizes)
 
     def of_lost_mass(self, log_ratio: float) -> Errors:
         """What a mass outside the rule does, given its ratio to the mass inside."""
-        heights = np.exp(-(_SCORES**2) / 2) / math.sqrt(2 * math.pi)
-        moved = special.expit(log_ratio) * np.maximum(_SHARES, 1 - _SHARES) / heights
+        moved = special.expit(log_ratio) * np.maximum(_SHARES, 1 - _SHARES) / _HEIGHTS
         return Errors(float(np.logaddexp(0, log_ratio)), self.none.quantiles + moved, moved.max())
 
     def _errors(self, sizes: Floats) -> Errors:
@@ -104,39 +160,11 @@ class Check:
         worst, sd = own[:, :-1].max(initial=0), own[self._have_sd, -1].max(initial=sizes[1])
         return Errors(float(sizes[0]), table[self._reported, :-1], float(worst), float(sd))
 
-    def _influence(self, rule: Rule) -> Floats:
-        """How each figure moves for a unit of weight that a point gains: (figures, points).
-
-        The first is the field's sd. Each quantity's quantiles and sd follow.
-        """
-        if self._latest and self._latest[0] is rule:
-            return self._latest[1]
-        weights, values = rule.weights, np.nan_to_num(self._quantities(rule.points))
-        out = np.empty((1 + len(values) * (len(QUANTILES) + 1), len(weights)))
-        out[0] = (rule.relative_inflation - 1) / 2
-        own = out[1:].reshape(-1, len(QUANTILES) + 1, len(weights))
-        for k, (x, rows) in enumerate(zip(values, own, strict=True)):
-            distinct, position = np.unique(x, return_inverse=True)
-            mass = np.bincount(position, weights)
-            scores = special.ndtri(np.clip(np.cumsum(mass) - mass / 2, 1e-15, 1 - 1e-15))
-            wanted = _SCORES + _SPAN * np.array([[-1], [0], [1]])
-            before, quantiles, after = np.interp(wanted, scores, distinct)
-            squares = (x - weights @ x) ** 2
-            # A far origin can squeeze a derived correlation against −1, to no one's concern.
-            least = np.sqrt(weights @ squares) * (k >= len(self._have_sd))
-            below, above = np.maximum(np.diff(quantiles) / _SCORES[-1], least)
-            slopes = (after - before) / (2 * _SPAN) / [below, (below + above) / 2, above]
-            scale = slopes * math.sqrt(2 * math.pi) * np.exp(_SCORES**2 / 2)
-            np.subtract(x <= quantiles[:, None], _SHARES[:, None], out=rows[:-1])
-            rows[:-1] *= scale[:, None]
-            rows[-1] = (squares / (weights @ squares) - 1) / 2
-        self._latest = rule, out
-        return out
-
-
-def _sum_by(labels: Ints, rows: Floats) -> Floats:
-    count = labels.max() + 1
-    return np.array([np.bincount(labels, row, count) for row in rows], float).reshape(-1, count)
+    def _influence(self, rule: Rule) -> _Influence:
+        if not (self._latest and self._latest[0] is rule):
+            values = self._quantities(rule.points)
+            self._latest = rule, _Influence.on(values, rule, len(self._have_sd))
+        return self._latest[1]
 
 
 def pareto_k(log_weights: Floats) -> float:

@@ -9,6 +9,8 @@ from nestlap.quadrature.rule import Rule
 
 #: How readily moments give way, and the divergence from the start past which the next is tried.
 _RIDGES, _MOST_TILT = (1e-4, 1e-2, 1.0), 0.7
+#: Distances in one block of work, so that they stay in cache.
+_CACHED = 40_000
 
 
 class Chart:
@@ -46,7 +48,14 @@ class Chart:
 
     def nearest(self, points: Floats) -> Ints:
         """For each point of the rule, the closest of some others."""
-        return squared_distances(self.own, self(points)).argmin(axis=1)
+        others = self(points)
+        across, halves = np.ascontiguousarray(others.T), np.vecdot(others, others) / 2
+        size, found = max(1, _CACHED // len(points)), []
+        for start in range(0, len(self.own), size):
+            nearness = self.own[start : start + size] @ across
+            nearness -= halves
+            found.append(nearness.argmax(axis=1))
+        return np.concatenate(found)
 
 
 def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
