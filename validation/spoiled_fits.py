@@ -27,7 +27,7 @@ from random_models import KINDS, cached_reference, scores
 
 import nestlap as nl
 from nestlap.inla import evaluator, plan
-from nestlap.quadrature import lattice, proposal, sobol
+from nestlap.quadrature import copula, lattice, proposal
 
 explore = import_module("nestlap.inla.explore")
 
@@ -83,7 +83,7 @@ def no_correction() -> list[Any]:
 def narrow_proposal() -> list[Any]:
     """Each rule draws its points from a third of the range, or stops as far in."""
     return [
-        _after(sobol, "_student_points", lambda standard: standard / 3),
+        _after(copula, "_student_points", lambda standard: standard / 3),
         _before(proposal.Kernel, "points", lambda standard: standard / 3),
         patch.object(lattice, "_DEPTH", lattice._DEPTH / 9),
     ]

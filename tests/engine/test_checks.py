@@ -14,7 +14,7 @@ from nestlap.laplace.clusters import row_correlations
 from nestlap.laplace.layers import term_layers
 from nestlap.laplace.missed_pairs import missed_pairs
 from nestlap.laplace.propagation import propagate
-from nestlap.quadrature import lattice, sobol
+from nestlap.quadrature import copula, lattice
 from nestlap.runtime.progress import Progress
 
 explore = import_module("nestlap.inla.explore")
@@ -256,6 +256,6 @@ def test_points_that_are_narrower_than_their_proposal_are_doubted(monkeypatch):
     data = {"y": rng.normal(size=12)[g] + rng.normal(size=120), "x": rng.normal(size=120), "g": g}
     model = nl.Model("y ~ x + (1 + x | g)", data)
     assert not model.fit().diagnostics.doubts
-    spoil(monkeypatch, sobol, "_student_points", lambda standard: standard / 3)
+    spoil(monkeypatch, copula, "_student_points", lambda standard: standard / 3)
     with pytest.warns(nl.DoubtWarning, match="hard to integrate"):
         model.fit()

@@ -6,15 +6,17 @@ from scipy import special, stats
 
 import nestlap as nl
 from nestlap.quadrature import Marginal
+from nestlap.quadrature.adaptive import effective_size
 from nestlap.quadrature.check import Check, pareto_k
 from nestlap.quadrature.coordinates import Coordinates
+from nestlap.quadrature.copula import Copula
 from nestlap.quadrature.lattice import Lattices
 from nestlap.quadrature.mixture import SkewMixture, TableMixture
 from nestlap.quadrature.peaks import Peak, climb, distinct
 from nestlap.quadrature.process import Frame, Process
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.sobol import Sample
-from nestlap.quadrature.thinning import spread_points, weights_for
+from nestlap.quadrature.thinning import Chart, spread_points, weights_for
 
 
 class LogGammas:
@@ -110,6 +112,40 @@ def test_sobol_rule_and_its_thinning(shapes):
     weights = weights_for(points, rule, np.zeros(len(shapes)))
     assert np.abs((weights @ points - density.mean) / sd).max() < 0.05
     np.testing.assert_allclose(np.sqrt(weights @ (points - density.mean) ** 2), sd, rtol=0.06)
+
+
+def importance_weights(proposal, density):
+    points = proposal.draw(8192, 1)
+    return np.exp(density(points) - proposal.log_density(points))
+
+
+def test_slices_give_a_proposal_the_skew_of_many_axes():
+    density = LogGammas([1, 2] * 8)
+    density.shear = np.eye(16)
+    (peak,) = density.peaks()
+    weights = importance_weights(Copula.sliced(peak, uninflated(density)), density)
+    assert weights.mean() == pytest.approx(1, abs=0.02)
+    assert effective_size(weights) > 0.5 * len(weights)
+    assert effective_size(importance_weights(Copula.around(peak, 1.2), density)) < 0.1 * 8192
+
+
+def test_a_fitted_copula_follows_funnels():
+    def funnels(theta):
+        necks, rest = np.split(theta, 2, axis=1)
+        return (stats.norm.logpdf(necks) + stats.norm.logpdf(rest, 0, np.exp(necks / 3))).sum(-1)
+
+    necks, rest = np.random.default_rng(0).normal(size=(2, 8000, 5))
+    points = np.hstack([necks, rest * np.exp(necks / 3)])
+    weights = importance_weights(Copula.fitted(points, np.full(8000, 1 / 8000)), funnels)
+    assert weights.mean() == pytest.approx(1, abs=0.02)
+    assert effective_size(weights) > 0.6 * len(weights)
+
+
+def test_the_nearest_points_are_those_of_all_the_distances():
+    points = np.random.default_rng(0).gamma(2, size=(3000, 4))
+    chart = Chart(Rule(points, np.zeros(3000)))
+    distances = np.linalg.norm(chart.own[:, None] - chart(points[:50]), axis=-1)
+    np.testing.assert_array_equal(chart.nearest(points[:50]), distances.argmin(axis=1))
 
 
 def test_a_sample_follows_a_thin_curved_ridge():

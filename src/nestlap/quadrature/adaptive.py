@@ -97,7 +97,7 @@ def _round(
 def _adapted(proposal: Proposal, rounds: list[Sampled]) -> Proposal:
     """Fitted to the last rounds, each counting for its effective size."""
     recent = [sampled.rule for sampled in rounds[-3:]]
-    parts = [_tempered(rule.log_weights) for rule in recent]
+    parts = [tempered(rule.log_weights, len(rule.points) / 25) for rule in recent]
     points = np.concatenate([rule.points for rule in recent])
     weights = np.concatenate(
         [w * (s.effective / w.sum()) for w, s in zip(parts, rounds[-3:], strict=True)]
@@ -116,11 +116,11 @@ def _adapted(proposal: Proposal, rounds: list[Sampled]) -> Proposal:
     return proposal.evened(0.7).with_broad_kernel(columns, weights, 0.05)
 
 
-def _tempered(log_weights: Floats) -> Floats:
-    """So that a few heavy points do not draw the proposal onto themselves."""
+def tempered(log_weights: Floats, effective: float) -> Floats:
+    """Weights worth that many points, so that no few heavy ones draw a proposal onto themselves."""
     log_weights = log_weights - log_weights.max()
     for power in 0.8 ** np.arange(60):
-        if effective_size(weights := np.exp(power * log_weights)) > len(weights) / 25:
+        if effective_size(weights := np.exp(power * log_weights)) > effective:
             break
     return weights
 

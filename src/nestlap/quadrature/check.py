@@ -141,7 +141,10 @@ class Check:
         Changes of opposite sign in different cells may cancel by chance, so the cells' own
         effects count too.
         """
-        changed, cell = rule.reweighted(change), np.zeros(len(change), int) if cell is None else cell
+        changed, cell = (
+            rule.reweighted(change),
+            np.zeros(len(change), int) if cell is None else cell,
+        )
         gained = np.bincount(cell, rule.weights * np.expm1(np.minimum(change, 30)))
         moved = self._influence(rule).summed(changed.weights - rule.weights, cell)
         effects = np.vstack([gained, moved])

@@ -35,7 +35,7 @@ class Kernel:
         return linalg.solve_triangular(self.root, np.eye(len(self.root)), lower=True)
 
     def _log_spreads(self, white: Floats) -> Floats:
-        return self.growth @ _levelled(white[: self.growth.shape[1]])
+        return self.growth @ levelled(white[: self.growth.shape[1]])
 
     def points(self, standard: Floats) -> Floats:
         white = standard.copy()
@@ -67,7 +67,7 @@ class Kernel:
         middle = upper @ upper_weights / upper_weights.sum()
         upper_root = _root(upper - middle[:, None], upper_weights)
         upper = np.linalg.inv(upper_root) @ (upper - middle[:, None])
-        level, shared = _levelled(upper), self.growth.mean(axis=0)
+        level, shared = levelled(upper), self.growth.mean(axis=0)
         precise = weights * np.exp(-2 * shared @ level)
         basis = np.vstack([np.ones(len(weights)), upper])
         slopes = np.linalg.solve(basis * precise @ basis.T, basis * precise @ rest.T).T
@@ -82,7 +82,7 @@ class Kernel:
         return Kernel(centre, self.root @ root, growth)
 
 
-def _levelled(white: Floats) -> Floats:
+def levelled(white: Floats) -> Floats:
     return white / np.sqrt(1 + (white / _REACH) ** 2)
 
 

@@ -1,0 +1,142 @@
+"""A proposal with margins of any shape, joined by a multivariate t."""
+
+from functools import lru_cache
+from math import lgamma, log, pi
+
+import numpy as np
+from scipy import special
+
+from nestlap.arrays import Floats
+from nestlap.quadrature.marginal import refine_table
+from nestlap.quadrature.peaks import Peak
+from nestlap.quadrature.proposal import levelled
+from nestlap.quadrature.rule import Integrand
+
+_DF = 12
+_KNOTS = np.array([-2.6, -1.9, -1.2, -0.5, 0.5, 1.2, 1.9, 2.6])
+#: A slice has so many points on each side, out to so many sds or so far in θ.
+_SLICE_POINTS, _SLICE_SDS, _SLICE_LENGTH = 7, 20.0, 8.0
+#: A fitted slope counts once it is this many standard errors.
+_SIGNIFICANT = 2.5
+
+
+@lru_cache(maxsize=32)
+def _student_points(d: int, df: int, count: int, seed: int) -> Floats:
+    """A multivariate t sample in columns, of which every replicate is itself evenly spread."""
+    from scipy.stats import qmc
+
+    uniform = qmc.Sobol(d + 1, rng=np.random.default_rng([d, seed])).random(count) + 2.0**-31
+    normal, scores = special.ndtri(uniform.T, order="C"), np.linspace(-6.5, 6.5, 521)
+    # SciPy inverts the chi-squared distribution slowly, so it is tabulated.
+    radii = np.sqrt(df / special.chdtri(df, special.ndtr(scores)))
+    return normal[:d] * np.interp(normal[d], scores, radii)
+
+
+class Copula:
+    """A multivariate t with each axis bent: θⱼ is piecewise linear in zⱼ through `quantiles`.
+
+    Row j of `growth` has the slopes of the jth whitened entry's log spread in the earlier entries.
+    That follows a funnel, as when a correlation is free while its sd is small.
+    """
+
+    def __init__(
+        self, quantiles: Floats, covariance: Floats, df: int = _DF, growth: Floats | None = None
+    ) -> None:
+        slopes = np.diff(quantiles, axis=0) / np.diff(_KNOTS)[:, None]
+        self._z = np.concatenate([[-1e3], _KNOTS, [1e3]])
+        far = 1.2 * (1e3 - _KNOTS[-1])
+        ends = quantiles[:1] - far * slopes[:1], quantiles[-1:] + far * slopes[-1:]
+        self._theta = np.concatenate([ends[0], quantiles, ends[1]]).T
+        self._log_slopes = np.log(np.diff(self._theta) / np.diff(self._z))
+        self._root, self._df, self._growth = _correlation_root(covariance), df, growth
+
+    @classmethod
+    def around(cls, peak: Peak, widening: Floats | float) -> "Copula":
+        return cls(
+            peak.point + widening * _KNOTS[:, None] * np.minimum(peak.sd, 3), peak.covariance
+        )
+
+    @classmethod
+    def sliced(cls, peak: Peak, integrand: Integrand) -> "Copula":
+        """Each margin has the shape of the density along its axis, at the peak's marginal scale.
+
+        A normal misses the cliff and the plateau of each log sd, and many such misses multiply.
+        """
+        sd, d = np.minimum(peak.sd, 3), len(peak.point)
+        reach = np.arcsinh(np.minimum(_SLICE_SDS, _SLICE_LENGTH / sd))[:, None]
+        grid: Floats = np.linspace(-1, 1, 2 * _SLICE_POINTS + 1)
+        axes = np.diag(np.minimum(peak.curvature.diagonal() ** -0.5, sd))
+        points = peak.point + axes[:, None] * np.sinh(reach * grid)[..., None]
+        heights = integrand(points.reshape(-1, d))[0].reshape(d, -1)
+        heights = np.fmin(np.fmax(heights - heights[:, _SLICE_POINTS, None], -30), 3)
+        grid, heights = refine_table(grid, heights, 8)
+        masses = np.exp(heights) * np.cosh(reach * grid)
+        below = (masses.cumsum(axis=1) - masses / 2) / masses.sum(axis=1, keepdims=True)
+        # The 95% limits gain from a wider proposal, as far as the dimension can afford one.
+        shares = special.ndtr((1 + 1 / max(d, 4)) * _KNOTS)
+        found = np.array([np.interp(shares, row, grid) for row in below])
+        return cls(peak.point + sd * np.sinh(reach * found).T, peak.covariance, _lighter(d))
+
+    @classmethod
+    def fitted(cls, points: Floats, weights: Floats) -> "Copula":
+        d = points.shape[1]
+        quantiles, scores = np.empty((len(_KNOTS), d)), np.empty(points.T.shape)
+        for axis, values in enumerate(np.ascontiguousarray(points.T)):
+            order = np.argsort(values)
+            masses = weights.take(order)
+            below = masses.cumsum() - masses / 2
+            quantiles[:, axis] = np.interp(special.ndtr(_KNOTS), below, values.take(order))
+            scores[axis, order] = special.ndtri(np.clip(below, 1e-4, 1 - 1e-4))
+        widths = quantiles[-2] - quantiles[1] + 1e-9
+        quantiles += 0.04 / max(d, 4) ** 0.5 * _KNOTS[:, None] * widths
+        covariance = (scores * weights) @ scores.T
+        covariance += (1e-3 + d * weights @ weights) * np.eye(d)
+        growth = _growth(np.linalg.inv(_correlation_root(covariance)) @ scores, weights)
+        return cls(quantiles, covariance, _lighter(d), growth)
+
+    def draw(self, count: int, seed: int) -> Floats:
+        white = _student_points(len(self._root), self._df, count, seed)
+        if self._growth is not None:
+            white, level = white.copy(), np.empty(white.shape)
+            for axis, slopes in enumerate(self._growth):
+                white[axis] *= np.exp(slopes[:axis] @ level[:axis])
+                level[axis] = levelled(white[axis])
+        pairs = zip(self._root @ white, self._theta, strict=True)
+        return np.array([np.interp(z, self._z, knots) for z, knots in pairs]).T
+
+    def log_density(self, points: Floats) -> Floats:
+        d, df = points.shape[1], self._df
+        out = np.full(len(points), lgamma((df + d) / 2) - lgamma(df / 2) - d / 2 * log(df * pi))
+        z = np.array(points.T, order="C")
+        for values, knots, log_slopes in zip(z, self._theta, self._log_slopes, strict=True):
+            # So few knots are counted sooner than they are searched.
+            piece = (values > knots[1:-1, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+            values -= knots.take(knot := np.maximum(piece, 1))
+            values *= np.exp(-log_slopes).take(piece)
+            values += self._z.take(knot)
+            out -= log_slopes.take(piece)
+        white = np.linalg.inv(self._root) @ z
+        if self._growth is not None:
+            shrinking = -self._growth @ levelled(white)
+            white *= np.exp(shrinking)
+            out += shrinking.sum(axis=0)
+        out -= (df + d) / 2 * np.log1p(np.einsum("ij,ij->j", white, white) / df)
+        return out - np.log(self._root.diagonal()).sum()
+
+
+def _growth(white: Floats, weights: Floats) -> Floats:
+    """One scoring step from zero, with the slopes that chance could give shrunk away."""
+    level, squares = levelled(white), white**2
+    excess = (squares / (squares @ weights + 1e-300)[:, None] - 1) / 2 * weights
+    scores, noise = excess @ level.T, excess**2 @ (level**2).T
+    scores *= 1 - _SIGNIFICANT**2 * noise / np.maximum(scores**2, _SIGNIFICANT**2 * noise + 1e-300)
+    return np.tril(scores / (level**2 @ weights + 1e-300), -1).clip(-0.5, 0.5)
+
+
+def _correlation_root(covariance: Floats) -> Floats:
+    return np.linalg.cholesky(covariance) / np.sqrt(covariance.diagonal())[:, None]
+
+
+def _lighter(d: int) -> int:
+    """Degrees of freedom. In many dimensions, a t's radius varies far more than a posterior's."""
+    return max(_DF, 3 * d)
