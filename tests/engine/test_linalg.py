@@ -8,7 +8,15 @@ import pytest
 from scipy import linalg, sparse
 
 import nestlap as nl
-from nestlap.linalg import Constraints, Design, Factor, Pattern, Products, SparseCholesky, backends
+from nestlap.linalg import (
+    Constraints,
+    Design,
+    Factor,
+    Pattern,
+    Products,
+    SparseCholesky,
+    supernodes,
+)
 from nestlap.linalg.banded import Banded
 from nestlap.linalg.blocks import Blocks, _Linked
 from nestlap.linalg.dense import inverse_from_root, inverse_root
@@ -46,6 +54,32 @@ def test_sparse_cholesky(library, sides):
     np.testing.assert_allclose(root @ root.T, inverse, atol=1e-12)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_sparse_cholesky_of_forests_with_leaves_and_cliques(library, seed):
+    """Several trees, from single elements to a clique of several panels, in no order."""
+    rng = np.random.default_rng(seed)
+    parts = [
+        sparse.random_array((size, size), density=links / size, rng=rng)
+        for size, links in ((1, 1), (150, 0.6), (20 + 50 * seed, 1 + seed), (1 + 30 * seed, seed))
+    ]
+    links = sparse.block_diag(parts, format="csr")
+    order = rng.permutation(links.shape[0])
+    links = (links + links.T)[order][:, order]
+    matrix = links + sparse.diags_array(links.sum(axis=1) + 0.1)
+    analysis, inverse = SparseCholesky(matrix), np.linalg.inv(matrix.toarray())
+    factor = analysis.factor(analysis.values_of(matrix))
+    assert factor.log_det == pytest.approx(-np.linalg.slogdet(inverse)[1], rel=1e-11)
+    wanted = inverse[analysis.rows, analysis.columns]
+    np.testing.assert_allclose(factor.selected_inverse(), wanted, atol=1e-12)
+    for shape in (), (2,), (70,):
+        right = rng.normal(size=(len(order), *shape))
+        np.testing.assert_allclose(factor.solve(right), inverse @ right, atol=1e-11)
+    for element in order[[0, 100, -1]]:  # in a leaf, or at the top of the tree
+        values = analysis.values_of(matrix)
+        values[analysis.diagonal[element]] = -1e-3
+        assert np.isnan(analysis.factor(values).solve(right)).all()
+
+
 def test_stored_zeros_keep_their_place_in_the_inverse(library):
     pattern = laplacian(12, 12) + sparse.eye_array(144)
     matrix = sparse.kron(sparse.eye_array(12), laplacian(12)) + sparse.eye_array(144)
@@ -63,7 +97,7 @@ def test_an_indefinite_matrix_gives_nan(library, sides):
 
 
 def test_too_large_a_factor_is_refused(library, monkeypatch):
-    monkeypatch.setattr(backends, "MOST_FACTOR_ENTRIES", 2000)
+    monkeypatch.setattr(supernodes, "MOST_FACTOR_ENTRIES", 2000)
     analysis = SparseCholesky(laplacian(25, 25))
     with pytest.raises(nl.LimitError, match="Cholesky factor"):
         analysis.factor(np.ones(len(analysis.rows)))
@@ -151,7 +185,7 @@ def test_mixed_model_factors(library, rows, terms, border, route):
 
 @pytest.mark.parametrize(
     ("length", "across", "shuffled"),
-    [(60, 1, False), (200, 2, True), (25, 11, True), (9, 30, False)],
+    [(60, 1, False), (200, 2, True), (25, 11, True), (9, 30, False), (30, 26, False)],
 )
 def test_band_factors(length, across, shuffled):
     """A grid of neighbours, in its own order or none, and a batch with a bad matrix in it."""

@@ -6,7 +6,6 @@ from itertools import permutations
 
 import pytest
 import threadpoolctl
-from scipy import sparse
 
 from nestlap.errors import MissingExtraError
 from nestlap.linalg import backends
@@ -49,8 +48,7 @@ def test_superlu_stands_in_for_a_cholmod_that_does_not_load(monkeypatch, failure
 
     monkeypatch.setattr(importlib, "import_module", load)
     monkeypatch.delenv("NESTLAP_SPARSE", raising=False)
-    lower = sparse.csc_array(sparse.eye_array(5) + sparse.eye_array(5, k=-1) / 4)
-    assert isinstance(backends.analyse(lower).backend, backends.SuperLU)
+    assert backends.library() is backends.SuperLU
     monkeypatch.setenv("NESTLAP_SPARSE", "cholmod")
     with pytest.raises(MissingExtraError, match="built for another library"):
-        backends.analyse(lower)
+        backends.library()

@@ -6,8 +6,6 @@ import numpy as np
 
 from nestlap.joint import JointDensity
 from nestlap.laplace.marginal import Marginal
-from nestlap.linalg.backends import uses_cholmod
-from nestlap.linalg.banded import Banded
 from nestlap.linalg.blocks import Blocks
 from nestlap.runtime.executors import MOST_THREADS
 
@@ -55,7 +53,6 @@ class Costs:
         #: Numbers that a fit keeps for each point.
         self.stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
         self.numbers += 0 if self.exact else self.row_numbers
-        self._sparse = not isinstance(pattern.solver, Blocks | Banded)
         # Exact points need no start from a neighbour, so dear ones can go together too.
         self._batched = self.cheap or (self.exact and isinstance(pattern.solver, Blocks))
         self._by_rows = joint.tall and not self.exact and rows > 3 * factor
@@ -82,8 +79,6 @@ class Costs:
             return 1
         if self._by_rows:  # the blocks of rows share the cores more evenly
             return 1
-        if self.numbers > 3_000_000 and self._sparse and not uses_cholmod():
-            return 1  # SuperLU holds several copies of each factor
         return min(MOST_THREADS, 2 + _CACHED_NUMBERS // self.numbers)
 
     def batch(self, refined: bool = False) -> int:

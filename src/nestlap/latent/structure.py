@@ -129,7 +129,7 @@ def pseudo_inverse_summary(matrix: Sparse, null: Floats) -> tuple[float, Floats]
     else:
         analysis = SparseCholesky(full)
         factor = analysis.factor(analysis.values_of(full))
-        log_det, variances = factor.log_det, factor.inverse_diagonal()
+        log_det, variances = factor.log_det, factor.selected_inverse()[analysis.diagonal]
         times_null = factor.solve(null)
     log_det -= np.log(added[pinned]).sum() + 2 * np.linalg.slogdet(null[pinned])[1]
     return float(log_det), projected_variances(variances, times_null, null)

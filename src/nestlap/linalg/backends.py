@@ -4,163 +4,165 @@ import importlib
 import os
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.errors import LimitError, MissingExtraError, ModelError
+from nestlap.errors import MissingExtraError, ModelError
+from nestlap.linalg.dense import upper_root
+from nestlap.linalg.supernodes import Fill, Root, Supernodes, index_arrays
 from nestlap.runtime.threads import limit_new_pools, serial_cholmod, turns
 
-#: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
-MOST_FACTOR_ENTRIES = 200_000_000
-#: The form of the factor and the ordering, by whether the factor is thin.
-_CHOLMOD_MODES = {True: ("simplicial", "amd"), False: ("supernodal", "default")}
 _SYMMETRIC = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+#: Multiplications for each entry of a factor, from which CHOLMOD also tries nested dissection.
+_DISSECTED = 500
 
 
 class Numeric(NamedTuple):
-    """A factored matrix: A[order][:, order] = L Lᵀ."""
-
     log_det: float
-    solve: Callable[[Floats], Floats]
-    lower: Callable[[], Sparse]
+    root: Callable[[], Root]
 
 
 class Backend(Protocol):
-    """The analysis of a pattern. Matrices are lower triangles in compressed columns."""
+    """Factors matrices with one pattern."""
 
-    order: Ints
+    def __init__(self, supernodes: Supernodes) -> None: ...
 
-    def factor(self, lower: Sparse) -> Numeric | None:
-        """None if the matrix is not positive definite."""
+    @staticmethod
+    def fill(lower: Sparse) -> Fill:
+        """In the library's own fill-reducing order, for a lower triangle in compressed columns."""
+
+    def factor(self, values: Floats) -> Numeric | None:
+        """None if the matrix with these entries is not positive definite."""
 
 
-def permuted(lower: Sparse, order: Ints) -> Sparse:
-    """The upper triangle in elimination order. Each value is its entry's number in `lower`."""
-    rank = np.argsort(order)
-    a, b = rank[lower.indices], np.repeat(rank, np.diff(lower.indptr))
-    entries = (np.arange(len(a)), (np.minimum(a, b), np.maximum(a, b)))
-    return sparse.csc_array(entries, shape=lower.shape)
+def _filled(numbered: Sparse, *values: float | Floats) -> Sparse:
+    """A pattern with each entry's number replaced by that one of the values."""
+    data = np.hstack(values).take(numbered.data)
+    return sparse.csc_matrix((data, *index_arrays(numbered)[::-1]), shape=numbered.shape)
 
 
 class Cholmod4:
-    def __init__(self, lower: Sparse, thin: bool) -> None:
+    """It is given each matrix in order, with stored zeros that lead it to our supernodes.
+
+    Its own are narrower, and on a map their overhead is half of its time.
+    """
+
+    def __init__(self, supernodes: Supernodes) -> None:
+        self._numbered = supernodes.lower if supernodes.thin else supernodes.padded()
+        mode = "simplicial" if supernodes.thin else "supernodal"
+        self._symbolic = self._analysed(self._numbered.astype(float), mode, "natural")[0]
+        self._rank = np.arange(len(supernodes.order))
+
+    @staticmethod
+    def _analysed(lower: Sparse, mode: str, ordering: str) -> tuple[Any, Ints]:
         from sksparse import cholmod
 
-        self._symbolic = cholmod.analyze(sparse.csc_matrix(lower), *_CHOLMOD_MODES[thin])
-        self.order = self._symbolic.P()
+        symbolic = cholmod.analyze(sparse.csc_matrix(lower), mode, ordering)
+        return symbolic, symbolic.P()
 
-    def factor(self, lower: Sparse) -> Numeric | None:
+    @classmethod
+    def fill(cls, lower: Sparse) -> Fill:
+        limit_new_pools()
+        # Minimum degree is quick even on a hopeless pattern.
+        fill = Fill.of(lower, cls._analysed(lower, "simplicial", "amd")[1])
+        if fill.products < _DISSECTED * fill.counts.sum():
+            return fill
+        return Fill.of(lower, cls._analysed(lower, "simplicial", "default")[1])
+
+    def factor(self, values: Floats) -> Numeric | None:
         from sksparse import cholmod
 
+        try:
+            with serial_cholmod():
+                log_det, lower = self._factored(_filled(self._numbered, 0.0, values))
+        except cholmod.CholmodNotPositiveDefiniteError:
+            return None
+
+        def root() -> Root:
+            matrix = lower()
+            return Root(self._rank, *index_arrays(matrix), matrix.data, np.zeros((0, 0)))
+
+        return None if np.isnan(log_det) else Numeric(log_det, root)
+
+    def _factored(self, matrix: Sparse) -> tuple[float, Callable[[], Sparse]]:
         turns.take()
-        try:
-            with serial_cholmod():
-                factor = self._symbolic.cholesky(sparse.csc_matrix(lower))
-        except cholmod.CholmodNotPositiveDefiniteError:
-            return None
-        pivots = factor.D()
+        factor = self._symbolic.cholesky(matrix)
         # The simplicial form is L D Lᵀ, which goes through on some indefinite matrices.
-        if not (pivots > 0).all():
-            return None
-        return Numeric(np.log(pivots).sum(), factor.solve_A, factor.L)
+        return _log_product(factor.D()), factor.L
 
 
-class Cholmod5:
-    def __init__(self, lower: Sparse, thin: bool) -> None:
+class Cholmod5(Cholmod4):
+    @staticmethod
+    def _analysed(lower: Sparse, mode: str, ordering: str) -> tuple[Any, Ints]:
         from sksparse import cholmod
 
-        mode, order = _CHOLMOD_MODES[thin]
-        self._symbolic = cholmod.CholeskyFactor(
-            lower, lower=True, order=order, supernodal_mode=mode
+        symbolic = cholmod.CholeskyFactor(
+            sparse.csc_array(lower), lower=True, order=ordering, supernodal_mode=mode
         )
-        self.order = self._symbolic.get_perm()
+        return symbolic, symbolic.get_perm()
 
-    def factor(self, lower: Sparse) -> Numeric | None:
-        from sksparse import cholmod
-
+    def _factored(self, matrix: Sparse) -> tuple[float, Callable[[], Sparse]]:
         factor = self._symbolic.copy()
-        try:
-            with serial_cholmod():
-                factor.factorize(lower, ldl=False)
-        except cholmod.CholmodNotPositiveDefiniteError:
-            return None
-        return Numeric(factor.logdet(), factor.solve, lambda: factor.get_factor("LL", lower=True))
+        factor.factorize(sparse.csc_array(matrix), ldl=False)
+        return factor.logdet(), lambda: factor.get_factor("LL", lower=True)
 
 
 class SuperLU:
-    """LU without pivoting, of a matrix that is permuted beforehand."""
+    """LU without pivoting, which is slow on long columns. So those go to LAPACK.
 
-    def __init__(self, lower: Sparse) -> None:
+    For [[A, Bᵀ], [B, C]], with the top of the elimination tree last, it factors [[A, 0], [B, I]].
+    That gives the first columns of L, and what they leave of C is factored as a dense matrix.
+    """
+
+    def __init__(self, supernodes: Supernodes) -> None:
+        top = supernodes.top()
+        self._supernodes, self._lead = supernodes, len(top) - int(top.sum())
+        self._rank = np.where(top, self._lead + np.cumsum(top), np.cumsum(~top)) - 1
+        lower = supernodes.lower.tocoo()
+        row, column, number = self._rank[lower.row], self._rank[lower.col], lower.data
+        early, mirrored = column < self._lead, (row < self._lead) & (row > column)
+        units = np.arange(self._lead, len(top))
+        rows = np.concatenate([row[early], column[mirrored], units])
+        columns = np.concatenate([column[early], row[mirrored], units])
+        numbers = np.concatenate([number[early], number[mirrored], 0 * units])
+        self._numbered = sparse.csc_array((numbers, (rows, columns)), shape=lower.shape)
+        self._cells = column[~early] - self._lead, row[~early] - self._lead
+        self._late = number[~early] - 1
+
+    @staticmethod
+    def fill(lower: Sparse) -> Fill:
         from scipy.sparse.linalg import spilu
 
-        from nestlap.linalg.elimination import postorder
-
-        size = lower.shape[0]
-        places = sparse.csc_array((np.arange(1.0, lower.nnz + 1), lower.indices, lower.indptr))
-        places = (places + sparse.tril(places, -1).T).tocsc()
         # An incomplete factor that drops everything is SciPy's only cheap way to an ordering.
-        dominant = (places != 0) * 1e-12 + sparse.eye_array(size, format="csc")
+        dominant = (lower != 0) * 1e-12 + sparse.eye_array(lower.shape[0], format="csc")
         rank = spilu(dominant, drop_tol=1, permc_spec="MMD_AT_PLUS_A", **_SYMMETRIC).perm_c
-        order = np.argsort(rank)
-        parent, _ = analyse_fill(sparse.triu(places[order][:, order], format="csc"))
-        self.order: Ints = order[np.argsort(postorder(parent))]
-        self._pattern = places[self.order][:, self.order].sorted_indices()
-        self._source = self._pattern.data.astype(np.intp) - 1
+        return Fill.of(lower, np.argsort(rank))
 
-    def factor(self, lower: Sparse) -> Numeric | None:
+    def factor(self, values: Floats) -> Numeric | None:
         from scipy.sparse.linalg import splu
 
-        pattern = self._pattern
-        matrix = sparse.csc_array((lower.data[self._source], pattern.indices, pattern.indptr))
+        matrix = _filled(self._numbered, 1.0, values)
         try:
-            lu = splu(matrix, permc_spec="NATURAL", **_SYMMETRIC)
+            lu = splu(matrix, permc_spec="NATURAL", relax=1, panel_size=4, **_SYMMETRIC)
         except RuntimeError:  # exactly singular
             return None
-        pivots = lu.U.diagonal()
+        pivots, unit = lu.U.diagonal(), lu.L
         if not (pivots > 0).all() or (lu.perm_r != lu.perm_c).any():
             return None
-
-        def solve(right: Floats) -> Floats:
-            result = np.empty_like(right)
-            result[self.order] = lu.solve(right[self.order])
-            return result
-
-        def root() -> Sparse:
-            unit = lu.L
-            data = unit.data * np.repeat(np.sqrt(pivots), np.diff(unit.indptr))
-            return sparse.csc_array((data, unit.indices, unit.indptr), shape=unit.shape)
-
-        return Numeric(np.log(pivots).sum(), solve, root)
+        unit.data *= np.repeat(np.sqrt(pivots), np.diff(unit.indptr))
+        rest = np.zeros((len(pivots) - self._lead,) * 2)
+        rest[self._cells] = values[self._late]
+        root = Root(self._rank, *index_arrays(unit), unit.data, rest)
+        self._supernodes.reduce_rest(root)
+        log_det = _log_product(pivots) + upper_root(rest)
+        return None if np.isnan(log_det) else Numeric(log_det, lambda: root)
 
 
-def index_arrays(matrix: Sparse) -> tuple[Ints, Ints]:
-    """`indptr` and `indices` in one integer type, so that each kernel is compiled once."""
-    return matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False)
-
-
-def analyse_fill(upper: Sparse) -> tuple[Ints, Ints]:
-    """The elimination tree and column counts of an ordered pattern whose factor will fit."""
-    from nestlap.linalg.elimination import tree_and_counts
-
-    parent, counts = tree_and_counts(*index_arrays(upper), MOST_FACTOR_ENTRIES)
-    if counts.sum() > MOST_FACTOR_ENTRIES:
-        raise LimitError(
-            f"The Cholesky factor of this model's {len(counts):,} latent elements would hold "
-            f"more than the limit of {MOST_FACTOR_ENTRIES:,} numbers. Use fewer levels in "
-            "crossed terms, a coarser mesh, or fewer time points in a space-time term."
-        )
-    return parent, counts
-
-
-class Analysis(NamedTuple):
-    backend: Backend
-    #: See `permuted`.
-    ordered: Sparse
-    parent: Ints
-    counts: Ints
+def _log_product(pivots: Floats) -> float:
+    return float(np.log(pivots).sum()) if (pivots > 0).all() else np.nan
 
 
 def _cholmod() -> ModuleType | None:
@@ -184,19 +186,7 @@ def uses_cholmod() -> bool:
     return _cholmod() is not None
 
 
-def analyse(lower: Sparse) -> Analysis:
+def library() -> type[Backend]:
     if (cholmod := _cholmod()) is None:
-        return _analysed(SuperLU(lower), lower)
-    limit_new_pools()
-    kind = Cholmod5 if hasattr(cholmod, "CholeskyFactor") else Cholmod4
-    # The thin analysis is quick even on a hopeless pattern. CHOLMOD's own switch to supernodes
-    # comes too early for a lattice, so it is made here.
-    analysis = _analysed(kind(lower, thin=True), lower)
-    if np.square(analysis.counts, dtype=float).sum() < 2200 * lower.shape[0]:
-        return analysis
-    return _analysed(kind(lower, thin=False), lower)
-
-
-def _analysed(backend: Backend, lower: Sparse) -> Analysis:
-    ordered = permuted(lower, backend.order)
-    return Analysis(backend, ordered, *analyse_fill(ordered))
+        return SuperLU
+    return Cholmod5 if hasattr(cholmod, "CholeskyFactor") else Cholmod4

@@ -11,11 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints
-from nestlap.linalg.cholesky import Supernodes
 from nestlap.linalg.dense import unlocked
+from nestlap.linalg.supernodes import Fill, Root, Supernodes
 
 #: A band is used if it is this narrow, or else takes no more multiplications than this.
 _NARROW, _MOST_WORK = 8, 2.5e7
+#: Up to this width, the selected inverse goes column by column.
+_UNBLOCKED = 24
 
 
 def band_solver(size: int, rows: Ints, columns: Ints) -> "Banded | None":
@@ -49,22 +51,15 @@ class Banded:
         return BandFactor(self, values)
 
     @cached_property
-    def panels(self) -> tuple[tuple[Ints, Ints], tuple[Ints, Ints], Ints, Supernodes, Ints, int]:
-        """For `selected_inverse`: the band and the pattern in compressed columns, and a layout."""
-        size, height = self.size, self.width + 1
-        rows = np.minimum(np.arange(size)[:, None] + np.arange(height), size - 1).ravel()
-        indptr, by_column = np.arange(size + 1) * height, np.argsort(self.slots)
-        wanted = np.searchsorted(self.slots[by_column], indptr), rows[self.slots[by_column]]
-        first = np.append(np.arange(0, size, 2 if self.width <= _NARROW else 24), size)
-        heights, widths = np.minimum(first[1:] + self.width, size) - first[:-1], np.diff(first)
-        starts = [np.append(0, np.cumsum(counts)) for counts in (heights, widths * heights)]
-        below = np.arange(starts[0][-1]) + np.repeat(first[:-1] - starts[0][:-1], heights)
-        owner = np.repeat(np.arange(len(widths)), widths)
-        band, pattern = (
-            (a.astype(np.int32), b.astype(np.int32)) for a, b in ((indptr, rows), wanted)
-        )
-        layout = Supernodes(first, starts[0], below, starts[1])
-        return band, pattern, by_column, layout, owner, int(heights.max())
+    def panels(self) -> tuple[Supernodes, Root]:
+        """For a wide band's selected inverse: its supernodes, and the places of a factor's data."""
+        first, apart = np.divmod(self.slots, self.width + 1)
+        supernodes = Supernodes(Fill(first + apart, first, np.arange(self.size)))
+        indptr = np.arange(self.size + 1, dtype=np.int32) * (self.width + 1)
+        # Places past the last row wrap round to rows that their panels do not have.
+        rows = (np.arange(self.size)[:, None] + np.arange(self.width + 1)) % self.size
+        indices = rows.astype(np.int32).ravel()
+        return supernodes, Root(supernodes.order, indptr, indices, np.zeros(0), np.zeros((0, 0)))
 
 
 class BandFactor:
@@ -74,15 +69,23 @@ class BandFactor:
         self._banded, size, width = banded, banded.size, banded.width
         self._roots = roots = np.zeros((len(values), size, width + 1))
         roots.reshape(len(values), -1)[:, banded.slots] = values
-        status, factor = ctypes.c_int(0), unlocked("dpbtrf", 6)
+        status = ctypes.c_int(0)
         n, k, height, info = map(
             ctypes.byref, (*map(ctypes.c_int, (size, width, width + 1)), status)
         )
-        start, stride = roots.ctypes.data, roots.strides[0]
+        # The general routine calls BLAS twice for each column.
+        lines = roots.mT.copy() if width == 1 else roots
+        start, (stride, apart, _) = lines.ctypes.data, lines.strides
         for item in range(len(roots)):
-            factor(b"L", n, k, start + item * stride, height, info)
+            own = start + item * stride
+            if width == 1:
+                unlocked("dpttrf", 4)(n, own, own + apart, info)
+            else:
+                unlocked("dpbtrf", 6)(b"L", n, k, own, height, info)
             if status.value:
-                roots[item, :, 0] = np.nan
+                lines[item] = np.nan
+        if width == 1:  # from L D Lᵀ
+            np.multiply(np.sqrt(lines[:, 0], out=roots[..., 0]), lines[:, 1], out=roots[..., 1])
         self.log_det = 2 * np.log(roots[..., 0]).sum(-1)
 
     def _substituted(self, right: Floats, forward: bool) -> Floats:
@@ -101,11 +104,11 @@ class BandFactor:
         return self._substituted(noise, False)
 
     def selected_inverse(self) -> Floats:
-        from nestlap.linalg.takahashi import selected_inverse
+        from nestlap.linalg.substitution import band_inverse
 
-        band, pattern, by_column, layout, owner, tallest = self._banded.panels
-        found, out = np.empty((2, len(self._roots), len(by_column)))
-        for root, entries in zip(self._roots.reshape(len(found), -1), found, strict=True):
-            selected_inverse((*band, root), (*pattern, entries), tuple(layout), owner, tallest)
-        out[:, by_column] = found
-        return out
+        banded = self._banded
+        if banded.width <= _UNBLOCKED:
+            return band_inverse(self._roots, banded.slots)
+        supernodes, root = banded.panels
+        each = (supernodes.panels(root._replace(data=own.ravel())) for own in self._roots)
+        return np.array([supernodes.selected_inverse(panels) for panels in each])

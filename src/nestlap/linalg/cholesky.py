@@ -1,23 +1,16 @@
 """Sparse Cholesky factors of many matrices that share one pattern."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.linalg.backends import Analysis, Numeric, analyse, index_arrays
-from nestlap.runtime.threads import turns, unlocked_property
-
-
-class Supernodes(NamedTuple):
-    """The layout of a factor in dense panels; see `takahashi`."""
-
-    first: Ints
-    row_start: Ints
-    rows: Ints
-    panel_start: Ints
+from nestlap.linalg.backends import Backend, Numeric, library
+from nestlap.linalg.supernodes import Fill, Root, Supernodes
+from nestlap.runtime.threads import turns
 
 
 class SparseCholesky:
@@ -50,89 +43,62 @@ class SparseCholesky:
 
     def factor(self, values: Floats) -> "SparseFactor":
         """Factor the matrix with these entries; `log_det` is NaN if it is not positive definite."""
-        backend = self._analysis.backend
-        matrix = sparse.csc_array((values, self.rows, self._lower.indptr), shape=self._lower.shape)
-        return SparseFactor(self, backend.factor(matrix) if np.isfinite(values).all() else None)
+        supernodes, backend = self._analysis
+        return SparseFactor(
+            supernodes, backend.factor(values) if np.isfinite(values).all() else None
+        )
 
     @cached_property
-    def _analysis(self) -> Analysis:
-        return analyse(self._lower)
+    def _fill(self) -> Fill:
+        return library().fill(self._lower)
+
+    @cached_property
+    def _analysis(self) -> tuple[Supernodes, Backend]:
+        supernodes = Supernodes(self._fill)
+        return supernodes, library()(supernodes)
 
     @property
     def order(self) -> Ints:
-        """The order of elimination."""
-        return self._analysis.backend.order
+        """An order of elimination with little fill."""
+        return self._fill.order
 
     @property
     def counts(self) -> Ints:
-        """The number of entries in each column of the factor."""
-        return self._analysis.counts
-
-    @cached_property
-    def _layout(self) -> tuple[Supernodes, Ints]:
-        """The supernodes, and the one that owns each column."""
-        from nestlap.linalg import elimination
-
-        _, ordered, parent, counts = self._analysis
-        opens = elimination.opens_supernode(parent, counts)
-        owner = np.cumsum(opens) - 1
-        first = np.append(np.flatnonzero(opens), self.size)
-        widths = np.diff(first)
-        heights = widths + counts[first[1:] - 1] - 1
-        row_start = np.append(0, np.cumsum(heights))
-        rows = elimination.supernode_rows(*index_arrays(ordered), parent, owner, first, row_start)
-        return Supernodes(first, row_start, rows, np.append(0, np.cumsum(widths * heights))), owner
-
-    @cached_property
-    def _ordered_lower(self) -> Sparse:
-        return self._analysis.ordered.T.tocsc()
-
-    def invert(self, root: Sparse) -> Floats:
-        """The pattern's entries of the inverse, from the permuted factor L."""
-        from nestlap.linalg.takahashi import selected_inverse
-
-        (supernodes, owner), wanted = self._layout, self._ordered_lower
-        found, entries = np.empty((2, wanted.nnz))
-        matrices = (*index_arrays(root), root.data), (*index_arrays(wanted), found)
-        tallest = np.diff(supernodes.row_start).max()
-        turns.give_way()
-        selected_inverse(*matrices, tuple(supernodes), owner, tallest)
-        entries[wanted.data] = found
-        return entries
+        """The number of entries in each column of the factor, in that order."""
+        return self._fill.counts
 
 
 class SparseFactor:
     """One factored matrix A. If it is not positive definite, every result is NaN."""
 
-    def __init__(self, analysis: SparseCholesky, numeric: Numeric | None) -> None:
-        self._analysis, self._numeric = analysis, numeric
-        self.log_det = np.nan if numeric is None else float(numeric.log_det)
+    def __init__(self, supernodes: Supernodes, numeric: Numeric | None) -> None:
+        self._supernodes, self.log_det = supernodes, numeric.log_det if numeric else np.nan
+        self._held: Callable[[], Root] | Floats | None = numeric.root if numeric else None
+
+    def _panels(self) -> Floats | None:
+        """They replace the library's factor once more than the determinant is wanted."""
+        held = self._held
+        if callable(held):
+            held = self._held = self._supernodes.panels(held())
+        return held
+
+    def _substituted(self, right: Floats, forward: bool) -> Floats:
+        if right.size == 0 or (panels := self._panels()) is None:
+            return np.full(right.shape, np.nan)
+        vectors = right.reshape(len(right), -1).T
+        return self._supernodes.substituted(panels, vectors, forward).T.reshape(right.shape)
 
     def solve(self, right: Floats) -> Floats:
         """A⁻¹ times a vector, or times the columns of a matrix."""
-        if self._numeric is None or right.size == 0:
-            return np.full(right.shape, np.nan)
-        return self._numeric.solve(np.asarray(right, dtype=float))
-
-    def selected_inverse(self) -> Floats:
-        """The entries of A⁻¹ on the pattern of A."""
-        if self._numeric is None:
-            return np.full(len(self._analysis.rows), np.nan)
-        return self._analysis.invert(self._numeric.lower())
-
-    def inverse_diagonal(self) -> Floats:
-        """The diagonal of A⁻¹."""
-        return self.selected_inverse()[self._analysis.diagonal]
-
-    @unlocked_property
-    def _root(self) -> Sparse:
-        """Kept for drawing, which goes block by block."""
-        assert self._numeric is not None
-        return self._numeric.lower()
+        return self._substituted(right, True)
 
     def colour(self, noise: Floats) -> Floats:
         """Columns of standard normal noise, mapped to draws with covariance A⁻¹."""
-        right = np.empty_like(noise)
-        if self._numeric is not None:
-            right[self._analysis.order] = self._root @ noise
-        return self.solve(right)
+        return self._substituted(noise, False)
+
+    def selected_inverse(self) -> Floats:
+        """The entries of A⁻¹ on the pattern of A."""
+        if (panels := self._panels()) is None:
+            return np.full(self._supernodes.lower.nnz, np.nan)
+        turns.give_way()
+        return self._supernodes.selected_inverse(panels)

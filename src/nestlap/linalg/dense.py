@@ -47,8 +47,15 @@ def inverse_from_root(root: Floats) -> Floats:
         return root.mT @ root
     inverse = root.copy()
     for matrix in inverse:
-        _in_place("dlauum", matrix)
+        _in_place("dlauum", matrix, b"U")
     return inverse
+
+
+def upper_root(matrix: Floats) -> float:
+    """Overwrite the upper triangle of A with Lᵀ. Gives log|A|, or NaN if there is no such L."""
+    if matrix.size and _in_place("dpotrf", matrix, b"L"):
+        return np.nan
+    return float(2 * np.log(matrix.diagonal()).sum())
 
 
 def _by_entries(stack: Floats) -> Floats:
@@ -73,7 +80,7 @@ def _one_by_one(stack: Floats, overwrite: bool = False) -> Floats:
             failed = lapack.dpotrf(matrix.T, overwrite_a=True)[1]
             lapack.dtrtri(matrix.T, overwrite_c=True)
         else:
-            failed = _in_place("dpotrf", matrix) or _in_place("dtrtri", matrix, b"N")
+            failed = _in_place("dpotrf", matrix, b"U") or _in_place("dtrtri", matrix, b"U", b"N")
             for row in range(len(matrix) - 1):
                 matrix[row, row + 1 :] = 0
         if failed:
@@ -82,11 +89,9 @@ def _one_by_one(stack: Floats, overwrite: bool = False) -> Floats:
 
 
 def _in_place(routine: str, matrix: Floats, *flags: bytes) -> int:
-    """Run LAPACK on a lower triangle in C order, which it reads as an upper one."""
+    """Run LAPACK on a matrix in C order, whose lower triangle is its upper one."""
     size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int(0)
-    unlocked(routine, 5 + len(flags))(
-        b"U", *flags, size, matrix.ctypes.data, size, ctypes.byref(status)
-    )
+    unlocked(routine, 4 + len(flags))(*flags, size, matrix.ctypes.data, size, ctypes.byref(status))
     return status.value
 
 

@@ -18,6 +18,10 @@ def substitute(roots: Floats, order: Ints, right: Floats, forward: bool) -> None
         root = roots[item]
         for start in range(0, right.shape[1], _TOGETHER):
             vectors = right[item, start : start + _TOGETHER]
+            if height == 2:
+                for k in range(len(vectors)):
+                    _along_chain(root, order, vectors[k], work[0], forward)
+                continue
             for k in range(len(vectors)):
                 for j in range(size):
                     work[k, j] = vectors[k, np.uint64(order[j])]
@@ -35,3 +39,37 @@ def substitute(roots: Floats, order: Ints, right: Floats, forward: bool) -> None
                     for i in range(1, height):
                         total -= root[j, i] * work[k, np.uint64(j + i)]
                     vectors[k, np.uint64(order[j])] = work[k, j] = total * scale
+
+
+@kernel
+def _along_chain(root: Floats, order: Ints, vector: Floats, work: Floats, forward: bool) -> None:
+    """With one entry below the diagonal, what a step waits for can stay in a register."""
+    carried = 0.0
+    for j in range(len(root)):
+        scale, value = 1.0 / root[j, 0], vector[np.uint64(order[j])] + carried
+        work[j] = value * scale if forward else value
+        carried = value * (-root[j, 1] * scale) if forward else 0.0
+    for j in range(len(root) - 1, -1, -1):
+        carried = (work[j] - root[j, 1] * carried) / root[j, 0]
+        vector[np.uint64(order[j])] = carried
+
+
+@kernel
+def band_inverse(roots: Floats, slots: Ints) -> Floats:
+    """The entries of each (L Lᵀ)⁻¹ at these places in the band, by Takahashi's recurrence."""
+    count, size, height = roots.shape
+    out, band = np.empty((count, len(slots))), np.zeros((size + height) * height)
+    for item in range(count):
+        for j in range(size - 1, -1, -1):
+            scale, total = 1.0 / roots[item, j, 0], 1.0
+            for i in range(1, height):
+                product = 0.0
+                for k in range(1, height):
+                    cell = np.uint64((j + min(i, k)) * height + abs(i - k))
+                    product += band[cell] * roots[item, j, k]
+                band[np.uint64(j * height + i)] = -scale * product
+                total += product * roots[item, j, i]
+            band[np.uint64(j * height)] = total * scale * scale
+        for entry in range(len(slots)):
+            out[item, entry] = band[np.uint64(slots[entry])]
+    return out
