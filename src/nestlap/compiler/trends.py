@@ -50,6 +50,8 @@ def check_trends(blocks: Sequence[Block], scope: Scope) -> None:
 
 def _shared(columns: list[Matrix]) -> tuple[list[Floats], bool]:
     """Each term's part in the combinations that cancel, and whether each term has full rank."""
+    # A few dense columns are quicker as arrays.
+    columns = [_dense(own) if own.shape[1] <= 2 else own for own in columns]
     grams = [[_dense(a.T @ b) for b in columns] for a in columns]
     bases = [_orthonormal(grams[k][k]) for k in range(len(columns))]
     basis = linalg.block_diag(*bases)

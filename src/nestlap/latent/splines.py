@@ -118,17 +118,16 @@ class Penalised(LatentModel):
 
     def structures(self) -> list[Sparse]:
         count = len(self.penalty.null)
-        widen = sparse.eye_array(count, count + self.trends)
-        matrices = [
-            sparse.kron(sparse.diags_array(which), widen.T @ matrix @ widen, format="csr")
-            for which in np.eye(self.curves)
-            for matrix in self.penalty.matrices
-        ]
+        size, matrices = count + self.trends, []
+        for start in range(0, self.size, size):
+            for matrix in self.penalty.matrices:
+                own = matrix.tocoo()
+                entries = own.data, (own.row + start, own.col + start)
+                matrices.append(sparse.csr_array(entries, (self.size, self.size)))
         if self._proper_trends:
-            is_trend = np.tile(np.repeat([0.0, 1.0], [count, self.trends]), self.curves)
-            matrices.append(sparse.diags_array(is_trend, format="csr"))
-        for matrix in matrices:
-            matrix.eliminate_zeros()
+            trends = np.flatnonzero(np.arange(self.size) % size >= count)
+            entries = np.ones(len(trends)), (trends, trends)
+            matrices.append(sparse.csr_array(entries, (self.size, self.size)))
         return matrices
 
     def coefficients(self, *sds: Floats) -> list[Floats]:

@@ -49,10 +49,11 @@ class Margin:
         if self.cyclic:
             x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
         piece = np.clip(np.searchsorted(knots, x, "right") - 1, 0, len(knots) - 2)
-        share = ((x - knots[piece]) / np.diff(knots)[piece])[:, None]
+        share = (x - knots[piece]) / np.diff(knots)[piece]
         within, powers = np.clip(share, 0, 1), np.arange(4)
-        slopes = powers * within ** np.maximum(powers - 1, 0)
-        values = (within**powers + (share - within) * slopes) @ _LAGRANGE
+        beyond = share - within  # along which each power of `within` follows its tangent
+        tangents = share, within * (share + beyond), within**2 * (share + 2 * beyond)
+        values = np.stack([np.ones_like(share), *tangents]).T @ _LAGRANGE
         return Weights((3 * piece[:, None] + powers) % len(self.points), values)
 
 
@@ -80,13 +81,15 @@ class Spline(Axis):
         return [",".join(cell) for cell in product(*filter(None, [self.levels, *axes]))]
 
     def _for_each_level(self, matrix: Sparse) -> Sparse:
-        return sparse.kron(sparse.eye_array(len(self.levels) or 1), matrix, format="csr")
+        if not self.levels:
+            return matrix
+        return sparse.kron(sparse.eye_array(len(self.levels)), matrix, format="csr")
 
     @cached_property
     def report(self) -> Sparse:
         return self._for_each_level(self.curve)
 
-    @property
+    @cached_property
     def trends(self) -> Sparse | None:
         if not self.trend_count:
             return None
