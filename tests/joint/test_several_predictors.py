@@ -11,11 +11,13 @@ from scipy import optimize, special, stats
 
 import nestlap as nl
 from nestlap import likelihoods as lk
+from nestlap.inla.evaluator import Evaluator
 from nestlap.joint import Effect, Loading, Observations, Predictor
-from nestlap.laplace import laplace_for, row_pairs
+from nestlap.laplace import laplace_for, missed_pairs, row_pairs
 from nestlap.laplace.corrections import expand, refine
 from nestlap.likelihoods.coupled import directions_for
 from nestlap.likelihoods.varying import Varying
+from nestlap.runtime.progress import Progress
 
 SPREAD = Varying(lk.Gaussian(scale("sigma")), ("sigma",))
 ZERO = nl.Hyperparameter("zero_prob", nl.Exponential(1), (0, 1), 0.3)
@@ -153,11 +155,67 @@ def test_drawn_pairs_of_rows_against_their_sum(monkeypatch, name):
     covariance = mode.factor.solve(np.stack([a, a])) @ a.T * (joint.units[:, None] != joint.units)
     exact = np.einsum("bl,blm,bm->b", mode.third, covariance**3, mode.third) / 12
     assert (np.abs(plain.value - exact) < 4 * plain.error).all() and (exact > 8 * plain.error).all()
-    monkeypatch.setattr(row_pairs, "_COMPILED", 0)
-    monkeypatch.setattr(row_pairs, "_BLOCK", 7000)
+    monkeypatch.setattr(missed_pairs, "_COMPILED", (0, 0))
+    monkeypatch.setattr(missed_pairs, "_BLOCK", 7000)
     compiled, found = row_pairs.between_rows(joint, mode.factor, mode.third)
     np.testing.assert_allclose(compiled, plain, rtol=1e-9)
     np.testing.assert_allclose(found, wider, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["scale", "categories"])
+def test_changes_in_the_variances_against_dense_algebra(name):
+    joint = MODELS[name]().joint
+    mode = laplace_for(joint, False).at(joint.parameters.start[None])
+    found, a = row_pairs.second_order(mode), joint.design.toarray()
+    targets = np.vstack([a, np.eye(joint.layout.size)[joint.layout.inner :]])
+    solved = mode.factor.solve(targets[None])[0]
+    with_lines, pulls = solved @ a.T, solved @ a.T * mode.third
+    skewed = np.vecdot(pulls @ with_lines[: len(a)] ** 2, pulls)
+    wanted = (skewed + np.abs(with_lines**2 @ found.softening[0])) / np.vecdot(solved, targets)
+    np.testing.assert_allclose(found.sizes[0], wanted, rtol=0.35)
+    assert found.sizes.max() == pytest.approx(wanted.max(), rel=0.15)
+
+
+def large_groups(family, size, groups):
+    rng, g = np.random.default_rng(size), np.arange(size * groups) // size
+    x, (u, v) = rng.normal(size=len(g)), rng.normal(0, 0.5, (2, groups))[:, g]
+    if family == "multinomial":
+        y = (np.array([0 * u, u, v + x / 2]) + rng.gumbel(size=(3, len(g)))).argmax(0)
+        formula, y = "y ~ x + (1 | g)", np.array(list("abc"))[y]
+    elif family == "gaussian":
+        formula, y = ["y ~ x + (1 | g)", "sigma ~ (1 | g)"], rng.normal(u, np.exp(v))
+    else:
+        y = rng.poisson(np.exp(2 + u)) * (rng.random(len(g)) > special.expit(v + x / 2 - 0.5))
+        formula = ["y ~ x + (1 | g)", "zero_prob ~ x + (1 | g)"]
+    priors = {"b.g.sd" if family == "multinomial" else "g.sd": nl.Fixed(0.5)}
+    return nl.Model(formula, {"y": y, "x": x, "g": g}, family=family, priors=priors)
+
+
+@pytest.mark.parametrize(
+    ("family", "size"), [("gaussian", 90), ("multinomial", 40), ("zero_inflated_poisson", 70)]
+)
+def test_the_expansion_is_as_good_as_propagation_where_it_is_chosen(family, size, tmp_path):
+    model = large_groups(family, size, 12)
+    fit, wanted = model.fit(), model.fit(strategy="ep")
+    assert fit.diagnostics.method == "expansion"
+    assert fit.log_evidence.value == pytest.approx(wanted.log_evidence.value, abs=0.03)
+    for a, b in (fit.summary(), wanted.summary()), (fit.predict(), wanted.predict()):
+        np.testing.assert_allclose(a["sd"], b["sd"], rtol=0.02)
+        for column in "q0.025", "q0.975":
+            np.testing.assert_allclose((a[column] - b[column]) / b["sd"], 0, atol=0.06)
+    fit.save(tmp_path / "fit")
+    np.testing.assert_allclose(nl.load(tmp_path / "fit").predict()["sd"], fit.predict()["sd"])
+    again = fit.posterior.on(fit.posterior.joint).components
+    np.testing.assert_allclose(again.mean, fit.posterior.components.mean, atol=1e-6)
+
+
+def test_many_small_groups_add_up_the_errors_of_the_expansion():
+    joint = large_groups("multinomial", 8, 1500).joint
+    evaluator, theta = Evaluator(joint, None, Progress()), np.log([0.6])
+    assert evaluator.expansion(theta[None]).non_gaussianity[0] < 0.1
+    mode = laplace_for(joint).at(theta[None])
+    assert row_pairs.misses(mode, row_pairs.second_order(mode))[0] > 0.2
+    assert not evaluator.confirms_expansion(theta, 0.2)
 
 
 def test_the_mode_and_its_hessian_against_dense_algebra():

@@ -12,7 +12,7 @@ from nestlap.laplace import Approximation, AtMode, Sites
 from nestlap.laplace.conjugate import Exact
 from nestlap.laplace.corrections import Refined
 from nestlap.laplace.mode import sites_at
-from nestlap.laplace.row_pairs import between_rows
+from nestlap.laplace.row_pairs import SecondOrder, between_rows
 from nestlap.linalg import Factor
 
 
@@ -68,6 +68,28 @@ class Components:
             return cls.of(*gaussian, precision=mode.precision, natural=natural)
         natural += 0.5 * mode.third * mode.variance
         return cls.of(*gaussian, precision=mode.precision, natural=natural, third=mode.third)
+
+    @classmethod
+    def widened(cls, mode: AtMode, found: SecondOrder) -> "Components":
+        """For rows with several predictors: what EP would give, to second order.
+
+        The series diverges far from a Gaussian, where points have little weight, so it is damped.
+        """
+        joint, mean = mode.joint, mode.x + mode.last_step + mode.shift
+        damping = np.nan_to_num(1 / np.hypot(1, 4 * found.non_gaussianity[:, None] ** 2))
+        mode, softening = mode.with_rows(), damping * np.nan_to_num(found.softening)
+        natural = mode.slope + mode.precision * mode.eta + 0.5 * mode.third * mode.variance
+        sites = cls.of(
+            mode.theta,
+            mean,
+            mean[:, :0],
+            precision=mode.precision - softening,
+            natural=natural - softening * joint.predictor(mean),
+            third=mode.third * np.sqrt(damping),
+            kurtosis=np.zeros_like(natural),
+            level=np.zeros(natural.shape, np.int8),
+        )
+        return replace(sites, covariance=sites.covariance_under(joint, sites.factor(joint)))
 
     @classmethod
     def refined(cls, refined: Refined) -> "Components":

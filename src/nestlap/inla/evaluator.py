@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nestlap.arrays import Bools, Floats, Ints, cube
+from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, laplace_for
 from nestlap.laplace.clusters import Layer, Partition, correlated_rows, row_correlations
-from nestlap.laplace.corrections import Expansion, expand, refine
+from nestlap.laplace.corrections import Expansion, coupled_expansion, expand, refine
 from nestlap.laplace.layers import term_layers
 from nestlap.laplace.missed_pairs import missed_pairs
 from nestlap.laplace.propagation import propagate
+from nestlap.laplace.row_pairs import misses, second_order, shifted_sites
+from nestlap.laplace.unclustered import Unclustered
 from nestlap.runtime.executors import Workers
 from nestlap.runtime.progress import Progress
 from nestlap.runtime.threads import turns
@@ -40,6 +43,8 @@ class Method:
     concave: bool = True
     #: How many pairs of draws make up, at each θ, for what the layers of clusters miss.
     pairs: int = 0
+    #: If the expansion does without clusters: how many pairs of draws it takes instead.
+    unclustered: int | None = None
 
     @property
     def varies(self) -> bool:
@@ -126,15 +131,18 @@ class _Engine:
         assert isinstance(mode, AtMode)
         return expand(mode, self.layers)
 
+    def _expanded(self, mode: AtMode, unclustered: int | None) -> Expansion:
+        if unclustered is not None:
+            found = Unclustered(mode)
+            if (found.non_gaussianity < plan.MOST_BOUND[1]).all():
+                return found.expansion(unclustered)
+        return expand(mode, self.layers)
+
     def missed(self, mode: Approximation, count: int) -> Floats:
         """See `missed_pairs`."""
         assert isinstance(mode, AtMode)
         rows = mode.with_rows()
-        if mode.theta.tobytes() in self.latest:  # which has kept only the covariance
-            rows.factor = self.joint.factor(
-                mode.setting.coefficients, self.joint.gram(rows.precision)
-            )
-            rows.factor.covariance = mode.factor.covariance
+        rows.factor = mode.whole_factor()
         return missed_pairs(rows, rows.third * cube(rows.sd), self.layers, count)
 
     def corrected(self, theta: Floats, method: Method, with_gradient: bool) -> Corrected:
@@ -148,7 +156,8 @@ class _Engine:
         if not isinstance(found, AtMode):
             return Corrected(Components.exact(found), laplace, zero, *leading(found), *[zero] * 3)
         if method.name == "ep":
-            refined = refine(found.with_rows(), method.clusters or self.layers)
+            start = shifted_sites(found) if self.joint.coupled else found.with_rows()
+            refined = refine(start, method.clusters or self.layers)
             (sites, tilted, residual), term, error = refined.propagated, zero, zero
             if method.pairs:
                 term, error = _mean_and_error(
@@ -157,10 +166,17 @@ class _Engine:
             term = term + refined.sites.log_density - laplace
             figures = term, *leading(sites), error, zero, residual
             return Corrected(Components.refined(refined), laplace, *figures)
-        components = Components.at_mode(found, skewed=method.name != "gaussian")
+        order = second_order(found) if method.varies and self.joint.coupled else None
+        components = (
+            Components.widened(found, order)
+            if order
+            else Components.at_mode(found, skewed=method.name != "gaussian")
+        )
         term, error, loudness = zero + (method.constant or 0), zero + method.error, zero
         if method.varies:
-            term, error, loudness, _ = expand(found, self.layers)
+            term, error, loudness, _ = (
+                coupled_expansion(order) if order else self._expanded(found, method.unclustered)
+            )
             if method.pairs:
                 missed, noise = _mean_and_error(self.missed(found, method.pairs))
                 term, error = term + missed, error + noise
@@ -282,6 +298,24 @@ class Evaluator:
     def clusters(self) -> list[Partition]:
         """The rows that share an effect, for each sparse term; finest first."""
         return [layer.clusters for layer in self._engine.layers]
+
+    def unclustered_at(self, theta: Floats, tolerance: float) -> tuple[int, Expansion] | None:
+        """See `Unclustered.within`. Where points are cheap, so are their clusters."""
+        if self.costs.cheap:
+            return None
+        mode = self._engine.at(theta[None])
+        assert isinstance(mode, AtMode)
+        found = Unclustered(mode)
+        return found.within(tolerance) if found.non_gaussianity[0] < plan.MOST_BOUND[0] else None
+
+    def confirms_expansion(self, theta: Floats, tolerance: float) -> bool:
+        """For rows with several predictors: whether EP agrees with it at one point."""
+        mode = self._engine.at(theta[None])
+        assert isinstance(mode, AtMode)
+        if not (found := second_order(mode)).non_gaussianity[0] <= plan.MOST_NON_GAUSSIANITY:
+            return False
+        evidence, mean = misses(mode, found)
+        return bool(evidence[0] < tolerance and mean[0] < plan.AIM * plan.PROMISED_QUANTILE)
 
     def missed_at(self, theta: Floats, count: int) -> Floats | None:
         """Estimates of what the layers miss at one point. None for independent groups alone."""

@@ -22,6 +22,13 @@ def choose_method(
     if evaluator.costs.exact:
         return Method("exact"), None
     influence = prior_influence(evaluator.joint, design[0]) if strategy == "auto" else 0
+    simple = strategy == "auto" and influence <= plan.MOST_PRIOR_INFLUENCE[0]
+    if simple and evaluator.joint.coupled:
+        holds = evaluator.confirms_expansion(design[0], _tolerance(evaluator, peak.sd) / 2)
+        chosen = _piloted(evaluator, Method("expansion"), design, with_gradient) if holds else None
+        return chosen or (_propagation(evaluator, design, 0), None)
+    if simple and (chosen := _without_clusters(evaluator, peak, design, with_gradient)):
+        return chosen
     pairs = needed_pairs(evaluator, design[0], peak.sd) if strategy in ("auto", "ep") else 0
     if strategy == "ep" or influence > plan.MOST_PRIOR_INFLUENCE[0]:
         return _propagation(evaluator, design, pairs), None
@@ -33,14 +40,34 @@ def choose_method(
             return _propagation(evaluator, design, pairs), None
         if _is_constant(drift, peak) and not pairs:
             return Method("expansion", size, constant=term, error=error, drift=drift), None
-    pilot = evaluator.corrected(design, Method("expansion", pairs=pairs), with_gradient)
+    chosen = _piloted(evaluator, Method("expansion", pairs=pairs), design, with_gradient)
+    return chosen or (_propagation(evaluator, design, pairs), None)
+
+
+def _without_clusters(
+    evaluator: Evaluator, peak: Peak, design: Floats, with_gradient: bool
+) -> tuple[Method, Corrected | None] | None:
+    """The expansion, if bounds alone show that it holds."""
+    if not (found := evaluator.unclustered_at(design[0], _tolerance(evaluator, peak.sd))):
+        return None
+    term, error, size, drift = map(float, np.ravel(found[1]))
+    method = Method("expansion", size, unclustered=found[0])
+    if _is_constant(drift, peak):
+        return replace(method, constant=term, error=error, drift=drift), None
+    return _piloted(evaluator, method, design, with_gradient)
+
+
+def _piloted(
+    evaluator: Evaluator, method: Method, design: Floats, with_gradient: bool
+) -> tuple[Method, Corrected | None] | None:
+    """An expansion, if it holds at the points of the design."""
+    pilot = evaluator.corrected(design, method, with_gradient)
     # With the points two sds out, these weights give the mean of any quadratic.
     size = float(pilot.non_gaussianity[0])
     size += max(float(np.sum(pilot.non_gaussianity[1:] - size)) / 8, 0)
     moved = np.linalg.norm(np.subtract(*np.split(pilot.correction[1:], 2))) / 4
-    if plan.expansion_holds(size, float(moved)):
-        return Method("expansion", size, pairs=pairs), pilot
-    return _propagation(evaluator, design, pairs), None
+    holds = plan.expansion_holds(size, float(moved))
+    return (replace(method, non_gaussianity=size), pilot) if holds else None
 
 
 def better_method(
@@ -51,8 +78,20 @@ def better_method(
         return replace(method, concave=False) if integral.far_from_laplace else None
     if method.constant is not None:
         holds = _is_constant(method.drift, integral.peaks[0])
-        return None if holds else Method("expansion", method.non_gaussianity)
-    return None if integral.suits_expansion else _propagation(evaluator, design, method.pairs)
+        return None if holds else replace(method, constant=None, error=0.0, drift=0.0)
+    if integral.suits_expansion:
+        return None
+    if method.unclustered is not None:  # its bounds may have been too wide
+        pairs = needed_pairs(evaluator, design[0], integral.peaks[0].sd)
+        return replace(method, unclustered=None, pairs=pairs)
+    return _propagation(evaluator, design, method.pairs)
+
+
+def _tolerance(evaluator: Evaluator, sds: Floats) -> float:
+    """Of a part of the expansion. It grows about as a variance does, so moves θ by twice itself."""
+    by_evidence = 1 / plan.promised_evidence(evaluator.joint.design.count)
+    by_quantile = 2 * min(np.median(sds) if len(sds) else 0, 0.5) / plan.PROMISED_QUANTILE
+    return plan.AIM / max(by_evidence, float(by_quantile))
 
 
 def needed_pairs(evaluator: Evaluator, mode: Floats, sds: Floats) -> int:
@@ -61,12 +100,7 @@ def needed_pairs(evaluator: Evaluator, mode: Floats, sds: Floats) -> int:
     missed = evaluator.missed_at(mode, int(np.clip(plan.PAIR_NUMBERS[0] / costs.draw, *few)))
     if missed is None or not np.isfinite(missed).all():
         return 0
-    # The sum grows about as a variance does, so it moves θ by twice itself for each sd.
-    by_evidence = 1 / plan.promised_evidence(evaluator.joint.design.count)
-    scale = (
-        max(by_evidence, 2 * min(np.median(sds) if len(sds) else 0, 0.5) / plan.PROMISED_QUANTILE)
-        / plan.AIM
-    )
+    scale = 1 / _tolerance(evaluator, sds)
     if abs(missed.mean()) < max(1 / scale, plan.CHANCE * missed.std(ddof=1) / len(missed) ** 0.5):
         return 0
     return int(

@@ -49,6 +49,8 @@ ARM_STEPS = 0.25, 0.3, 0.5, 1.0
 
 #: The expansion's relative error is about the non-Gaussianity, so it is trusted up to this.
 MOST_NON_GAUSSIANITY = 0.1
+#: A bound on it, up to which the expansion needs no clusters of rows: at the mode, and anywhere.
+MOST_BOUND = 0.08, 0.3
 #: Expectation propagation has failed at a point where a sweep still moves a row by so many sds.
 MOST_RESIDUAL = 0.05
 #: Its check takes this many draws of the field, and more up to this many rows' predictors, which

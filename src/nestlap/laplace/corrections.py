@@ -17,11 +17,11 @@ from nestlap.laplace.approximation import Sites
 from nestlap.laplace.clusters import Layer, Partition, fitted_loadings, row_correlations
 from nestlap.laplace.mode import AtMode
 from nestlap.laplace.propagation import Propagated, propagate, with_sites
-from nestlap.laplace.row_pairs import between_rows, second_order
+from nestlap.laplace.row_pairs import SecondOrder, between_rows, second_order
 from nestlap.laplace.tilted import Tilted, conditional_log_ratio
 
 #: The step, in sds, of the differences that give higher derivatives.
-_NUDGE = 0.01
+NUDGE = 0.01
 
 
 class Expansion(NamedTuple):
@@ -54,7 +54,7 @@ class _Sums(NamedTuple):
 
 def _standardised(part: AtMode) -> list[Floats]:
     """Each row's derivatives of orders 3 to 6, in its own sds, by differences of the third."""
-    y, family, step = part.joint.y, part.setting.family, _NUDGE * part.sd
+    y, family, step = part.joint.y, part.setting.family, NUDGE * part.sd
     below, above, far = (
         part.joint.likelihood.derivatives(y, part.eta + k * step, *family).third - part.third
         for k in (-1, 1, 2)
@@ -62,7 +62,7 @@ def _standardised(part: AtMode) -> list[Floats]:
     volume = part.variance * part.sd
     sixth = far - 3 * above - below
     differences = part.third, (above - below) / 2 - sixth / 6, above + below, sixth
-    return [difference * (volume / _NUDGE**k) for k, difference in enumerate(differences)]
+    return [difference * (volume / NUDGE**k) for k, difference in enumerate(differences)]
 
 
 def _next_order(third: Floats, fourth: Floats, fifth: Floats, sixth: Floats) -> Floats:
@@ -96,13 +96,16 @@ def _sum_rows(part: AtMode, layers: Sequence[Layer], shift: Floats) -> _Sums:
     return _Sums(term, np.vecdot(size, size) / 16, third, widening, sums, size.max(-1))
 
 
+def coupled_expansion(found: SecondOrder) -> Expansion:
+    (term, noise), size = found.term, found.non_gaussianity
+    return Expansion(
+        term, noise + size * (np.abs(term) + size) + 1e-3, size, 2 * (np.abs(term) + size)
+    )
+
+
 def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     if mode.joint.coupled:
-        (term, noise), each = second_order(mode)
-        size = each.max(-1)
-        return Expansion(
-            term, noise + size * (np.abs(term) + size) + 1e-3, size, 2 * (np.abs(term) + size)
-        )
+        return coupled_expansion(second_order(mode))
     joint, parts = mode.joint, mode.each_block(partial(_sum_rows, layers=layers, shift=mode.shift))
     term, error, third, widening = map(total, zip(*(part[:4] for part in parts), strict=True))
     sums = map(total, zip(*(part.layers for part in parts), strict=True))
@@ -125,12 +128,18 @@ def expand(mode: AtMode, layers: Sequence[Layer]) -> Expansion:
     error += (third**2 / cube(own)).sum(-1) / 3 + 1e-3
     sizes.append(third**2 / cube(own) + 2 * np.abs(widening / own))
     non_gaussianity = np.max([size.max(-1, initial=0) for size in sizes], axis=0)
+    drift = drift_of(mode, np.maximum(np.abs(term), size) + 2 * np.abs(later))
+    return Expansion(term + later, error + 0.2 * np.abs(later), non_gaussianity, drift)
+
+
+def drift_of(mode: AtMode, size: Floats) -> Floats:
+    """Of a term whose parts have this size."""
+    if (joint := mode.joint).parameters.family:
+        return 2 * size
     # With a prior share near 0 the data fix the effects, and θ hardly enters the term.
     traces = joint.traces(mode.factor.covariance)
     prior_share = np.vecdot(mode.setting.coefficients, traces) / joint.dimension
-    drift = 2 * (np.maximum(np.abs(term), size) + 2 * np.abs(later))
-    drift *= 1 if joint.parameters.family else np.minimum(4 * prior_share, 1)
-    return Expansion(term + later, error + 0.2 * np.abs(later), non_gaussianity, drift)
+    return 2 * size * np.minimum(4 * prior_share, 1)
 
 
 class Refined(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from nestlap.arrays import Floats, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.laplace.approximation import Sites, own_shares
+from nestlap.linalg import Factor
 from nestlap.linalg.design import MOST_KEPT_ROWS
 from nestlap.runtime.threads import unlocked_property
 
@@ -31,7 +32,6 @@ class AtMode(Sites):
 
     def lightened(self) -> Self:
         light = super().lightened()
-        light.gram = np.zeros((len(self.x), 0))
         vars(light).pop("_parts", None)
         if self.joint.design.long:
             light.eta = light.precision = light.slope = light.third = np.zeros((len(self.x), 0))
@@ -58,6 +58,14 @@ class AtMode(Sites):
 
     def with_rows(self) -> "AtMode":
         return self._under(self.joint)
+
+    def whole_factor(self) -> Factor:
+        """The factor, which is made again if `lightened` has dropped it."""
+        if self.factor.solves:
+            return self.factor
+        factor = self.joint.factor(self.setting.coefficients, self.gram)
+        factor.covariance = self.factor.covariance
+        return factor
 
     def _under(self, block: JointDensity) -> "AtMode":
         if self.eta.size and block is self.joint:

@@ -1,4 +1,4 @@
-"""The compiled pass of `row_pairs`, which keeps no array over the lines and the draws."""
+"""The compiled pass of `missed_pairs`, which keeps no array over the lines and the draws."""
 
 import numpy as np
 
@@ -15,10 +15,10 @@ def add_scores(
     third: Floats,
     x: Floats,
     flips: Bools,
-    units: Ints,
+    sets: Ints,
     out: Floats,
 ) -> None:
-    """Add Aᵀ(third·η·η′), and beside it the same with the sign of some rows flipped.
+    """Add Aᵀ(third·η·η′), and beside it, if there are `sets`, the same with some signs flipped.
 
     `x` has a row for each element, with the first draw of each pair and then the second.
     """
@@ -39,11 +39,14 @@ def add_scores(
             element, loading = used[k], loadings[k]
             for d in range(width):
                 eta[d] += loading * x[element, d]
-        weight, unit = third[line], np.uint64(units[line])
+        weight = third[line]
         for d in range(half):
-            product = weight * one[d] * other[d]
-            one[d], other[d] = product, -product if flips[unit, d] else product
+            one[d] *= weight * other[d]
+        if len(sets):
+            own = np.uint64(sets[line])
+            for d in range(half):
+                other[d] = -one[d] if flips[own, d] else one[d]
         for k in range(count):
             element, loading = used[k], loadings[k]
-            for d in range(width):
+            for d in range(out.shape[1]):
                 out[element, d] += loading * eta[d]

@@ -1,31 +1,28 @@
 """What pairs of rows add to the corrections, in a model where rows have several predictors.
 
 A group's mean and its scale interact, so one common factor cannot stand for a cluster. The sum
-over all pairs of lines, Σ tₗ·tₘ·Cov(ηₗ, ηₘ)³ for third derivatives t, is instead the mean of vᵀΣv
-with v = Aᵀ(t·η·η′), over pairs of draws from q. The draws' noise is the same at every θ.
+over all pairs of lines is drawn instead; see `missed_pairs`.
 """
 
-from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Floats, cube
 from nestlap.joint import JointDensity
+from nestlap.laplace.approximation import Sites
 from nestlap.laplace.coupled_rows import CoupledRows
+from nestlap.laplace.missed_pairs import pair_sums
 from nestlap.laplace.mode import AtMode
+from nestlap.laplace.propagation import propagate, with_sites
 from nestlap.linalg import Factor
 
 #: Lines times pairs of draws, and the fewest and most pairs: for the expansion, and after EP.
-_FEW, _MANY = (100_000, 16, 256), (400_000, 128, 1024)
-#: Numbers in one block of draws.
-_BLOCK = 200_000
-#: From this many lines, a compiled pass saves more than loading Numba takes.
-_COMPILED = 4000
+_FEW, _MANY = (100_000, 32, 256), (400_000, 128, 1024)
 #: The step, in sds, of the differences that give fourth derivatives.
 _NUDGE = 0.1
+#: The share of a change in the precision that shows its effect on the covariance, to first order.
+_SHARE = 1e-4
 
 
 class Estimate(NamedTuple):
@@ -33,22 +30,13 @@ class Estimate(NamedTuple):
     #: Its Monte Carlo error.
     error: Floats
 
+    @classmethod
+    def of(cls, each: Floats) -> "Estimate":
+        return cls(each.mean(axis=1), each.std(axis=1) / each.shape[1] ** 0.5)
+
 
 def _pair_count(joint: JointDensity, budget: tuple[int, int, int]) -> int:
     return int(np.clip(budget[0] // joint.design.count, *budget[1:]))
-
-
-def _draws(factor: Factor, count: int, numbers_each: int) -> Iterator[Floats]:
-    """Blocks of pairs of draws of the field: (2, batch, draws, size)."""
-    rng, step = np.random.default_rng(0), max(1, _BLOCK // (numbers_each * len(factor.log_det)))
-    for start in range(0, count, step):
-        x = factor.common_draws(rng, 2 * min(step, count - start))
-        yield np.stack([x[:, ::2], x[:, 1::2]])
-
-
-def _estimate(parts: list[Floats]) -> Estimate:
-    each = np.concatenate(parts, axis=1) / 12
-    return Estimate(each.mean(axis=1), each.std(axis=1) / each.shape[1] ** 0.5)
 
 
 def _averaged_curvature(mode: AtMode) -> Floats:
@@ -67,71 +55,78 @@ def _averaged_curvature(mode: AtMode) -> Floats:
     return (both - 2 * len(steps) * second(0.0)) / (2 * _NUDGE**2)
 
 
-def second_order(mode: AtMode) -> tuple[Estimate, Floats]:
-    """Laplace's second-order term, and the non-Gaussianity of each line, then each coefficient."""
+class SecondOrder(NamedTuple):
+    term: Estimate
+    #: Of each line, and then each coefficient: its squared skewness, plus the relative change in
+    #: its variance from the `softening`.
+    sizes: Floats
+    #: The largest of those, but that a widening counts as no more than it adds to the variance.
+    non_gaussianity: Floats
+    #: What each line's precision loses when it is averaged over q, about the shifted mean.
+    softening: Floats
+
+
+def second_order(mode: AtMode) -> SecondOrder:
+    """Laplace's second-order term, and how far the field is from Gaussian."""
     shift, shifted = mode.shift, 0.5 * np.vecdot(mode.shift, mode.skew_score)
-    mode, design = mode.with_rows(), mode.joint.design
-    factor = mode.joint.factor(mode.setting.coefficients, mode.joint.gram(mode.precision))
+    mode, joint = mode.with_rows(), mode.joint
+    count = _pair_count(joint, _FEW)
+    pairs = pair_sums(joint, mode.whole_factor(), mode.third, count, widening=True)
     averaged = _averaged_curvature(mode)
-    softening = (averaged + mode.third * design.times(shift))[:, None]
+    softening = averaged + mode.third * joint.design.times(shift)
+    softer = joint.factor(mode.setting.coefficients, mode.gram - _SHARE * joint.gram(softening))
 
-    def targets(x: Floats) -> Floats:
-        return np.concatenate([design.times(x), x[..., design.inner :]], axis=-1)
+    def with_coefficients(of_lines: Floats, covariance: Floats) -> Floats:
+        return np.hstack([of_lines, joint.pattern.split(covariance)[2].diagonal(0, 1, 2)])
 
-    forms, sums = [], np.zeros((3, len(shift), design.count + len(design.dense)))
-    for x in _draws(factor, _pair_count(mode.joint, _FEW), design.count):
-        drawn = targets(x)
-        one, other = drawn[..., : design.count]
-        score = design.transposed(mode.third[:, None] * one * other)
-        solved = factor.solve(score)
-        forms.append(np.vecdot(score, solved))
-        widened = targets(factor.solve(design.transposed(softening * one)))
-        sums += np.stack([drawn[0] ** 2, targets(solved) ** 2, drawn[0] * widened]).sum(axis=2)
-    pairs, sizes = _estimate(forms), (sums[1] + np.abs(sums[2])) / (sums[0] + 1e-200)
-    term = shifted + np.vecdot(averaged, mode.variance) / 4 + pairs.value
-    return Estimate(term, pairs.error), sizes
-
-
-@lru_cache(maxsize=1)
-def _coins(lines: int, count: int) -> NDArray[np.uint8]:
-    """A fair bit for each line and draw, packed along the draws."""
-    rng = np.random.default_rng(1)
-    eights = [np.packbits(rng.random((8, lines)) < 0.5, axis=0)[0] for _ in range(0, count, 8)]
-    return np.column_stack(eights)
+    own = with_coefficients(mode.variance, mode.factor.covariance)
+    skewed, widened = (
+        with_coefficients(joint.variances(covariance), covariance)
+        for covariance in (2 * pairs.widening, softer.covariance)
+    )
+    widened = (widened - own) / _SHARE
+    # A line that the constraints fix has only rounding for a variance.
+    own[:, : joint.design.count] += 1e-8 * mode.variance.mean(axis=1, keepdims=True) + 1e-50
+    value, error = Estimate.of(pairs.each)
+    term = Estimate(shifted + np.vecdot(averaged, mode.variance) / 4 + value, error)
+    # Half of a squared skewness goes into the variance, and must not hide a narrowing.
+    largest = (np.maximum(skewed - np.minimum(widened, 0), skewed / 2 + widened) / own).max(-1)
+    return SecondOrder(term, (skewed + np.abs(widened)) / own, largest, softening)
 
 
-def _scores(joint: JointDensity, third: Floats, x: Floats, flips: Bools) -> Floats:
-    """v for each pair of draws, and v with the signs of rows flipped: (2, batch, draws, size)."""
-    design = joint.design
-    if design.count < _COMPILED:
-        one, other = design.times(x)
-        products = third[:, None] * one * other
-        return design.transposed(np.stack([products, products * (1.0 - 2 * flips[joint.units].T)]))
-    from nestlap.laplace.paired_draws import add_scores
+def shifted_sites(mode: AtMode) -> Sites:
+    """A start for EP. Its steps are short in sds, and many groups can shift a scale by dozens.
 
-    rows = design.indptr, design.columns, design.values, design.dense
-    by_element = np.ascontiguousarray(x.transpose(1, 3, 0, 2))
-    out, flat = np.zeros_like(by_element), (joint.layout.size, -1)
-    for own, drawn, result in zip(third, by_element, out, strict=True):
-        add_scores(*rows, own, drawn.reshape(flat), flips, joint.units, result.reshape(flat))
-    return np.ascontiguousarray(out.transpose(2, 0, 3, 1))
+    The shift is of first order, so no line goes more than half of its unit.
+    """
+    mode, largest = mode.with_rows(), np.abs(mode.joint.design.times(mode.shift)).max(-1)
+    share = np.nan_to_num(np.minimum(0.5 / largest, 1))[:, None]
+    slope = mode.slope + 0.5 * share * mode.third * mode.variance
+    moved = with_sites(mode, mode.precision, slope, mode.whole_factor())
+    moved.variance = mode.variance
+    return moved
+
+
+def misses(mode: AtMode, found: SecondOrder) -> tuple[Floats, Floats]:
+    """How far the expansion is from EP: in the log density, and in sds of any element's mean.
+
+    Neither is bounded by the non-Gaussianity, since many groups add up their small errors.
+    """
+    joint, (sites, tilted, _) = mode.joint, propagate(shifted_sites(mode))
+    third, count = tilted.skew / cube(sites.sd), _pair_count(joint, _FEW)
+    pairs = pair_sums(joint, sites.factor, third, count, joint.units).each.mean(axis=1)
+    apart = sites.x - (mode.x + mode.last_step + mode.shift)
+    variances = joint.pattern.diagonal(sites.factor.covariance)
+    moved = np.sqrt(apart**2 / np.maximum(variances, 1e-100)).max(-1)
+    return np.abs(sites.log_density + pairs - mode.log_density - found.term.value), moved
 
 
 def between_rows(joint: JointDensity, factor: Factor, third: Floats) -> tuple[Estimate, Floats]:
     """What EP leaves out of the log density, and out of the covariance on the pattern.
 
-    The second is half the covariance of Σv. It is how an uncertain scale widens a mean.
+    The second is how an uncertain scale widens a mean. A saved fit works it out again when it is
+    loaded, so its noise must stay as it is.
     """
-    lines, count, start, forms = joint.design.count, _pair_count(joint, _MANY), 0, []
-    extra, coins = np.zeros((len(third), joint.pattern.length)), _coins(lines, count)
-    numbers = lines if lines < _COMPILED else joint.layout.size + lines // 64
-    for x in _draws(factor, count, numbers):
-        # With a random sign for each row, only each row's pairs with itself are left.
-        stop = start + x.shape[2]
-        bits = np.unpackbits(coins[:, start // 8 : (stop + 7) // 8], axis=1).view(bool)
-        flips, start = np.ascontiguousarray(bits[:, start % 8 :][:, : stop - start]), stop
-        every, own = _scores(joint, third, x, flips)
-        solved = factor.solve(every), factor.solve(own)
-        forms.append(np.vecdot(every, solved[0]) - np.vecdot(own, solved[1]))
-        extra += joint.pattern.outer(solved[0]) - joint.pattern.outer(solved[1])
-    return _estimate(forms), extra / (2 * sum(form.shape[1] for form in forms))
+    count = _pair_count(joint, _MANY)
+    each, widening = pair_sums(joint, factor, third, count, joint.units, widening=True, normal=True)
+    return Estimate.of(each), widening

@@ -93,6 +93,11 @@ class Factor:
         """Those of the dense elements, which need no selected inverse."""
         return np.square(self._w[..., self._pattern.inner :]).sum(axis=1)
 
+    @property
+    def solves(self) -> bool:
+        """False of `covariance_only`."""
+        return hasattr(self, "_w")
+
     def covariance_only(self) -> "Factor":
         """A light copy that answers for `covariance`, `diagonal` and `log_det`, and for no more."""
         light = object.__new__(Factor)
@@ -106,10 +111,15 @@ class Factor:
         inner = rng.standard_normal((batch, count, self._pattern.inner))
         return self._coloured(inner, rng.standard_normal((batch, count, extra)))
 
-    def common_draws(self, rng: np.random.Generator, count: int) -> Floats:
-        """As `draw`, from the same noise for the whole batch, however the draws are split up."""
+    def common_draws(self, rng: np.random.Generator, count: int, normal: bool) -> Floats:
+        """As `draw`, from the same noise for the whole batch, however the draws are split up.
+
+        Unless it is `normal`, the noise is ±1, which gives the same covariance.
+        """
         batch, extra, _ = self._w.shape
-        noise = rng.standard_normal((1, count, extra + self._pattern.inner)).repeat(batch, axis=0)
+        shape = 1, count, extra + self._pattern.inner
+        noise = rng.standard_normal(shape) if normal else np.copysign(1.0, rng.random(shape) - 0.5)
+        noise = noise.repeat(batch, axis=0)
         return self._coloured(noise[..., extra:], noise[..., :extra])
 
     def _coloured(self, noise: Floats, border_noise: Floats) -> Floats:

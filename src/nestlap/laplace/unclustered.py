@@ -1,0 +1,74 @@
+"""The expansion without clusters of rows, for a field that is sure to be nearly Gaussian.
+
+Under precisions w ≥ 0, the rows' shares wᵢ·Cov(ηᵢ, z)² of any standardised z add up to at most 1.
+So no z has more skewness or kurtosis than some row has for each unit of its leverage wᵢ·vᵢ, and the
+sum over all pairs of rows lies between 0 and Σ tᵢ²·vᵢ² / 12wᵢ. Where the first bound is small, a
+few draws give that sum, or else its own bound shows that it is next to nothing.
+"""
+
+import numpy as np
+
+from nestlap.arrays import Floats
+from nestlap.laplace.corrections import NUDGE, Expansion, drift_of
+from nestlap.laplace.missed_pairs import pair_sums
+from nestlap.laplace.mode import AtMode
+
+#: The pairs of draws that show their own noise. More would take longer than clusters do.
+_MOST_PAIRS = 4
+
+
+class Unclustered:
+    def __init__(self, mode: AtMode) -> None:
+        self._mode, (parts, self._thirds) = mode, zip(*mode.each_block(_bounds), strict=True)
+        own, bound, skew, kurtosis = np.stack(parts, axis=1)
+        self._own, self._bound = own.sum(axis=0), bound.sum(axis=0)
+        self._shifted = 0.5 * np.vecdot(mode.shift, mode.skew_score)
+        #: A bound on that of any combination of the field. It is infinite unless all w ≥ 0.
+        self.non_gaussianity = skew.max(axis=0) + kurtosis.max(axis=0) / 2
+        # As large as the error that the clusters' expansion allows for its next terms.
+        self._later = self.non_gaussianity * (np.abs(self._own) + self._shifted + self._bound) / 4
+
+    def _drawn(self, count: int) -> Floats:
+        mode, third = self._mode, np.concatenate(self._thirds, axis=1)
+        return pair_sums(mode.joint, mode.whole_factor(), third, count).each
+
+    def within(self, tolerance: float) -> tuple[int, Expansion] | None:
+        """At one point: how many pairs of draws keep the term so accurate, if a few do."""
+        if not self._later[0] < tolerance:
+            return None
+        if self._bound[0] < tolerance / 4:
+            return 0, self.expansion(0)
+        each = self._drawn(_MOST_PAIRS)
+        # So few draws can understate their noise several times over.
+        needed = (8 * each.std(ddof=1) / tolerance) ** 2
+        return (max(int(needed) + 1, 2), self._with(each)) if needed < _MOST_PAIRS else None
+
+    def expansion(self, count: int) -> Expansion:
+        return self._with(self._drawn(count) if count else np.outer(self._bound, [0, 1]))
+
+    def _with(self, each: Floats) -> Expansion:
+        pairs, noise = each.mean(axis=1), each.std(axis=1, ddof=1) / each.shape[1] ** 0.5
+        term = self._own + self._shifted + pairs
+        size = np.max(np.abs([term, self._own, self._shifted]), axis=0) + 2 * self._later
+        error = noise + self._later + 1e-3
+        return Expansion(term, error, self.non_gaussianity, drift_of(self._mode, size))
+
+
+def _bounds(part: AtMode) -> tuple[Floats, Floats]:
+    """The fourth derivatives' part of the term, the three bounds, and the third derivatives."""
+    step, variance = NUDGE * part.sd, part.variance
+    up, down = (
+        part.joint.likelihood.derivatives(part.joint.y, eta, *part.setting.family).third
+        for eta in (part.eta + step, part.eta - step)
+    )
+    fourth = (up - down) * part.sd  # times the variance, and twice the nudge
+    inverse = 1 / np.maximum(part.precision, 1e-100)
+    ratio = part.third * inverse
+    skew = ratio * ratio * variance
+    figures = (
+        np.vecdot(fourth, variance) / (16 * NUDGE),
+        np.vecdot(skew * variance, part.precision) / 12,
+        np.where(part.precision.min(-1) < 0, np.inf, skew.max(-1)),
+        np.abs(fourth * inverse).max(-1) / (2 * NUDGE),
+    )
+    return np.array(figures), part.third
