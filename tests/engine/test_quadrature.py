@@ -79,6 +79,21 @@ def test_lattice(shapes):
     assert marginal.std() == pytest.approx(exact.std(), rel=2e-3)
 
 
+def test_spare_points_save_a_lattice_rounds_and_leave_its_figures():
+    density, sizes, rules = LogGammas([8, 30]), {0: [], 1000: []}, []
+    for spare, own in sizes.items():
+
+        def counted(theta, own=own):
+            own.append(len(theta))
+            return density(theta)
+
+        lattices = Lattices(density.peaks(), Coordinates.plain(2), np.zeros(2), spare)
+        rules.append(lattices.rule(uninflated(counted), density.peaks(), 50_000, check_of(2))[0])
+    assert len(sizes[1000]) == 1 < len(sizes[0])
+    assert rules[1].log_mass == pytest.approx(rules[0].log_mass, abs=1e-4)
+    np.testing.assert_allclose(rules[1].covariance, rules[0].covariance, 2e-3)
+
+
 def test_lattice_covers_separate_modes():
     centres, masses = np.array([[0.0, 0.0], [-7.0, 1.0]]), np.array([0.9, 0.1])
 

@@ -99,6 +99,8 @@ REFINING_SECONDS = 6.0
 #: The usual size of a lattice in one, two and three dimensions, and the most that it and its
 #: refinements may have. Past that, Sobol points follow a ridge for less.
 LATTICE_POINTS, MOST_LATTICE_POINTS = (18, 150, 1000), 24_000
+#: What the interpreter takes over the few rounds in which a lattice grows.
+ROUNDS_SECONDS = 2.5e-3
 #: Fewer Sobol points leave too few past a 95% limit, and more would slow all that reads the rule.
 LEAST_SOBOL_POINTS, MOST_SOBOL_POINTS = 4096, 65_536
 #: Values and derivatives in one surrogate, whose fit grows as their cube.
@@ -199,6 +201,11 @@ class Plan:
         """
         spent = points * self._seconds(method) > REFINING_SECONDS
         return shortfall(checked) <= (NARROW_GAIN if spent or (self.narrow and rounds < 3) else 1)
+
+    @property
+    def spare_points(self) -> float:
+        """So many points of a lattice take as long as the rounds that they may save."""
+        return ROUNDS_SECONDS / self._outline
 
     def lattice_budget(self, by_design: bool) -> int:
         usual, seconds = LATTICE_POINTS[self._d - 1], self._outline

@@ -38,7 +38,7 @@ class Rules:
         peaks, by_design, found = _rounded(peaks, self._origin), surrogate.by_design, None
         stations = [] if by_design else _rounded(self._arms(), self._origin)
         if maker is None and budget.on_lattice:
-            maker = Lattices(peaks, axes.coordinates, axes.growth)
+            maker = Lattices(peaks, axes.coordinates, axes.growth, budget.spare_points)
         if isinstance(maker, Lattices):
             found = maker.rule(surrogate, peaks, budget.lattice_budget(by_design), axes.check)
             sound = found and maker.smooth and found[1].worst < plan.PROMISED_QUANTILE / 2
