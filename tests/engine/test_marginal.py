@@ -9,6 +9,7 @@ import nestlap as nl
 from nestlap.inla.evaluator import Evaluator
 from nestlap.laplace.conjugate import Conjugate
 from nestlap.laplace.marginal import Marginal
+from nestlap.linalg.dense import triangular_inverse
 from nestlap.runtime.progress import Progress
 
 CROSSED = "y ~ a * b + (1 + a * b | g) + (1 + a + b | h)"
@@ -89,3 +90,21 @@ def test_points_that_would_lose_digits_are_solved_in_full():
         assert evaluator.costs.marginal_for(len(theta))
         found = evaluator.log_density(theta)
     assert found == pytest.approx(Conjugate(joint).log_density(theta), abs=1e-2)
+
+
+@pytest.mark.parametrize("size", [1, 5, 40])
+def test_the_inverses_of_a_stack_of_triangles(size):
+    squares = np.random.default_rng(size).normal(size=(3, size, 2 * size))
+    lower = np.linalg.cholesky(squares @ squares.mT)
+    found = triangular_inverse(lower.transpose(1, 2, 0))
+    np.testing.assert_allclose(found.transpose(2, 0, 1), np.linalg.inv(lower), atol=1e-12)
+
+
+def test_an_outline_is_worked_out_once_for_each_point():
+    rng = np.random.default_rng(0)
+    joint = nl.Model("y ~ (1 | g)", {"y": rng.normal(size=30), "g": np.arange(30) % 5}).joint
+    own, theta = Evaluator(joint, None, Progress()), rng.normal(size=(6, 2))
+    wanted = Conjugate(joint).log_density(theta)
+    for chosen in [2, 0, 2, 1], [1, 0], [5, 1, 3, 5, 4]:
+        np.testing.assert_allclose(own.log_density(theta[chosen]), wanted[chosen], 1e-12)
+    assert own.evaluations == 6

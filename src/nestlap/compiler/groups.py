@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from nestlap.arrays import Floats, Matrix
 from nestlap.compiler.covariance import Covariance
@@ -137,5 +137,8 @@ def _term(
     if isinstance(latent, IID):
         return Term(name, design, latent, ElementNames(name, levels))
     labels = ElementNames(name, levels, [effect for part in slopes for effect in part.coding.names])
-    report = sparse.kron(sparse.eye_array(latent.levels), latent.mapping, format="csr")
+    assert latent.mapping is not None
+    owners = np.arange(latent.levels).repeat(len(latent.mapping))
+    report = indicators(owners, latent.levels, np.tile(latent.mapping, (latent.levels, 1)))
+    report.eliminate_zeros()
     return Term(name, design, latent, labels, report)

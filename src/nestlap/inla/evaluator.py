@@ -274,16 +274,16 @@ class Evaluator:
             if theta.size
             else [b""]
         )
-        rows = np.array([self._rows.get(key, -1) for key in keys])
-        if len(new := np.flatnonzero(rows < 0)):
-            rows[new] = len(self._outlines) + np.arange(len(new))
-            self._rows.update(zip([keys[k] for k in new.tolist()], rows[new].tolist(), strict=True))
+        known = len(self._rows)
+        # A new point gets the next free row, since the length is read as each key comes.
+        rows = np.fromiter(map(self._rows.setdefault, keys, iter(self._rows.__len__, -1)), np.intp)
+        if len(new := np.flatnonzero(np.diff(np.maximum.accumulate(np.append(known - 1, rows))))):
             if marginal := self.costs.marginal_for(len(new)):
                 found = self._map(_Engine.quick_outline, self._chunks(theta[new], marginal.batch))
             else:
                 found = self._map(_Engine.outline, self._chunks(theta[new]))
             self._outlines = np.concatenate([self._outlines, *found])
-        return self._outlines[rows]
+        return self._outlines.take(rows, axis=0)
 
     def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         results = self._map(_Engine.with_gradient, self._chunks(theta))

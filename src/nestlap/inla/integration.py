@@ -150,8 +150,8 @@ class Integrator:
         """What the rule lacks, if the search for modes passed a high point beyond its reach."""
         trail, own = np.concatenate(self._evaluator.trail), self._axes.coordinates
         high = trail[trail[:, -1] > np.nanmax(trail[:, -1]) - plan.MINOR_MODE]
-        u, heavy = own(high[:, :-1]), own(rule.points[rule.weights > 1e-5 * rule.weights.max()])
-        low, top = heavy.min(axis=0), heavy.max(axis=0)
+        heavy = rule.points.T.compress(rule.weights > 1e-5 * rule.weights.max(), axis=1)
+        u, (low, top) = own(high[:, :-1]), own(np.array([heavy.min(axis=1), heavy.max(axis=1)]))
         strays = high[(np.abs(2 * u - low - top) > 1.1 * (top - low)).any(axis=1)]
         if not len(strays):
             return self._axes.check.none

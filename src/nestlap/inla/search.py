@@ -89,7 +89,7 @@ def _prior_mode(parameter: Hyperparameter) -> float:
     if not parameter.prior.proper:
         return parameter.start_theta
     grid = parameter.start_theta + np.arange(-30, 30.1, 0.25)
-    return float(grid[np.nan_to_num(parameter.log_prior(grid), nan=-np.inf).argmax()])
+    return float(grid[np.fmax(parameter.log_prior(grid), -np.inf).argmax()])
 
 
 def _other_starts(joint: JointDensity, peak: Peak, favoured: Floats, cheap: bool) -> list[Floats]:

@@ -89,7 +89,8 @@ class Surrogate:
 
         The first is zero outside a design. The correction levels off far out.
         """
-        out, u = np.zeros((3, len(theta))), self._coordinates(theta)
+        out = np.zeros((3, len(theta)))
+        u = self._coordinates(theta) if self.by_design or self._correction else theta
         if self.by_design:
             free = self._likelihood(u) + (prior := self._log_prior(theta))
             ceiling = self._ceiling(self._likelihood.standard(u), prior)
@@ -124,7 +125,8 @@ class Surrogate:
         return (truth - fitted) * ~(deep & self.by_design)
 
     def _log_ratio(self, variances: Floats) -> Floats:
-        ratios = np.nan_to_num(variances / self._usual, nan=1).max(axis=1, initial=1e-3)
+        ratios = np.divide(variances, self._usual, order="F")
+        ratios = np.where(np.isnan(ratios), 1, ratios).max(axis=1, initial=1e-3)
         return np.log(np.minimum(ratios, plan.MOST_INFLATION))
 
     def log_inflation(self, theta: Floats) -> Floats:

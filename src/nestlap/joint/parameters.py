@@ -116,7 +116,7 @@ class Parameters:
         coefficients: list[Floats | float] = []
         log_constant = np.full(len(theta), -0.5 * self._rank * math.log(2 * math.pi))
         for i, parameter in enumerate(self._with_priors):
-            log_constant += parameter.log_prior(theta[:, i])
+            log_constant += parameter.log_prior(theta[:, i], values[i])
         for latent, reads in zip(self._latents, self._reads, strict=True):
             own = [values[i] for i in reads]
             coefficients.extend(latent.coefficients(*own))
@@ -131,8 +131,7 @@ class Parameters:
 
     def slopes(self, theta: Floats) -> tuple[Floats, Floats]:
         """Derivatives in θ of the coefficients (batch, θ, structures) and of `log_constant`."""
-        steps = STEP * np.eye(self.count)
-        moved = np.stack([theta[:, None] + steps, theta[:, None] - steps])
+        moved = theta[:, None] + self._steps
         setting = self.at(moved.reshape(2 * theta.size, self.count), factoring=False)
         shape = 2, len(theta), self.count, setting.coefficients.shape[1]
         up, down = setting.coefficients.reshape(shape)
@@ -142,6 +141,10 @@ class Parameters:
             traces = latent.determinant.traces(self.at(theta, False).coefficients[:, own])
             gradient += 0.5 * np.vecdot(slopes[..., own], traces[:, None])
         return slopes, gradient
+
+    @cached_property
+    def _steps(self) -> Floats:
+        return np.multiply.outer([[STEP], [-STEP]], np.eye(self.count))
 
     @cached_property
     def _factored(self) -> list[tuple[LatentModel, slice]]:

@@ -106,7 +106,7 @@ class Conjugate:
     def follow(self, exact: Approximation) -> bool:
         """Centre again if these points fit far more closely; says whether they did."""
         assert isinstance(exact, Exact)
-        best = int(np.argmax(np.nan_to_num(exact.log_density, nan=-np.inf)))
+        best = int(np.fmax(exact.log_density, -np.inf).argmax())
         closer = bool((np.abs(exact.residual_squares[best]) < 1e-4 * self._squares).any())
         if closer:
             self._centre_on(exact.x[best])

@@ -15,7 +15,7 @@ from nestlap.arrays import Floats, Sparse
 from nestlap.joint import JointDensity
 from nestlap.laplace.conjugate import Noise
 from nestlap.linalg.blocks import largest_block_diagonal
-from nestlap.linalg.dense import inverse_root
+from nestlap.linalg.dense import triangular_inverse
 from nestlap.linalg.exchangeable import Entries, Groups
 from nestlap.linalg.schur import Schur
 
@@ -59,14 +59,15 @@ class Marginal:
         weight = noise.coefficients(setting.family) + np.zeros((len(theta), 1))
         ratios = setting.coefficients / weight
         log_det, corner = self._schur.corner(ratios, joint.pattern.border + 1)
-        dense = corner[:, :-1, :-1]
-        root, bordered = inverse_root(dense @ dense.mT)
+        dense = np.ascontiguousarray(corner[:, :-1, :-1].transpose(1, 2, 0))
+        variances = np.square(triangular_inverse(dense)).sum(axis=0).T / weight
         whole = weight[:, 0] * (self._squares[0] + ratios @ self._squares[1:])
         squares = weight[:, 0] * (corner[:, -1, -1] ** 2 - self._squares[0])
         squares[whole > _MOST_SQUARES] = np.nan
-        log_det += bordered + size * np.log(weight[:, 0] / (2 * math.pi))
+        log_det += 2 * np.log(dense.diagonal()).sum(-1)
+        log_det += size * np.log(weight[:, 0] / (2 * math.pi))
         constant = setting.log_constant + noise.constant(setting.family)
-        return constant - 0.5 * (squares + log_det), np.square(root).sum(axis=1) / weight
+        return constant - 0.5 * (squares + log_det), variances
 
 
 def _bordered(joint: JointDensity, noise: Noise) -> tuple[Sparse, Entries, Floats]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ class LatentModel(ABC):
 
     def constraints(self) -> Sparse:
         """Independent rows C with C x = 0."""
-        return sparse.csr_array((0, self.size))
+        return _no_rows(self.size)
 
     def null_space(self) -> Floats:
         """Independent columns that span the null space of Q, before any constraint."""
@@ -104,3 +104,9 @@ class LatentModel(ABC):
     def derived(self, /, *values: Any, **unused: Any) -> dict[str, Floats]:
         """Reported quantities that are functions of several hyperparameters, by name."""
         return {}
+
+
+@lru_cache(maxsize=64)
+def _no_rows(size: int) -> Sparse:
+    """SciPy's constructor is slow enough to show in the time of a small fit."""
+    return sparse.csr_array((0, size))

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse
 from nestlap.latent.base import LatentModel
+from nestlap.linalg.dense import triangular_inverse
 from nestlap.linalg.maps import row_starts
 from nestlap.priors import Hyperparameter
 
@@ -55,19 +56,23 @@ class Correlated(LatentModel):
         return matrices
 
     def coefficients(self, *values: Floats) -> list[Floats]:
-        root = self._cholesky(values)
-        # Forward substitution: a correlation that rounds to ±1 gives infinity, not an exception.
-        inverse = np.zeros_like(root)
-        for i in range(len(self.sds)):
-            inverse[i, i] = scale = 1 / root[i, i]
-            if i:
-                inverse[i, :i] = -scale * (root[i, :i, None] * inverse[:i, :i]).sum(axis=0)
+        inverse = triangular_inverse(self._cholesky(values))
         precision = np.einsum("ki...,kj...->ij...", inverse, inverse)
         return [precision[i, j] for i, j in self._entries]
 
     def log_det(self, *values: Floats) -> Floats:
-        diagonal = np.einsum("ii...->i...", self._cholesky(values))
-        return -2 * self.levels * np.log(diagonal).sum(axis=0)
+        k = len(self.sds)
+        logs = [2 * np.log(sd * unit) for sd, unit in zip(values, self._units, strict=False)]
+        logs += [np.log((1 - r) * (1 + r)) for r in self._correlations(values[k:])]
+        return -self.levels * sum(logs[1:], logs[0])
+
+    def _correlations(self, partials: tuple[Floats, ...]) -> tuple[Floats, ...]:
+        """The partial correlations that these values of `partials` stand for."""
+        return partials
+
+    @cached_property
+    def _units(self) -> list[float]:
+        return (self.units * np.ones(len(self.sds))).tolist()
 
     def derived(self, *values: Floats) -> dict[str, Floats]:
         root = self._cholesky(values)
@@ -88,9 +93,11 @@ class Correlated(LatentModel):
         """The lower Cholesky factor of one level's covariance. The batch has the last axes."""
         k, shape = len(self.sds), np.broadcast_shapes(*{np.shape(value) for value in values})
         root = np.zeros((k, k, *shape), np.result_type(*values, float))
-        for i, unit in enumerate(self.units * np.ones(k)):
+        for i, unit in enumerate(self._units):
             root[i, i] = values[i] * unit
-        for (i, j), partial in sorted(zip(self.partials, values[k:], strict=True)):
+        for (i, j), partial in sorted(
+            zip(self.partials, self._correlations(values[k:]), strict=True)
+        ):
             root[j, i] = root[j, j] * partial
             root[j, j] *= np.sqrt((1 - partial) * (1 + partial))
         return root

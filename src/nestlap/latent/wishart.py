@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from nestlap.arrays import Floats
 from nestlap.latent.correlated import Correlated
 
@@ -19,11 +17,13 @@ class Bartlett(Correlated):
 
     scales: Mapping[tuple[int, int], float] = field(default_factory=dict)
 
+    def _correlations(self, partials: tuple[Floats, ...]) -> tuple[Floats, ...]:
+        pairs = zip(self.partials, partials, strict=True)
+        return tuple(value * (pair not in self.scales) for pair, value in pairs)
+
     def _cholesky(self, values: tuple[Floats, ...]) -> Floats:
-        sds = values[: len(self.sds)]
+        root, sds, units = super()._cholesky(values), values[: len(self.sds)], self._units
         entries = dict(zip(self.partials, values[len(sds) :], strict=True))
-        others = (value * (pair not in self.scales) for pair, value in entries.items())
-        root, units = super()._cholesky((*sds, *others)), np.broadcast_to(self.units, len(sds))
         for i, j in sorted(self.scales, key=lambda pair: pair[1]):  # forward substitution
             weight = entries[i, j] / self.scales[i, j] * sds[j] * units[j] / units[i]
             root[j] -= weight * root[i]

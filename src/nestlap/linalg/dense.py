@@ -11,6 +11,8 @@ from nestlap.arrays import Floats, total
 
 #: Up to this size a call is too short for other threads to gain from it.
 _SMALL = 200
+#: Up to this size, a line at a time across a stack is quicker than a call for each matrix.
+_BY_LINES = 32
 
 
 def inverse_root(stack: Floats, overwrite: bool = False) -> tuple[Floats, Floats]:
@@ -39,6 +41,21 @@ def cholesky(stack: Floats) -> Floats:
         if len(stack) == 1:
             return np.full(stack.shape, np.nan)
         return np.concatenate([cholesky(half) for half in np.array_split(stack, 2)])
+
+
+def triangular_inverse(lower: Floats) -> Floats:
+    """L⁻¹ by forward substitution, for a stack that has the last axes. A zero pivot gives inf."""
+    inverse = np.zeros_like(lower)
+    if len(lower) > _BY_LINES:
+        for at in np.ndindex(lower.shape[2:]):
+            found, singular = lapack.dtrtri(lower[..., *at], lower=True)
+            inverse[..., *at] = np.inf if singular else found
+        return inverse
+    for i in range(len(lower)):
+        inverse[i, i] = scale = 1 / lower[i, i]
+        if i:
+            inverse[i, :i] = -scale * np.einsum("k...,kj...->j...", lower[i, :i], inverse[:i, :i])
+    return inverse
 
 
 def inverse_from_root(root: Floats) -> Floats:

@@ -70,9 +70,11 @@ class Groups:
         return self.start + np.arange(len(self.kind) * self.width)
 
     def roots(self, coefficients: Floats) -> tuple[Floats, Floats]:
-        """L⁻¹ and the log determinant of each distinct block, for a batch of c."""
-        prior = np.tensordot(coefficients[:, self.structures], self.priors, 1)
-        return inverse_root(self.blocks + prior[:, None])
+        """L⁻¹ and the log determinant of each distinct block, for a batch of c: (blocks, batch)."""
+        prior = self.priors.T @ coefficients.T[self.structures]
+        # Each entry is contiguous over the stack, since NumPy is slow along short axes.
+        entries = np.add(self.blocks.T[..., None], prior[:, :, None], order="C")
+        return inverse_root(entries.transpose(2, 3, 1, 0))
 
     def merged(self, gram: Sparse) -> tuple["Groups", Sparse]:
         """The groups that keep a link, and G with empty lines after theirs for the others."""

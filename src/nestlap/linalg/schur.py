@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Sparse
+from nestlap.arrays import Floats, Ints, Sparse, total
 from nestlap.linalg.dense import cholesky, inverse_root
 from nestlap.linalg.exchangeable import Entries, Groups
 
@@ -71,8 +71,9 @@ class _Products:
         return len(groups.kind) * (1e-7 + groups.width * rest * (1e-9 + 2.5e-11 * rest))
 
     def __call__(self, roots: Floats) -> Floats:
-        h = (roots[:, self._kind] @ self._links).reshape(len(roots), -1, self._links.shape[2])
-        return (h.mT @ h).reshape(len(roots), -1)
+        h = roots.swapaxes(0, 1).take(self._kind, axis=1) @ self._links
+        h = h.reshape(len(h), -1, self._links.shape[2])
+        return (h.mT @ h).reshape(len(h), -1)
 
 
 class _Table:
@@ -118,9 +119,9 @@ class _Table:
         return sparse.csr_array((sums.data[lower], cells), shape)
 
     def __call__(self, roots: Floats) -> Floats:
-        width, root = self._groups.width, roots.T
+        width, root = self._groups.width, roots.transpose(2, 3, 0, 1)
         inverse = [
-            sum(root[i, k] * root[j, k] for k in range(i, width))
+            total(root[k, i] * root[k, j] for k in range(i, width))
             for i in range(width)
             for j in range(i + 1)
         ]
@@ -170,13 +171,13 @@ class Schur:
         """The log determinant of all that comes before the corner, and the corner itself."""
         log_det, corner = np.zeros(len(coefficients)), np.empty((len(coefficients), size, size))
         for term in self._merged:
-            log_det += term.roots(coefficients)[1] @ term.unlinked
+            log_det += term.unlinked @ term.roots(coefficients)[1]
         for part in _runs(len(coefficients), self._groups.blocks.size):
             roots, log_dets = self._groups.roots(coefficients[part])
-            log_det[part] += log_dets @ self._counts
+            log_det[part] += self._counts @ log_dets
             priors = coefficients[part, : len(self._priors)] @ self._priors
-            for run in _runs(len(roots), self._update.numbers + self._rest.size):
-                matrices = self._update(roots[run])
+            for run in _runs(len(priors), self._update.numbers + self._rest.size):
+                matrices = self._update(roots[:, run])
                 np.subtract(self._rest, matrices, out=matrices)
                 matrices[:, self._cells] += priors[run]
                 nested, lower = self._remainder.factor(matrices)

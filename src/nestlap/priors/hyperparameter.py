@@ -106,10 +106,11 @@ class Hyperparameter:
         """log d(value)/dθ."""
         low, high = self.bounds
         if high < math.inf:
-            return math.log(high - low) + special.log_expit(theta) + special.log_expit(-theta)
+            return math.log(high - low) + 2 * special.log_expit(theta) - theta
         return np.full_like(theta, math.log(self.unit)) if low == -math.inf else theta
 
-    def log_prior(self, theta: Floats) -> Floats:
-        """The log prior density of θ."""
-        log_density = self.prior.log_density(self.natural(theta)) - math.log(self.mass)
-        return log_density + self.log_jacobian(theta)
+    def log_prior(self, theta: Floats, value: Floats | None = None) -> Floats:
+        """The log prior density of θ, whose natural `value` may be known."""
+        log_density = self.prior.log_density(self.natural(theta) if value is None else value)
+        log_density = log_density + self.log_jacobian(theta)
+        return log_density if self.mass == 1 else log_density - math.log(self.mass)

@@ -273,7 +273,8 @@ class LKJ(Prior):
     support = (-1.0, 1.0)
 
     def log_density(self, x: Floats) -> Floats:
-        return Beta(self.eta, self.eta).log_density((1 + x) / 2) - math.log(2)
+        constant = math.lgamma(self.eta + 0.5) - math.lgamma(self.eta) - math.lgamma(0.5)
+        return special.xlogy(self.eta - 1, (1 - x) * (1 + x)) + constant
 
     def cdf(self, x: Floats) -> Floats:
         return Beta(self.eta, self.eta).cdf((1 + x) / 2)

@@ -158,7 +158,7 @@ class Check:
         return Errors(float(np.logaddexp(0, log_ratio)), self.none.quantiles + moved, moved.max())
 
     def _errors(self, sizes: Floats) -> Errors:
-        table = np.nan_to_num(sizes[2:]).reshape(-1, len(QUANTILES) + 1)
+        table = np.fmax(sizes[2:], 0).reshape(-1, len(QUANTILES) + 1)
         own = table[: len(self._have_sd)]
         worst, sd = own[:, :-1].max(initial=0), own[self._have_sd, -1].max(initial=sizes[1])
         return Errors(float(sizes[0]), table[self._reported, :-1], float(worst), float(sd))

@@ -44,7 +44,7 @@ class Marginal:
         parts = _TABLE_POINTS // (int(known.sum()) - 1)
         t, log_density = refine_table(grid[known], log_density[known], parts)
         density = np.exp(log_density - log_density.max())
-        self._t, self._density = t, density / np.trapezoid(density, t)
+        self._t, self._density = t, density / (density @ _cell_widths(t))
         self._set_values(t if transform is None else transform(t))
         self.tail_index = tail_index
 
@@ -83,24 +83,22 @@ class Marginal:
         if x[0] > x[-1]:
             self._t, self._density, x = -self._t[::-1], self._density[::-1], x[::-1]
         self._x = x
-        steps = np.diff(self._t, prepend=self._t[0], append=self._t[-1])
-        weights = self._density * (steps[1:] + steps[:-1]) / 2
+        weights = self._density * _cell_widths(self._t)
         self._mean = float(weights @ x)
         with np.errstate(over="ignore"):
             self._variance = float(weights @ (x - self._mean) ** 2)
 
     @cached_property
     def _cumulative(self) -> Floats:
-        areas = np.diff(self._t) * (self._density[1:] + self._density[:-1]) / 2
-        return np.append(0, np.cumsum(areas)) / areas.sum()
+        areas = (self._t[1:] - self._t[:-1]) * (self._density[1:] + self._density[:-1])
+        return np.concatenate([[0], areas.cumsum()]) / areas.sum()
 
     @cached_property
     def _pdf(self) -> Floats:
-        x, t = (np.concatenate([v[:1], v, v[-1:]]) for v in (self._x, self._t))
-        rise = x[2:] - x[:-2]
+        rise = _cell_widths(self._x)
         # Values that rounding has merged, at a bound, carry no usable density.
-        distinct = rise > 1e-13 * np.abs(self._x)
-        return self._density * (t[2:] - t[:-2]) / np.where(distinct, rise, np.inf)
+        distinct = rise > 5e-14 * np.abs(self._x)
+        return self._density * _cell_widths(self._t) / np.where(distinct, rise, np.inf)
 
     def mean(self) -> float:
         """The posterior mean; infinite if it does not exist."""
@@ -126,7 +124,7 @@ class Marginal:
             return float(self._x[0 if inside[peak + 1] else -1])
         x, height = self._x[peak - 1 : peak + 2], self._pdf[peak - 1 : peak + 2]
         with np.errstate(all="ignore"):
-            left, right = np.diff(height) / np.diff(x)
+            left, right = (height[1:] - height[:-1]) / (x[1:] - x[:-1])
             vertex = (x[0] + x[1]) / 2 + left / (left - right) * (x[2] - x[0]) / 2
         return float(vertex if np.isfinite(vertex) else x[1])
 
@@ -195,6 +193,12 @@ class Marginal:
         return f"Marginal(mean={mean:.4g}, sd={sd:.4g}, 95% from {low:.4g} to {high:.4g})"
 
 
+def _cell_widths(grid: Floats) -> Floats:
+    """The weights of the trapezoid rule."""
+    padded = np.concatenate([grid[:1], grid, grid[-1:]])
+    return (padded[2:] - padded[:-2]) / 2
+
+
 def refine_table(grid: Floats, values: Floats, parts: int) -> tuple[Floats, Floats]:
     """Split each cell of log densities into parts, by the cubic through the four nearest entries.
 
@@ -202,16 +206,17 @@ def refine_table(grid: Floats, values: Floats, parts: int) -> tuple[Floats, Floa
     """
     if parts < 2:
         return grid, values
-    t = grid[:-1, None] + np.diff(grid)[:, None] * (np.arange(parts) / parts)
+    t = grid[:-1, None] + (grid[1:] - grid[:-1])[:, None] * (np.arange(parts) / parts)
     order = min(4, len(grid))
-    start = np.clip(np.arange(len(grid) - 1) - 1, 0, len(grid) - order)
+    start = np.minimum(np.maximum(np.arange(-1, len(grid) - 2), 0), len(grid) - order)
     differences = [values]
     for k in range(1, order):
-        differences.append(np.diff(differences[-1]) / (grid[k:] - grid[:-k]))
+        last = differences[-1]
+        differences.append((last[..., 1:] - last[..., :-1]) / (grid[k:] - grid[:-k]))
     fine = differences[-1][..., start, None]
     for k in reversed(range(order - 1)):
         fine = fine * (t - grid[start + k, None]) + differences[k][..., start, None]
     # Beside a cliff a cubic overshoots, and the exponential would magnify it.
     fine = np.minimum(fine, np.maximum(values[..., :-1], values[..., 1:])[..., None] + 0.25)
     fine = fine.reshape(*values.shape[:-1], -1)
-    return np.append(t, grid[-1]), np.concatenate([fine, values[..., -1:]], axis=-1)
+    return np.concatenate([t.ravel(), grid[-1:]]), np.concatenate([fine, values[..., -1:]], axis=-1)

@@ -31,11 +31,11 @@ class Peak:
     def covariance(self) -> Floats:
         return np.linalg.inv(self.curvature)
 
-    @property
+    @cached_property
     def sd(self) -> Floats:
         return np.sqrt(self.covariance.diagonal())
 
-    @property
+    @cached_property
     def log_mass(self) -> float:
         """Laplace's formula for the integral around this peak."""
         log_det = np.linalg.slogdet(self.curvature / (2 * math.pi))[1]

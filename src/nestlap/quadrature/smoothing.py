@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
+from scipy.linalg import lapack
 
 from nestlap.arrays import Floats
 
 _NODES = 100
+_CELLS = np.r_[0.5, np.ones(_NODES - 2), 0.5]
 _SHARES = np.array([0.025, 0.5, 0.975])
 #: On the squared third differences of the log density, for a sample of mass 1; largest first.
 _PENALTIES = 10.0 ** np.arange(7, -5, -1)
@@ -42,13 +44,12 @@ def smooth_density(
     height = np.exp(-(special.ndtri(below[judged]) ** 2) / 2) / np.sqrt(2 * np.pi)
     error = np.sqrt((below * (1 - below))[judged] * (weights @ weights))
     allowed = np.maximum(_SCORE * height, _ERRORS * error)
-    cells = np.r_[0.5, np.ones(_NODES - 2), 0.5]
     apart = grid - mass @ grid
     log_density: Floats = -0.5 * apart**2 / (mass @ apart**2)
-    log_density -= np.log(cells @ np.exp(log_density))
+    log_density -= np.log(_CELLS @ np.exp(log_density))
     for penalty in _PENALTIES:
-        log_density = _penalised(mass, cells, penalty, log_density)
-        if (np.abs(np.cumsum(cells * np.exp(log_density))[:-1] - below)[judged] <= allowed).all():
+        log_density = _penalised(mass, penalty, log_density)
+        if (np.abs(np.cumsum(_CELLS * np.exp(log_density))[:-1] - below)[judged] <= allowed).all():
             break
     limits = even(np.array([low, median, high]))
     return grid, log_density + _tilt(grid, np.exp(log_density), limits), natural
@@ -56,15 +57,16 @@ def smooth_density(
 
 def _tilt(grid: Floats, density: Floats, limits: Floats) -> Floats:
     """A gentle cubic in the normal score, which takes the smoothing's bias out of `_SHARES`."""
-    areas = (density[1:] + density[:-1]) / 2
-    below = np.append(0, np.cumsum(areas)) / areas.sum()
-    score = 3 * np.tanh(special.ndtri(np.clip(below, 1e-9, 1 - 1e-9)) / 3)
-    powers = score ** np.arange(1, 4)[:, None]
-    moments = np.cumsum(np.pad((powers[:, 1:] + powers[:, :-1]) / 2 * areas, ((0, 0), (1, 0))), 1)
-    moved = [np.interp(limits, grid, row - below * row[-1]) / areas.sum() for row in moments]
+    areas, moments = (density[1:] + density[:-1]) / 2, np.zeros((3, _NODES))
+    below = np.concatenate([[0], areas.cumsum()])
+    areas, below = areas / below[-1], below / below[-1]
+    scores = special.ndtri(below.clip(1e-9, 1 - 1e-9))
+    powers = np.vander(3 * np.tanh(scores / 3), 4, increasing=True).T[1:]
+    np.cumsum((powers[:, 1:] + powers[:, :-1]) / 2 * areas, axis=1, out=moments[:, 1:])
+    moved = np.array([np.interp(limits, grid, row) for row in moments - below * moments[:, -1:]])
     # Interpolating the normal score, unlike the share, is exact to second order in a tail.
-    found = special.ndtr(np.interp(limits, grid, special.ndtri(np.clip(below, 1e-9, 1 - 1e-9))))
-    return np.clip(np.linalg.lstsq(np.transpose(moved), _SHARES - found)[0] @ powers, -0.5, 0.5)
+    found = special.ndtr(np.interp(limits, grid, scores))
+    return (np.linalg.lstsq(moved.T, _SHARES - found)[0] @ powers).clip(-0.5, 0.5)
 
 
 def _even_scale(
@@ -73,9 +75,9 @@ def _even_scale(
     """A shifted log that makes the 95% limits symmetric, if it can, and then draws in far tails."""
     below, above = median - low, high - median
     bend = (above - below) / (above * below + 1e-300)
-    bend = float(np.clip(bend, -0.9 / (last - median + 1e-300), 0.9 / (median - first + 1e-300)))
+    bend = min(max(bend, -0.9 / (last - median + 1e-300)), 0.9 / (median - first + 1e-300))
     bend = bend or 1e-9 / (last - first)
-    knee = float(np.ptp(np.log1p(bend * np.array([-below, above])) / bend)) or last - first
+    knee = float((np.log1p(bend * above) - np.log1p(-bend * below)) / bend) or last - first
     return (
         lambda x: np.arcsinh(np.log1p(np.maximum(bend * (x - median), -0.99)) / (bend * knee)),
         lambda t: median + np.expm1(bend * knee * np.sinh(t)) / bend,
@@ -90,17 +92,17 @@ def _differences() -> tuple[Floats, Floats]:
     return matrix, np.array([np.pad(gram.diagonal(k), (0, k)) for k in range(4)])
 
 
-def _penalised(mass: Floats, cells: Floats, penalty: float, log_density: Floats) -> Floats:
+def _penalised(mass: Floats, penalty: float, log_density: Floats) -> Floats:
     """Newton's method, with steps kept short where the density would grow."""
     matrix, bands = _differences()
     for _ in range(30):
-        fitted = cells * np.exp(log_density)
+        fitted = _CELLS * np.exp(log_density)
         hessian = penalty * bands
         hessian[0] += fitted + 1e-14 * penalty
         score = mass - fitted - penalty * (matrix @ log_density) @ matrix
-        step = linalg.solveh_banded(hessian, score, lower=True, check_finite=False)
+        step = lapack.dpbsv(hessian, score, lower=True)[1]
         rise = (step / np.maximum(-0.5 * log_density, 2)).max()
         log_density = log_density + step / max(rise, 1)
         if step @ score < 1e-5:
             break
-    return log_density - np.log(cells @ np.exp(log_density))
+    return log_density - np.log(_CELLS @ np.exp(log_density))

@@ -98,12 +98,11 @@ class Sample:
             self._parts.append((proposal, count))
             new.append(proposal.draw(count, len(self._parts)))
             self._replicate = np.append(self._replicate, np.arange(count) * _REPLICATES // count)
-        points, old = (
-            np.concatenate(new),
-            np.logaddexp(self._mixture, _mixture(parts, self._points)),
-        )
+        # Each axis is contiguous, since NumPy is slow along a short one.
+        points = np.asfortranarray(np.concatenate(new))
+        old = np.logaddexp(self._mixture, _mixture(parts, self._points))
         self._mixture = np.append(old, _mixture(self._parts, points))
-        self._points = np.concatenate([self._points, points])
+        self._points = np.hstack([self._points.T, points.T]).T
 
     def _known_integral(self, check: Check) -> Errors:
         """Replicates share any fault of the weights. A proposal's own integral, 1, shows it."""
@@ -131,7 +130,8 @@ class Sample:
                     "informative priors, or simplify the model."
                 )
             log_weights, used = (found[0] - self._mixture)[good], len(self._points)
-            rule = Rule(self._points[good], log_weights, inflation=np.exp(found[1, good]))
+            points = self._points.T.compress(good, axis=1).T
+            rule = Rule(points, log_weights, inflation=np.exp(found[1, good]))
             if used < least:
                 self._add([(Copula.fitted(rule.points, _aim(rule, check)), power_of_two(used))])
                 continue
@@ -162,4 +162,6 @@ def _next(rule: Rule, aim: Floats, mixture: Floats, used: int) -> tuple[Copula |
 
 
 def _mixture(parts: _Parts, points: Floats) -> Floats:
+    if not len(points):
+        return np.zeros(0)
     return log_sum_exp(np.array([p.log_density(points) + log(count) for p, count in parts]), 0)

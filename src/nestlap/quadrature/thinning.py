@@ -74,9 +74,15 @@ def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
     if taken is not None and len(taken):
         gaps = squared_distances(z, chart(taken)).min(axis=1)
     chosen: list[int] = []
-    while len(chosen) < count and gaps[best := int((gaps * appeal).argmax())] > 1e-9:
+    # One product gives every candidate's squared distance from another, times its appeal.
+    left, right = (
+        np.vstack([-2 * z.T, squares**0, squares]).T,
+        np.vstack([z.T, squares, squares**0]),
+    )
+    gaps, right = gaps * appeal, np.multiply(right, appeal, order="C")
+    while len(chosen) < count and gaps[best := int(gaps.argmax())] > 1e-9 * appeal[best]:
         chosen.append(best)
-        np.minimum(gaps, squares + (squares[best] - z @ (2 * z[best])), out=gaps)
+        np.minimum(gaps, left[best].dot(right), out=gaps)
     return candidates[chosen]
 
 
@@ -94,8 +100,7 @@ def weights_for(
     chart, d = Chart(rule), points.shape[1]
     masses = np.bincount(chart.nearest(points), rule.weights, len(points))
     start = masses + (1e-9 if len(points) > 4 * d else 1e-2)
-    both = np.concatenate([points, rule.points])
-    z = np.concatenate([chart.axes(points), chart.own_axes])
+    both, z = _above(points, rule.points), _above(chart.axes(points), chart.own_axes)
     groups = [z, z**2]
     if len(points) > 4 * d:
         variances = np.exp(np.minimum(growth * (both - rule.mean), 30))
@@ -104,7 +109,7 @@ def weights_for(
             groups.append(_tail_features(inflation, rule))
     if len(points) > d * (d + 7):
         i, j = np.triu_indices(d, 1)
-        groups += [z[:, i] * z[:, j], (z**2) ** 2]
+        groups += [(z.T[i] * z.T[j]).T, (z**2) ** 2]
     features = np.concatenate(groups, axis=1)
     features -= rule.weights @ features[len(points) :]
     scale = np.sqrt(rule.weights @ features[len(points) :] ** 2) + 1e-9
@@ -114,6 +119,12 @@ def weights_for(
         if special.rel_entr(weights, start / start.sum()).sum() < _MOST_TILT:
             break
     return weights
+
+
+def _above(first: Floats, second: Floats) -> Floats:
+    """Stacked with each column contiguous, since NumPy is slow along a short axis."""
+    out = np.empty((len(first) + len(second), first.shape[1]), order="F")
+    return np.concatenate([first, second], out=out)
 
 
 def _tail_features(inflation: Floats, rule: Rule) -> Floats:
@@ -126,22 +137,20 @@ def _tail_features(inflation: Floats, rule: Rule) -> Floats:
 
 def _tilted(log_start: Floats, features: Floats, ridge: float) -> Floats:
     """Newton's method on the convex dual; a small ridge gives way where no exact match exists."""
-    tilt = np.zeros(features.shape[1])
+    tilt, penalty = np.zeros(features.shape[1]), ridge * np.eye(features.shape[1])
 
     def dual(tilt: Floats) -> tuple[float, Floats]:
         exponents = log_start + features @ tilt
-        weights = np.exp(exponents - exponents.max())
+        weights = np.exp(exponents - (top := exponents.max()))
         total = weights.sum()
-        return exponents.max() + np.log(total) + ridge * tilt @ tilt / 2, weights / total
+        return top + np.log(total) + ridge * tilt @ tilt / 2, weights / total
 
     value, weights = dual(tilt)
     for _ in range(30):
         mean = weights @ features
-        hessian = (
-            (features.T * weights) @ features - np.outer(mean, mean) + ridge * np.eye(len(tilt))
-        )
-        step = np.linalg.solve(hessian, mean + ridge * tilt)
-        if step @ (mean + ridge * tilt) < 1e-11:
+        hessian = (features.T * weights) @ (features - mean) + penalty
+        step = np.linalg.solve(hessian, slope := mean + ridge * tilt)
+        if step @ slope < 1e-11:
             break
         while (trial := dual(tilt - step))[0] > value + 1e-14:
             step /= 2

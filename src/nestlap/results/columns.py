@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from numbers import Real
 
 import numpy as np
@@ -38,14 +39,14 @@ class Columns:
         """The probabilities below the two limits."""
         return 0.5 + np.array([-0.5, 0.5]) * float(self.level)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         low, high = (f"q{share:.10g}" for share in self.tails)
         return ["mean", "sd", low, "q0.5", high, "mode"] + ["p_direction"] * bool(self.direction)
 
     def frame(self, figures: Floats, index: pd.Index) -> pd.DataFrame:
         """From figures of shape (columns, rows)."""
-        return ResultTable(figures.T, index, self.names, copy=False)
+        return ResultTable(figures.T, index, _heading(*self.names).copy(), copy=False)
 
     def of_marginal(self, marginal: Marginal) -> Floats:
         figures = marginal.summary()
@@ -75,6 +76,11 @@ class Columns:
             return figures
         below, above = (draws < null).mean(axis=0), (draws > null).mean(axis=0)
         return np.vstack([figures, (1 + np.abs(above - below)) / 2])
+
+
+@lru_cache(maxsize=16)
+def _heading(*names: str) -> pd.Index:
+    return pd.Index(names)
 
 
 def _exponentiated(mixture: Mixture, figures: Floats) -> Floats:

@@ -13,12 +13,11 @@ from nestlap.joint import Term
 from nestlap.posterior.power_tails import element_tail_indices
 from nestlap.quadrature import SUMMARY_COLUMNS, Marginal
 from nestlap.results.columns import Columns, Mixtures
-from nestlap.results.frames import ResultTable
 from nestlap.results.report import Report, Shown
 from nestlap.results.specification import Specification
 from nestlap.runtime.threads import one_blas_thread
 
-_COLUMNS, _USUAL = pd.Index(SUMMARY_COLUMNS), Columns()
+_USUAL = Columns()
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class BayesFactor:
 
 def summary_frame(figures: Floats, index: pd.Index) -> pd.DataFrame:
     """Figures of shape (columns, rows), which the frame takes over, as users see them."""
-    return ResultTable(figures.T, index=index, columns=_COLUMNS.copy(), copy=False)
+    return _USUAL.frame(figures, index)
 
 
 def _of_ratios(table: pd.DataFrame, exp: bool) -> pd.DataFrame:
@@ -108,7 +107,7 @@ class Result(Shown):
         columns += [
             self._hyperparameter(n).summary()[:, None] for n in self.model.hyperparameter_names
         ]
-        return np.concatenate([np.zeros((len(_COLUMNS), 0)), *columns], axis=1)
+        return np.concatenate([np.zeros((len(SUMMARY_COLUMNS), 0)), *columns], axis=1)
 
     def summary(
         self, level: float = 0.95, *, direction: bool = False, exp: bool = False

@@ -25,6 +25,11 @@ def keyed_index(indexes: Mapping[str, pd.Index], kind: str) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays([keys, labels], names=[kind, labels.name or "row"])
 
 
+def _element_names(term: Term) -> list[str]:
+    count = term.latent.size if term.report is None else term.report.shape[0]
+    return list((f"{term.name}[{i}]" for i in range(count)) if term.labels is None else term.labels)
+
+
 class Specification:
     """`source` is None for a model that was given as arrays, whose rows may have an `index`."""
 
@@ -192,11 +197,7 @@ class Specification:
     def labels(self, term: Term) -> pd.Index:
         """The names of a term's elements."""
         if term.name not in self._labels:
-            count = term.latent.size if term.report is None else term.report.shape[0]
-            labels = (
-                (f"{term.name}[{i}]" for i in range(count)) if term.labels is None else term.labels
-            )
-            self._labels[term.name] = pd.Index(list(labels))
+            self._labels[term.name] = pd.Index(_element_names(term))
         return self._labels[term.name]
 
     @cached_property
@@ -210,7 +211,7 @@ class Specification:
     @property
     def summary_names(self) -> list[str]:
         """The fixed effects and then the hyperparameters."""
-        fixed = [label for term in self.fixed_terms for label in self.labels(term)]
+        fixed = [label for term in self.fixed_terms for label in _element_names(term)]
         return fixed + self.hyperparameter_names
 
     def element(self, name: str) -> tuple[Term, int]:
