@@ -99,7 +99,7 @@ def grid_reference(
 
     modes = _modes(in_parts(laplace.log_density), joint.parameters.start)
     evaluator.settle(modes[0][None])
-    clusters, pairs = evaluator.clusters_at(modes[0]) if method == "ep" else None, 0
+    clusters, pairs = evaluator.propagation(modes[0]).clusters if method == "ep" else None, 0
     if method != "exact" and not clusters:
         pairs = needed_pairs(evaluator, modes[0], _widths(laplace.log_density, modes[0]))
     chosen = Method(method, clusters=clusters, pairs=pairs)

@@ -11,8 +11,10 @@ from nestlap.runtime.executors import MOST_THREADS
 
 #: Up to this many rows, corrections look at the correlation of every pair.
 _ALL_PAIRS = 450
-#: Modelled seconds from which points are taken one at a time, and as few as will do.
+#: Modelled seconds from which a search takes as few points as will do.
 _DEAR = 1.5e-3
+#: Up to these, a mixed model's point spends as long in the interpreter as in arithmetic.
+_BATCHED = 4e-3
 #: Modelled seconds from which a set of outlines repays the making of a `Marginal`.
 _MANY = 0.01
 _CACHED_NUMBERS = 50_000_000
@@ -20,6 +22,9 @@ _CACHED_NUMBERS = 50_000_000
 
 class Costs:
     """A model of the seconds that one point takes. Choices never depend on the clock."""
+
+    #: Points in one batch of expectation propagation.
+    LARGEST_REFINED = 10
 
     def __init__(self, joint: JointDensity) -> None:
         pattern, design = joint.pattern, joint.design
@@ -54,7 +59,9 @@ class Costs:
         self.stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
         self.numbers += 0 if self.exact else self.row_numbers
         # Exact points need no start from a neighbour, so dear ones can go together too.
-        self._batched = self.cheap or (self.exact and isinstance(pattern.solver, Blocks))
+        self._batched = self.cheap or (
+            isinstance(pattern.solver, Blocks) and (self.exact or self.laplace < _BATCHED)
+        )
         self._by_rows = joint.tall and not self.exact and rows > 3 * factor
 
     @cached_property
@@ -87,7 +94,7 @@ class Costs:
             return 1
         # The hardest point of a batch sets the effort of the correction for all.
         return (
-            int(np.clip(0.02 / self.refined, 1, 10))
+            int(np.clip(0.08 / self.refined, 1, self.LARGEST_REFINED))
             if refined
             else max(1, 1_000_000 // self.numbers)
         )

@@ -13,13 +13,14 @@ from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
-from nestlap.laplace import Approximation, AtMode, laplace_for
+from nestlap.laplace import Approximation, AtMode, Sites, laplace_for
 from nestlap.laplace.clusters import Layer, Partition, correlated_rows, row_correlations
 from nestlap.laplace.corrections import Expansion, coupled_expansion, expand, refine
 from nestlap.laplace.layers import term_layers
 from nestlap.laplace.missed_pairs import missed_pairs
-from nestlap.laplace.propagation import propagate
+from nestlap.laplace.propagation import HeadStart, propagate
 from nestlap.laplace.row_pairs import misses, second_order, shifted_sites
+from nestlap.laplace.termwise import Termwise
 from nestlap.laplace.unclustered import Unclustered
 from nestlap.runtime.executors import Workers
 from nestlap.runtime.progress import Progress
@@ -39,8 +40,10 @@ class Method:
     #: A bound on the constant's derivative in θ.
     drift: float = 0.0
     clusters: Partition | None = None
-    #: Rows of negative curvature can put spikes into the Laplace approximation over θ.
-    concave: bool = True
+    #: Whether Laplace's density over θ is a fair guide to the corrected one. Rows of negative
+    #: curvature can put spikes into it, and a large correction can cancel its cliffs.
+    near_laplace: bool = True
+    head_start: HeadStart | None = None
     #: How many pairs of draws make up, at each θ, for what the layers of clusters miss.
     pairs: int = 0
     #: If the expansion does without clusters: how many pairs of draws it takes instead.
@@ -156,7 +159,9 @@ class _Engine:
         if not isinstance(found, AtMode):
             return Corrected(Components.exact(found), laplace, zero, *leading(found), *[zero] * 3)
         if method.name == "ep":
-            start = shifted_sites(found) if self.joint.coupled else found.with_rows()
+            start: Sites = shifted_sites(found) if self.joint.coupled else found.with_rows()
+            if method.head_start:
+                start = method.head_start.given_to(start)
             refined = refine(start, method.clusters or self.layers)
             (sites, tilted, residual), term, error = refined.propagated, zero, zero
             if method.pairs:
@@ -256,6 +261,9 @@ class Evaluator:
                 return self.joint.pattern.split(found.factor.covariance)[2][0].diagonal()
         return self.outline(theta[None])[0, 1:]
 
+    def termwise(self, theta: Floats, wanted: Bools) -> Termwise:
+        return Termwise(self.joint, wanted, lambda: self._engine.laplace.at(theta[None]))
+
     def rebalanced(self, theta: Floats) -> Floats:
         """A better start than this one, for the price of one evaluation."""
         found = self._engine.laplace.at(theta[None])
@@ -326,24 +334,24 @@ class Evaluator:
             return None
         return self._engine.missed(self._engine.at(theta[None]), count)[0]
 
-    def concave_at(self, theta: Floats) -> bool:
-        """Whether every row's log likelihood is concave at the mode of the field."""
-        mode = self._engine.laplace.at(theta[None])
+    def propagation(self, theta: Floats) -> Method:
+        """Expectation propagation, with what one point shows of the rows."""
+        mode, clusters = self._engine.laplace.at(theta[None]), None
         assert isinstance(mode, AtMode)
-        return not (mode.floor == 0).any() and not (mode.with_rows().precision < 0).any()
-
-    def clusters_at(self, theta: Floats) -> Partition | None:
-        """In a small model, the clusters of rows that one point shows."""
-        if not self.costs.all_pairs:
-            return None
-        mode = self._engine.laplace.at(theta[None])
-        assert isinstance(mode, AtMode)
-        sites, tilted, _ = propagate(mode.with_rows())
-        return correlated_rows(np.nan_to_num(row_correlations(sites)[0]), tilted.skew[0])
+        mode = mode.with_rows()
+        concave = not (mode.floor == 0).any() and not (mode.precision < 0).any()
+        hastened = concave and not self.joint.coupled and len(theta) > 0
+        if not (hastened or self.costs.all_pairs):
+            return Method("ep", near_laplace=concave)
+        sites, tilted, _ = propagate(mode)
+        if self.costs.all_pairs:
+            clusters = correlated_rows(np.nan_to_num(row_correlations(sites)[0]), tilted.skew[0])
+        head_start = HeadStart.between(mode, sites) if hastened else None
+        return Method("ep", clusters=clusters, near_laplace=concave, head_start=head_start)
 
     def corrected(self, theta: Floats, method: Method, with_gradient: bool) -> Corrected:
         refined = method.name == "ep"
-        if refined and len(theta) > self.costs.batch(refined) > 1:
+        if refined and len(theta) > self.costs.batch(refined) >= self.costs.LARGEST_REFINED:
             # The hardest point of a batch sets the effort for all, so like ones go together.
             theta = theta[np.argsort(self.expansion(theta)[2], kind="stable")]
         chunks = self._chunks(theta, self.costs.batch(refined))

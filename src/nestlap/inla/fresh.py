@@ -17,7 +17,7 @@ def fresh_points(
 ) -> Floats:
     """About `count` points, away from those that were `tried`. Of those, `known` succeeded."""
     ends = np.concatenate(
-        [_far_ends(rule, known, surrogate, axes.growth), _inflated(rule, known, surrogate)]
+        [_far_ends(rule, known, surrogate, axes), _inflated(rule, known, surrogate)]
     )
     taken, count = np.concatenate([tried, ends]), max(count - len(ends), count // 2)
     points, own = (
@@ -47,17 +47,22 @@ def _inflated(rule: Rule, known: Floats, surrogate: Surrogate) -> Floats:
     return rule.points[np.unique((shares * alike).argmax(axis=1))]
 
 
-def _far_ends(rule: Rule, known: Floats, surrogate: Surrogate, growth: Floats) -> Floats:
-    """The highest point far up each wide axis of a design, unless one like it is known.
+def _far_ends(rule: Rule, known: Floats, surrogate: Surrogate, axes: Axes) -> Floats:
+    """The highest point far along each long tail of a design, unless one like it is known.
 
-    An sd rests on that tail, where a surrogate would otherwise be extrapolating.
+    An sd rests on the upper tail, and the lower may be a plateau. A surrogate would otherwise be
+    extrapolating there.
     """
     before, sds = len(known), np.sqrt(rule.covariance.diagonal())
-    for axis in np.flatnonzero((sds * growth > plan.NARROW / 2) & surrogate.by_design):
-        values = rule.points[:, axis]
+    below = (sds > plan.QUADRATIC) & (known.min(axis=0, initial=np.inf) > axes.coordinates.low)
+    long = np.array(
+        [below & np.isfinite(axes.coordinates.low), sds * axes.growth > plan.NARROW / 2]
+    )
+    for upper, axis in np.argwhere(long & surrogate.by_design):
+        values, reached = ((2 * upper - 1) * points[:, axis] for points in (rule.points, known))
         near, far = np.quantile(values, plan.FAR_END, weights=rule.weights, method="inverted_cdf")
-        points = np.concatenate([known[known[:, axis] >= near], rule.points[values >= far]])
-        heights, count = surrogate.interpolated(points), (known[:, axis] >= near).sum()
+        points = np.concatenate([known[reached >= near], rule.points[values >= far]])
+        heights, count = surrogate.interpolated(points), (reached >= near).sum()
         if heights[:count].max(initial=-np.inf) < heights[count:].max() - 1:
             known = np.vstack([known, points[count + heights[count:].argmax()]])
     return known[before:]

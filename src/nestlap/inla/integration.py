@@ -10,7 +10,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError
 from nestlap.inla import plan
-from nestlap.inla.axes import Axes, frame_at
+from nestlap.inla.axes import Axes
 from nestlap.inla.evaluator import Corrected, Evaluator, Method
 from nestlap.inla.fresh import fresh_points, is_inflated
 from nestlap.inla.rules import Rules
@@ -47,6 +47,16 @@ class Integral(NamedTuple):
         return plan.expansion_holds(size, moved) and not self.uneven
 
 
+class _Round(NamedTuple):
+    #: With the round's points taken in.
+    rule: Rule
+    #: What they showed of the rule before. Unless that is good enough, the part of it that came
+    #: from interpolating the likelihood, and the part that is still there.
+    errors: Errors
+    of_likelihood: Errors
+    left: Errors
+
+
 class Integrator:
     """Each round works out the field at points that the rule has not been told about.
 
@@ -57,10 +67,8 @@ class Integrator:
         self, evaluator: Evaluator, method: Method, axes: Axes, budget: plan.Plan, peaks: list[Peak]
     ) -> None:
         self._evaluator, self._method, self._axes, self._plan = evaluator, method, axes, budget
-        self._peaks, frame = peaks, frame_at(peaks[0], axes.coordinates)
-        by_design = budget.by_design(method.concave)
-        usual = evaluator.border_variances(peaks[0].point)
-        self._surrogate = Surrogate(evaluator, axes.coordinates, frame, usual, by_design)
+        self._peaks, by_design = peaks, budget.by_design(method.near_laplace)
+        self._surrogate = Surrogate(evaluator, axes.coordinates, peaks[0], by_design)
         self._rules = Rules(
             self._surrogate,
             axes,
@@ -72,6 +80,8 @@ class Integrator:
         self._searched, self._ridge = False, axes.check.none
         self._tried, self._failed = np.zeros((0, len(axes.growth))), np.zeros(0, bool)
         self._found: Corrected | None = None
+        #: How many points each round has taken.
+        self._counts: list[int] = []
 
     def integrate(self, design: Floats, pilot: Corrected | None) -> Integral:
         """`pilot` is the field at the points of `design`, if that is known already."""
@@ -85,6 +95,8 @@ class Integrator:
             rule, none = Rule(design, pilot.laplace + pilot.correction), self._axes.check.none
             peaks = [replace(self._peaks[0], log_density=rule.log_mass)]
             return Integral(rule, peaks, none, self._kept, np.ones(1), "no hyperparameters")
+        if not self._plan.narrow:
+            self._found_ledges()
         self._lift(surrogate.parts(self._tops)[1])
         # The design spans four sds.
         if surrogate.by_design or np.ptp(self._kept.correction) > 4 * plan.MOST_REWEIGHTING:
@@ -94,46 +106,48 @@ class Integrator:
     def _refined(self) -> Integral:
         surrogate, budget, name = self._surrogate, self._plan, self._method.name
         # A wide design's first surrogate is crude, so it gets only half of the points.
-        crude, wanted = surrogate.by_design and not budget.narrow, budget.kept_points(name)
+        crude = surrogate.by_design and not budget.narrow
         rule, own, fine = self._rule(budget.narrow or not (crude or self._method.varies))
-        count, counts = (wanted - len(self._tried)) // (1 + crude), list[int]()
+        wanted = budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
+        count = (wanted - len(self._tried)) // (1 + crude)
         while True:
-            known, count = self._tried[~self._failed], max(count, rule.points.shape[1] + 1)
-            fresh = fresh_points(rule, count, self._tried, known, surrogate, self._axes)
-            before, (rule, checked, of_likelihood) = rule, self._checked(rule, fresh)
-            counts.append(len(fresh))
-            passed = budget.passes(checked, len(counts), len(self._tried), name)
-            passed &= len(self._tried) >= wanted or not len(fresh)
-            # Whether reweighting is enough, so that the rule need not be made again.
-            near = checked.worst < plan.MOST_REWEIGHTING and checked.log_mass < 1
-            # An expansion that has begun to fail would only lead the rule further astray.
-            astray = not near and name == "expansion" and len(counts) > crude
-            if astray and not (so_far := self._integral(rule, checked, ())).suits_expansion:
-                return so_far
-            if self._is_far_from_laplace():
-                return self._integral(rule, checked, ())._replace(far_from_laplace=True)
-            if not (near and budget.narrow and len(counts) < 3):
-                near &= not self._found_ledges()
-            near &= not _outgrown(before, rule)
-            left = budget.most_points(name, surrogate.by_design) - len(self._tried)
-            if self._left_design(
-                rule, self._ridge.plus(of_likelihood) if left <= 0 else self._ridge
-            ):
-                near, left, self._ridge = False, len(self._tried), self._axes.check.none
-            count = 0 if passed else len(self._tried) // 2
-            if not (near and fine):
+            done = self._round(rule, count)
+            if given_up := self._given_up(done, may_stray=len(self._counts) <= crude):
+                return given_up
+            tried, stale = len(self._tried), self._is_stale(rule, done)
+            settled = budget.passes(done.errors, done.left, len(self._counts), tried, name)
+            passed = settled and (tried >= wanted or not self._counts[-1])
+            rule, spare = done.rule, budget.most_points(name, surrogate.by_design) - tried
+            if self._left_design(rule, done.of_likelihood if spare <= 0 else None):
+                stale, spare = True, tried
+            if stale or not fine:
                 # A design's new rule has yet to be checked. The others only gain points.
-                passed &= near and not surrogate.by_design
+                passed &= not (stale or surrogate.by_design)
                 self._climb()
-                rule, own, fine = self._rule(near or left <= 0)
-            if passed or left <= 0:
-                errors = own.plus(checked).plus(self._strays(rule)).plus(self._ridge)
-                uneven = checked.worst > plan.PROMISED_QUANTILE > of_likelihood.worst
-                return self._integral(rule, errors, tuple(filter(None, counts)))._replace(
-                    uneven=uneven
-                )
-            if 1.5 * count > left:  # a last round of few points might pass by luck
-                count = left
+                rule, own, fine = self._rule(not stale or spare <= 0)
+            if passed or spare <= 0:
+                errors = own.plus(done.errors).plus(self._strays(rule)).plus(self._ridge)
+                uneven = done.errors.worst > plan.PROMISED_QUANTILE > done.of_likelihood.worst
+                return self._integral(rule, errors)._replace(uneven=uneven)
+            count = max(wanted - len(self._tried), 0 if settled else tried // 2)
+            if 1.5 * count > spare:  # a last round of few points might pass by luck
+                count = spare
+
+    def _given_up(self, done: _Round, may_stray: bool) -> Integral | None:
+        """What there is so far, if another method for the field would do better."""
+        # An expansion that has begun to fail would only lead the rule further astray.
+        astray = self._method.name == "expansion" and not (may_stray or plan.is_near(done.errors))
+        if astray and not (so_far := self._integral(done.rule, done.errors)).suits_expansion:
+            return so_far
+        if self._is_far_from_laplace():
+            return self._integral(done.rule, done.errors)._replace(far_from_laplace=True)
+        return None
+
+    def _is_stale(self, before: Rule, done: _Round) -> bool:
+        """Whether reweighting was not enough, so that the rule must be made again."""
+        near = plan.is_near(done.errors)
+        searches = not (near and self._plan.narrow and len(self._counts) < 3)
+        return (searches and self._found_ledges()) or not near or _outgrown(before, done.rule)
 
     def _is_far_from_laplace(self) -> bool:
         """Whether a design, which follows expectation propagation itself, would do better."""
@@ -142,7 +156,7 @@ class Integrator:
         return bool(
             far
             and method.name == "ep"
-            and method.concave
+            and method.near_laplace
             and not (rules_out or self._surrogate.by_design)
         )
 
@@ -173,12 +187,13 @@ class Integrator:
             self._absorb(self._evaluator.corrected(points, self._method, True))
         return bool(len(points))
 
-    def _left_design(self, rule: Rule, errors: Errors) -> bool:
-        """For a rule on the true density, if these errors of the likelihood are worth one."""
-        size, concave = len(rule.points), self._method.concave
-        if not (self._surrogate.by_design and self._plan.leaves_design(size, errors, concave)):
+    def _left_design(self, rule: Rule, of_likelihood: Errors | None) -> bool:
+        """For a rule on the true density, if a ridge or these errors are worth one."""
+        errors = self._ridge.plus(of_likelihood) if of_likelihood else self._ridge
+        size, near = len(rule.points), self._method.near_laplace
+        if not (self._surrogate.by_design and self._plan.leaves_design(size, errors, near)):
             return False
-        self._surrogate.by_design = False
+        self._surrogate.by_design, self._ridge = False, self._axes.check.none
         self._found = self._kept._replace(gradient=self._kept.gradient[:, :0])
         self._surrogate.fit(self._kept)
         return True
@@ -205,14 +220,13 @@ class Integrator:
         if self._tried.size:
             self._surrogate.fit(self._kept)
 
-    def _checked(self, rule: Rule, fresh: Floats) -> tuple[Rule, Errors, Errors]:
-        """The rule with fresh points taken in, and the errors that they showed.
-
-        The second errors are the part that comes from interpolating the likelihood.
-        """
-        surrogate, check = self._surrogate, self._axes.check
+    def _round(self, rule: Rule, count: int) -> _Round:
+        surrogate, check, known = self._surrogate, self._axes.check, self._tried[~self._failed]
+        count = max(count, rule.points.shape[1] + 1)
+        fresh = fresh_points(rule, count, self._tried, known, surrogate, self._axes)
+        self._counts.append(len(fresh))
         if not len(fresh):  # every point of the rule has been worked out
-            return rule, check.none, check.none
+            return _Round(rule, *[check.none] * 3)
         self._evaluator.progress.stage("Checking")
         points = np.concatenate([self._tops, rule.points])
         before = surrogate.parts(points)
@@ -224,16 +238,17 @@ class Integrator:
         if surrogate.by_design:
             updated = replace(updated, inflation=np.exp(surrogate.log_inflation(rule.points)))
         if surrogate.exact:
-            return updated, check.none, check.none
+            return _Round(updated, *[check.none] * 3)
         # What the surrogate cannot follow even now counts for all the points nearby, and mass that
         # its ceiling holds down may be real.
         cell = Chart(rule).nearest(self._kept.theta)
-        changes += surrogate.misses(self._kept)[:, cell]
-        changes[0] += np.minimum(after[2, len(self._peaks) :], 1)
-        errors = check.of_change(rule, changes.sum(axis=0), cell)
+        left = surrogate.misses(self._kept)[:, cell]
+        left[0] += np.minimum(after[2, len(self._peaks) :], 1)
+        errors = check.of_change(rule, (changes + left).sum(axis=0), cell)
         if plan.good_enough(errors):
-            return updated, errors, check.none
-        return updated, errors, check.of_change(rule, changes[0], cell)
+            return _Round(updated, errors, check.none, check.none)
+        parts = changes[0] + left[0], left.sum(axis=0)
+        return _Round(updated, errors, *(check.of_change(rule, part, cell) for part in parts))
 
     def _lift(self, lifts: Floats) -> None:
         pairs = zip(self._peaks, lifts, strict=True)
@@ -262,7 +277,7 @@ class Integrator:
         check_proper(self._evaluator.joint, rule, self._peaks[0])
         return rule, errors, fine or (not self._surrogate.by_design and plan.good_enough(errors))
 
-    def _integral(self, rule: Rule, errors: Errors, counts: tuple[int, ...]) -> Integral:
+    def _integral(self, rule: Rule, errors: Errors) -> Integral:
         found, failed_mass, shape = self._kept, 0.0, math.nan
         if self._failed.any():
             failed_mass = float(rule.weights @ self._failed[Chart(rule).nearest(self._tried)])
@@ -281,7 +296,7 @@ class Integrator:
         weights = weights_for(
             found.theta, rule, self._axes.growth, np.exp(inflation) if inflated else None
         )
-        checks = description, counts, failed_mass, shape
+        checks = description, tuple(filter(None, self._counts)), failed_mass, shape
         return Integral(rule, self._peaks, errors, found, weights, *checks)
 
 

@@ -75,7 +75,7 @@ def better_method(
 ) -> Method | None:
     """None if what the pilot saw of an expansion holds over the whole posterior too."""
     if method.name != "expansion":
-        return replace(method, concave=False) if integral.far_from_laplace else None
+        return replace(method, near_laplace=False) if integral.far_from_laplace else None
     if method.constant is not None:
         holds = _is_constant(method.drift, integral.peaks[0])
         return None if holds else replace(method, constant=None, error=0.0, drift=0.0)
@@ -118,6 +118,6 @@ def _propagation(evaluator: Evaluator, design: Floats, pairs: int) -> Method:
     """The clusters of rows are fixed at one point, where variances are on the large side."""
     scales = [h.bounds[1] == np.inf for h in evaluator.joint.parameters.all]
     point = design[0] + np.minimum((design.max(axis=0) - design[0]) / 2, 0.5) * scales
-    clusters, concave = evaluator.clusters_at(point), evaluator.concave_at(point)
+    method = evaluator.propagation(point)
     # Such clusters come with a sum over all pairs of rows.
-    return Method("ep", clusters=clusters, concave=concave, pairs=0 if clusters else pairs)
+    return method if method.clusters else replace(method, pairs=pairs)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nestlap.arrays import Floats
 from nestlap.inla.costs import Costs
 from nestlap.quadrature.check import Errors
 from nestlap.quadrature.peaks import Peak
@@ -34,6 +35,8 @@ DEPTH = 15.0
 MINOR_MODE = 7.0
 #: A log density bends on a scale of about 1 in θ, so one with smaller sds is nearly quadratic.
 NARROW = 0.25
+#: With smaller sds than this, a design's first points settle what is not quadratic.
+QUADRATIC = 0.15
 #: This far in θ from the data's scale, a parameter is 3,000 times too large or small.
 RUNAWAY = 8.0
 #: Two such steps in θ outlast any bump in a tail, and stop short of rounding.
@@ -109,8 +112,6 @@ MOST_EQUATIONS = 1600
 MOST_REWEIGHTING = 0.3
 #: So it is if a weight that matters rises by this much in the log: it came from the rule's edge.
 MOST_RISE = 2.5
-#: Points this far below the highest show where the posterior is: past them lies under 1% of it.
-SHALLOW = 6.0
 #: A design has a point past the first of these quantiles of a scale, and else adds the second.
 FAR_END = 0.998, 0.9995
 #: How well a log density and its slope for one sd are known, after an inexact Newton search, and
@@ -137,6 +138,11 @@ def promised_evidence(rows: int) -> float:
     return PROMISED_EVIDENCE + PROMISED_EVIDENCE_A_ROW * rows
 
 
+def shallow(d: int) -> float:
+    """Points this far below the highest show where the posterior is: past them lies under 1%."""
+    return max(6.0, 4.2 + 0.75 * d)
+
+
 def expansion_holds(non_gaussianity: float, moved: float) -> bool:
     """The non-Gaussianity is also the relative error of how many sds the correction moves θ."""
     return non_gaussianity * max(moved, 1) <= MOST_NON_GAUSSIANITY
@@ -150,6 +156,10 @@ def shortfall(errors: Errors) -> float:
 
 def good_enough(errors: Errors) -> bool:
     return shortfall(errors) <= 1
+
+
+def is_near(errors: Errors) -> bool:
+    return errors.worst < MOST_REWEIGHTING and errors.log_mass < 1
 
 
 class Plan:
@@ -180,27 +190,27 @@ class Plan:
             suits = not has_plateau()
         self._suits = d > 0 and (suits or not self._bearable)
 
-    def leaves_design(self, points: int, errors: Errors, concave: bool) -> bool:
+    def leaves_design(self, points: int, errors: Errors, near_laplace: bool) -> bool:
         """Whether a design's errors are worth a rule of so many points on the true density."""
         # Refinement discards some rules, and what a design misses may take many more points.
         usual = 2 * LATTICE_POINTS[self._d - 1] if self.on_lattice else LEAST_SOBOL_POINTS
         seconds = 2 * min(max(2 * points, usual), LEAST_SOBOL_POINTS) * self._outline
         doubtful = errors.worst > PROMISED_QUANTILE or errors.log_mass > PROMISED_EVIDENCE
-        # Where the likelihood is not concave, Laplace's density may have spikes of its own.
-        allowed = BEARABLE_SECONDS if doubtful else REFINING_SECONDS * concave
+        allowed = BEARABLE_SECONDS if doubtful else REFINING_SECONDS * near_laplace
         return not good_enough(errors) and seconds < allowed
 
-    def by_design(self, concave: bool = True) -> bool:
+    def by_design(self, near_laplace: bool = True) -> bool:
         """Whether to begin with a design, the one rule that can do without Laplace's density."""
-        return self._suits and not (self._quick and concave)
+        return self._suits and not (self._quick and near_laplace)
 
-    def passes(self, checked: Errors, rounds: int, points: int, method: str) -> bool:
-        """Whether to stop at these errors, which the rule had before the round that found them.
+    def passes(self, before: Errors, left: Errors, rounds: int, points: int, method: str) -> bool:
+        """Whether to stop, given the rule's errors before a round and what is known to be left.
 
         Once the points have taken the time that refining is worth, it is enough to avoid a doubt.
         """
         spent = points * self._seconds(method) > REFINING_SECONDS
-        return shortfall(checked) <= (NARROW_GAIN if spent or (self.narrow and rounds < 3) else 1)
+        gained = self.narrow and rounds < 3 and good_enough(left)
+        return shortfall(before) <= (NARROW_GAIN if spent or gained else 1)
 
     @property
     def spare_points(self) -> float:
@@ -229,12 +239,15 @@ class Plan:
 
         return int(most), enough
 
-    def kept_points(self, method: str) -> int:
-        """How many should stand for θ in the marginals of the latent field."""
+    def kept_points(self, method: str, sds: Floats) -> int:
+        """How many should stand for θ, which has these sds, in the marginals of the field."""
         costs, d, seconds = self._costs, self._d, self._seconds(method)
-        if self.narrow and seconds > FEWEST_FROM_SECONDS[bool(self._quick)]:
-            return 3 * d + 2
-        count = (11, 30, 55)[d - 1] if d <= 3 else 20 + 12 * d
+        wide = d
+        if seconds > FEWEST_FROM_SECONDS[bool(self._quick)]:
+            if self.narrow:
+                return 3 * d + 2
+            wide = max(int((sds > NARROW).sum()), 1) if self._suits else d
+        count = ((11, 30, 55)[wide - 1] if wide <= 3 else 20 + 12 * wide) + 3 * (d - wide)
         if self.on_lattice and not self._suits:  # several modes or a plateau vary the field more
             count *= 3
         # Where the model is tiny, more come at little extra cost.

@@ -45,8 +45,12 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
     while (fresh := [peak for peak in peaks if peak not in visited]) and len(visited) < 32:
         visited += fresh
         starts = [s for peak in fresh for s in _other_starts(joint, peak, favoured, cheap)]
+        if starts and not cheap:  # most lead back, which a guess at the Hessian is enough to show
+            guesses = np.array([_curvature_at(start, fresh) for start in starts])
+            found = climb(evaluator.searching, np.array(starts), cheap, 0, visited, guesses)
+            starts = [peak.point for peak in found]
         if starts:
-            found = climb(evaluator.searching, np.unique(starts, axis=0), cheap)
+            found = climb(evaluator.searching, np.unique(starts, axis=0), cheap, known=visited)
             found = [f for f in found if all(p.distance(f.point) > 1 for p in visited)]
             peaks = distinct(peaks + found, DEPTH)
     best = max(peaks, key=lambda peak: peak.log_density)
@@ -58,6 +62,13 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
     ]
     evaluator.settle(np.array([peak.point for peak in peaks]))
     return peaks
+
+
+def _curvature_at(start: Floats, peaks: list[Peak]) -> Floats:
+    """That of the peak from which it was moved along one axis, and a prior's along that axis."""
+    peak = min(peaks, key=lambda peak: np.count_nonzero(peak.point - start))
+    same = peak.point == start
+    return peak.curvature * np.outer(same, same) + np.diag(~same)
 
 
 def _broadened(evaluator: Evaluator, peak: Peak) -> Peak:
@@ -126,11 +137,15 @@ def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> tuple[
         replaceable = axis in _replaceable(joint, peak)
         if np.isfinite(near) and (replaceable or 1 / (8 * peak.sd[axis] ** 2) < 2 * DEPTH):
             start = np.where(np.arange(d) == axis, near, peak.point)
-            point, height = _highest_at(evaluator, start, axis, near)
+            point, height = _highest_at(evaluator, start, axis, near, None if replaceable else peak)
             if height > peak.log_density - DEPTH:
                 found.append(point)
             matters = height > peak.log_density - MINOR_MODE
-            if matters and height - evaluator.log_density(start[None])[0] > THIN_RIDGE:
+            if (
+                matters
+                and (point != start).any()
+                and height - evaluator.log_density(start[None])[0] > THIN_RIDGE
+            ):
                 thin = max(thin, height - peak.log_density)
     return np.reshape(found, (-1, d)), thin
 
@@ -167,9 +182,12 @@ def has_plateau(evaluator: Evaluator, peak: Peak) -> bool:
 
 
 def _highest_at(
-    evaluator: Evaluator, start: Floats, axis: int, value: float
+    evaluator: Evaluator, start: Floats, axis: int, value: float, like: Peak | None = None
 ) -> tuple[Floats, float]:
-    """The point and its log density, with one parameter held at a value."""
+    """The point and its log density, with one parameter held at a value.
+
+    The others may be taken to bend at first as they do at a peak that is `like` it.
+    """
 
     def objective(rest: Floats) -> tuple[Floats, Floats]:
         values, gradients = evaluator.with_gradient(np.insert(rest, axis, value, axis=1))
@@ -177,7 +195,8 @@ def _highest_at(
 
     if len(start) == 1:
         return np.array([value]), float(evaluator.log_density(np.array([[value]]))[0])
-    for top in climb(objective, np.delete(start, axis)[None], cheap=False):
+    guess = np.delete(np.delete(like.curvature, axis, 0), axis, 1)[None] if like else None
+    for top in climb(objective, np.delete(start, axis)[None], cheap=False, guesses=guess):
         return np.insert(top.point, axis, value), top.log_density
     return start, math.nan
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from nestlap.arrays import Floats, squared_distances
 from nestlap.inla import plan
+from nestlap.inla.axes import frame_at
 from nestlap.inla.evaluator import Corrected, Evaluator
 from nestlap.quadrature.coordinates import Coordinates
-from nestlap.quadrature.peaks import LogDensity
+from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.process import Frame, Process
 
 
@@ -16,26 +17,23 @@ class Surrogate:
     """The prior, an approximation of the likelihood, and a correction of that.
 
     The prior is exact and the correction is interpolated. In a design the likelihood is
-    interpolated too, with its gradients. Otherwise it is Laplace's, computed at every point. The
-    same holds for the inflation, the most that a coefficient's variance has grown since the mode.
+    interpolated too, with its gradients, where it departs from the `Termwise` one. Otherwise it is
+    Laplace's, computed at every point. The same holds for the inflation, the most that a
+    coefficient's variance has grown since the mode.
     """
 
     def __init__(
-        self,
-        evaluator: Evaluator,
-        coordinates: Coordinates,
-        frame: Frame,
-        usual: Floats,
-        by_design: bool,
+        self, evaluator: Evaluator, coordinates: Coordinates, peak: Peak, by_design: bool
     ) -> None:
-        """`usual` holds the variances of the dense elements at the mode."""
         self._evaluator, self._coordinates, self.by_design = evaluator, coordinates, by_design
         #: Where the points so far show the posterior to be.
-        self.frame = frame
+        self.frame = frame_at(peak, coordinates)
         self._correction: Process | None = None
         self._level, self._grade = 0.0, 2
         self._inflation: Process | None = None
-        self._usual = usual
+        self._usual = evaluator.border_variances(peak.point)
+        self._termwise = evaluator.termwise(peak.point, (peak.sd > plan.QUADRATIC) & by_design)
+        self._shallow = plan.shallow(len(peak.point))
 
     def fit(self, found: Corrected) -> None:
         """To all the points so far."""
@@ -47,12 +45,12 @@ class Surrogate:
         heights = np.array([found.laplace + found.correction, found.leading])
         heights -= np.log(slopes).sum(-1)
         depths = (heights.max(axis=1, keepdims=True) - heights).min(axis=0)
-        shallow = depths < plan.SHALLOW
+        shallow = depths < self._shallow
         self.frame = frame = _frame(u[shallow], depths[shallow], self.frame)
         margin = plan.CORRECTION_REACH + 2 * frame.sd
         self._box = u.min(axis=0) - margin, u.max(axis=0) + margin
         # A deep point needs only to stay low, and must not bend the fit elsewhere.
-        excess = np.maximum(depths / plan.SHALLOW - 1, 0)[:, None]
+        excess = np.maximum(depths / self._shallow - 1, 0)[:, None]
         slack = excess * (0.3 + excess)
         if np.ptp(rest) > 1e-6:
             self._correction = Process(frame, u, rest, None, plan.CORRECTION_NOISE + slack)
@@ -63,6 +61,12 @@ class Surrogate:
             noise = np.column_stack([np.full(len(u), plan.VALUE_NOISE), noise]) + slack
             gradient = (found.gradient - prior_gradient) / slopes
             values = found.leading - prior
+            if self._termwise:
+                rough, rough_gradient = _with_gradient(self._termwise, theta)
+                rough_gradient /= slopes
+                self._shares = _shares(u, rough_gradient, gradient, frame.sd / (1 + noise[:, 1:]))
+                values -= self._shares @ rough
+                gradient -= np.tensordot(self._shares, rough_gradient, 1)
             self._likelihood = Process(frame, u, values, gradient, noise, self._grade)
             corner = self._evaluator.joint.pattern.split(found.components.covariance)[2]
             inflation, self._inflation = self._log_ratio(corner.diagonal(0, 1, 2)), None
@@ -92,22 +96,25 @@ class Surrogate:
         out = np.zeros((3, len(theta)))
         u = self._coordinates(theta) if self.by_design or self._correction else theta
         if self.by_design:
-            free = self._likelihood(u) + (prior := self._log_prior(theta))
-            ceiling = self._ceiling(self._likelihood.standard(u), prior)
+            known = self._log_prior(theta)
+            if self._termwise:
+                known += self._shares @ self._termwise(theta)
+            free = self._likelihood(u) + known
+            ceiling = self._ceiling(self._likelihood.standard(u), known)
             out[0], out[2] = np.minimum(free, ceiling), np.fmax(free - ceiling, 0)
         out[1] = self._correction(np.clip(u, *self._box)) if self._correction else self._level
         return out
 
-    def _ceiling(self, z: Floats, prior: Floats) -> Floats:
+    def _ceiling(self, z: Floats, known: Floats) -> Floats:
         """What keeps an interpolant from raising false mass where it has no points.
 
         The density stays near or below its highest value, and falls away from all high points.
-        The likelihood rises little above the nearest point's tangent.
+        What is added to the `known` part rises little above the nearest point's tangent.
         """
         squares, (values, slopes) = squared_distances(z, self._nodes), self._tangents
         nearest, gaps = squares.argmin(axis=1), np.sqrt(squares[:, self._high].min(axis=1))
         apart = z - self._nodes[nearest]
-        tangent = values[nearest] + np.vecdot(slopes[nearest], apart) + prior
+        tangent = values[nearest] + np.vecdot(slopes[nearest], apart) + known
         tangent += np.minimum(np.vecdot(apart, apart), 1)
         return 1 + np.minimum(
             tangent, self._top - np.maximum(gaps - math.sqrt(z.shape[1]), 0) ** 2 / 2
@@ -121,7 +128,7 @@ class Surrogate:
         truth = np.array([found.leading * self.by_design, self._rest(found)])
         fitted = self.parts(found.theta)[:2]
         # Where both are deep, a miss was allowed, and says nothing of the higher points nearby.
-        deep = np.maximum(truth.sum(0), fitted.sum(0)) < truth.sum(0).max() - 2 * plan.SHALLOW
+        deep = np.maximum(truth.sum(0), fitted.sum(0)) < truth.sum(0).max() - 2 * self._shallow
         return (truth - fitted) * ~(deep & self.by_design)
 
     def _log_ratio(self, variances: Floats) -> Floats:
@@ -164,8 +171,21 @@ def _frame(u: Floats, depths: Floats, before: Frame) -> Frame:
     return Frame(u.mean(axis=0), (1 - share) * covariance + share * before.covariance)
 
 
+def _shares(u: Floats, rough: Floats, gradient: Floats, weights: Floats) -> Floats:
+    """How much of each term's rough gradient explains what is not linear in the true one.
+
+    It is little where sites move with θ, as those of a few binary rows do.
+    """
+    linear = np.column_stack([np.ones(len(u)), u - u.mean(axis=0)])
+    columns = np.concatenate([rough, gradient[None]]).T * weights.T[..., None]
+    bases = np.linalg.qr(linear * weights.T[..., None])[0]
+    bent = (columns - bases @ (bases.mT @ columns)).reshape(u.size, -1)
+    return np.linalg.lstsq(bent[:, :-1], bent[:, -1])[0].clip(0, 1.5)
+
+
 def _with_gradient(function: LogDensity, theta: Floats) -> tuple[Floats, Floats]:
     (count, d), step = theta.shape, 1e-4
     steps = step * np.concatenate([np.zeros((1, d)), np.eye(d), -np.eye(d)])
-    values = function((theta[:, None] + steps).reshape(-1, d)).reshape(count, -1)
-    return values[:, 0], (values[:, 1 : d + 1] - values[:, d + 1 :]) / (2 * step)
+    values = function((theta[:, None] + steps).reshape(-1, d))
+    values = values.reshape(*values.shape[:-1], count, -1)
+    return values[..., 0], (values[..., 1 : d + 1] - values[..., d + 1 :]) / (2 * step)

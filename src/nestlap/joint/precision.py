@@ -25,7 +25,7 @@ class PriorPrecision:
     def __init__(self, terms: Sequence[Term], layout: Layout, copies: int = 0) -> None:
         lengths, columns, values = [], [], []
         self._spans: list[slice] = []
-        self._terms: list[tuple[slice, slice]] = []
+        self.terms: list[tuple[slice, slice]] = []
         for term in terms:
             span, first = layout.spans[term.name], len(self._spans)
             for matrix in term.latent.structures():
@@ -39,7 +39,7 @@ class PriorPrecision:
                 columns.append(own_columns + span.start)
                 values.append(own_values)
                 self._spans.append(span)
-            self._terms.append((slice(first, len(self._spans)), span))
+            self.terms.append((slice(first, len(self._spans)), span))
         self._spans += [slice(0, 0)] * copies
         lengths += [lengths[0][:0]] * copies
         self.count, self._size = len(self._spans), layout.size
@@ -64,7 +64,7 @@ class PriorPrecision:
     def _applied(self, x: Floats) -> Iterator[tuple[slice, slice, Floats]]:
         """Each term's k and span, and the products Sₖ x there: (..., k, span)."""
         stacked, first = self._stack.times(x), self._first_lines
-        for own, span in self._terms:
+        for own, span in self.terms:
             shape = *x.shape[:-1], own.stop - own.start, span.stop - span.start
             yield own, span, stacked[..., first[own.start] : first[own.stop]].reshape(shape)
 

@@ -212,7 +212,8 @@ def _integrate_clusters(
     widths = np.hypot(
         0.9 / 2.0 ** tilted.level[rows], 0.8 * np.sqrt(1 - np.nanmax(loadings**2, axis=0))
     )
-    step = min(0.5, float(np.quantile(widths, 0.1)))
+    width = float(np.quantile(widths, 0.1))
+    step = min(width, max(0.5, 0.7 * width))
     z = np.linspace(-7, 7, 2 * round(7 / step) + 1)[:, None, None]
     log_weights = -(z**2) / 2 - log_sum_exp(-(z**2) / 2, 0)
     table, slopes = conditional_log_ratio(sites, tilted.level, rows, loadings, z)

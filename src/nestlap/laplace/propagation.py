@@ -14,6 +14,8 @@ from nestlap.linalg import Factor
 _MOST_SWEEPS = 40
 #: A full sweep's change in any row's mean, in sds, or in its log sd.
 _TOLERANCE = 4e-3
+#: On that scale. A longer step may leave the range in which the sites mean anything.
+_LONGEST_STEP = 1.5
 
 
 @dataclass(eq=False)
@@ -56,6 +58,41 @@ def with_sites(old: Sites, precision: Floats, slope: Floats, factor: Factor | No
     return Sites(joint, old.theta, setting, x, factor, old.log_density, eta, precision, slope)
 
 
+def _change(old: Sites, new: Sites) -> tuple[Floats, Floats]:
+    """Each row's shift in sds, and the largest of those and of the changes in log sd."""
+    shift = (new.eta - old.eta) / old.sd
+    return shift, np.maximum(np.abs(shift), np.abs(np.log(new.sd / old.sd))).max(-1)
+
+
+class HeadStart(NamedTuple):
+    """How propagation changed Laplace's sites at one θ. At others it saves most of the sweeps."""
+
+    #: Laplace's, of each row.
+    variance: Floats
+    precision: Floats
+    #: The log of the factor in each site's precision, and what its slope gained.
+    log_factor: Floats
+    slope: Floats
+
+    @classmethod
+    def between(cls, mode: Sites, settled: Sites) -> "HeadStart":
+        log_factor = np.nan_to_num(np.log(settled.precision / mode.precision)).clip(-2, 2)
+        slope = settled.slope + settled.precision * (settled.eta - mode.eta) - mode.slope
+        return cls(mode.variance, mode.precision + 1e-300, log_factor, np.nan_to_num(slope))
+
+    def given_to(self, mode: Sites) -> Sites:
+        """To first order the change grows as a row's variance does."""
+        share = np.minimum(mode.variance / self.variance, 2)
+        slope = self.slope * np.clip(mode.precision / self.precision, 0, 2)
+        for _ in range(2):
+            precision = mode.precision * np.exp(share * self.log_factor)
+            moved = with_sites(mode, precision, mode.slope + share * slope)
+            if not (wild := ~(_change(mode, moved)[1] < _LONGEST_STEP)).any():
+                break
+            share[wild] = 0
+        return moved
+
+
 def propagate(sites: Sites, tolerance: float = _TOLERANCE) -> Propagated:
     """Move each site until q matches the mean and variance of that row's tilted distribution.
 
@@ -75,13 +112,12 @@ def propagate(sites: Sites, tolerance: float = _TOLERANCE) -> Propagated:
         for _ in range(8):
             precision = sites.precision + damping * extra_precision
             moved = with_sites(sites, precision, sites.slope + damping * extra_slope)
-            shift = (moved.eta - sites.eta) / sites.sd
-            change = np.maximum(np.abs(shift), np.abs(np.log(moved.sd / sites.sd))).max(-1)
-            wild = alive & ~(change < 1.5)
+            shift, change = _change(sites, moved)
+            wild = alive & ~(change < _LONGEST_STEP)
             if not wild.any():
                 break
             damping[wild] /= 2
-        alive &= change < 1.5
+        alive &= change < _LONGEST_STEP
         residual = change / damping[:, 0]
         reversal = np.vecdot(shift, previous) < -0.4 * np.vecdot(previous, previous)
         damping = np.where(reversal[:, None], 0.65 * damping, np.minimum(1.15 * damping, 1))

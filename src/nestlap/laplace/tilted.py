@@ -109,7 +109,7 @@ def conditional_log_ratio(
     """
     spread = np.sqrt(np.maximum(1 - correlation**2, 1e-8))
     need = np.nan_to_num(spread).max(axis=0) * 2.0 ** levels[rows] / COARSE_STEP
-    grades = np.searchsorted([0.2, 0.7, 1.5, 3, 6, 12], need)
+    grades = np.searchsorted([0.2, 1.34, 1.5, 3, 6, 12], need)
     scores = np.broadcast_to(scores, (len(scores), *correlation.shape))
     out, slopes = np.empty(scores.shape), np.empty(scores.shape)
 

@@ -260,12 +260,13 @@ class Shapes:
         Where it is affordable, a first coarse table finds the range that a second one fills.
         Where not even one is, fewer points θ stand for all: a standardised shape varies slowly.
         """
-        work = int(_ONE_PASS * _INNER_NODES * len(row) * self._joint.likelihood.expense)
+        expense = self._joint.likelihood.expense
+        work = int(_ONE_PASS * _INNER_NODES * len(row) * expense)
         batches, nearest = self._standing_for(max(_MOST_EVALUATIONS // (work + 1), _FEWEST_POINTS))
         chosen = np.concatenate([points for points, _ in batches])
         correlation, weak_skew = correlation[chosen], weak_skew[chosen]
         by_target = LinearMap.summing(target, weak_skew.shape[1])
-        affordable = _EVALUATIONS // (_INNER_NODES * correlation.size + 1)
+        affordable = _ONE_PASS * _EVALUATIONS // int(work * len(chosen) / expense**0.5 + 1)
         passes = [25, min(affordable, 121)] if affordable > 60 else [_ONE_PASS]
         low, high = np.full(weak_skew.shape, -7.0), np.full(weak_skew.shape, 7.0)
         for nodes in passes:

@@ -64,16 +64,27 @@ def with_curvature(objective: Objective, points: Floats, step: float) -> tuple[F
     return values, gradients[:, 0], curvature
 
 
-def climb(objective: Objective, starts: Floats, cheap: bool, tolerance: float = 0.0) -> list[Peak]:
+def climb(
+    objective: Objective,
+    starts: Floats,
+    cheap: bool,
+    tolerance: float = 0.0,
+    known: Sequence[Peak] = (),
+    guesses: Floats | None = None,
+) -> list[Peak]:
     """Climb from all the starts at once, within a trust radius.
 
     Where points are `cheap` every step has a fresh Hessian, from differences of the gradient.
     Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
-    unless `tolerance`, a squared distance in standard deviations, says otherwise.
+    unless `tolerance`, a squared distance in standard deviations, says otherwise. `guesses` stand
+    for the first Hessians. A climb that comes within one sd of a `known` peak is dropped.
     """
     nudge, tolerance = 1e-4 if cheap else 0.02, tolerance or (1e-7 if cheap else 0.4)
     points = starts.copy()
-    values, gradients, curvatures = with_curvature(objective, points, nudge)
+    if guesses is None:
+        values, gradients, curvatures = with_curvature(objective, points, nudge)
+    else:
+        (values, gradients), curvatures = objective(points), guesses.copy()
     radius, active = np.full(len(points), 1.0), np.isfinite(values)
     for _ in range(_MOST_STEPS):
         steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
@@ -85,7 +96,9 @@ def climb(objective: Objective, starts: Floats, cheap: bool, tolerance: float = 
             met = np.vecdot((apart[..., None, :] @ curvatures)[..., 0, :], apart) < 0.3
             met &= (np.abs(apart).max(-1) < 0.3) & (values[:, None] < values)
             values[active & met.any(-1)] = np.nan
-            active &= np.isfinite(values)
+        for peak in known:
+            values[(peak.distance(points) <= 1) & (values < peak.log_density + 0.5)] = np.nan
+        active &= np.isfinite(values)
         if not len(moving := np.flatnonzero(active)):
             break
         step = _within(curvatures[moving], gradients[moving], steps[moving], radius[moving])

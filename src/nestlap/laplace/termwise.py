@@ -1,0 +1,134 @@
+"""A rough log likelihood of θ that costs next to nothing, from the field at one point.
+
+Dividing the Gaussian of a block of effects by its prior leaves a site exp(bᵀx − xᵀGx/2): what the
+data and the other effects say of the block. With every site held fixed, a block of prior precision
+P(θ) adds (log|P| − log|P + G| + bᵀ(P + G)⁻¹b)/2. That has the plateau and the wall of a variance,
+which are hard to interpolate. It lacks how terms and a family's parameters act on each other.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nestlap.arrays import Bools, Floats
+from nestlap.joint import JointDensity
+from nestlap.laplace.approximation import Approximation
+from nestlap.laplace.mode import AtMode
+from nestlap.latent import LatentModel
+from nestlap.linalg.blocks import WIDEST_BLOCK
+from nestlap.linalg.dense import inverse_root
+
+#: Groups that are about equally well known share one site.
+_CLASSES = 8
+#: A term that is not made of groups is diagonalised, up to this size.
+_LARGEST = 300
+
+
+class _Classes(NamedTuple):
+    """Classes of like blocks in one term. Matrices have the shape (..., classes, width, width)."""
+
+    counts: Floats
+    structures: Floats
+    #: Of a block's posterior, and the sum of its mean's outer squares over the class.
+    precision: Floats
+    scatter: Floats
+
+
+class _Term:
+    def __init__(self, latent: LatentModel, classes: _Classes, coefficients: Floats) -> None:
+        self.latent, (self._counts, self._structures, precision, scatter) = latent, classes
+        sizes, axes = np.linalg.eigh(precision - np.tensordot(coefficients, self._structures, 1))
+        self._gram = axes * np.maximum(sizes, 0)[:, None] @ axes.mT
+        self._squares = precision @ scatter @ precision
+
+    def log_likelihood(self, values: list[Floats]) -> Floats:
+        coefficients = np.column_stack(np.broadcast_arrays(*self.latent.coefficients(*values)))
+        prior = np.tensordot(coefficients, self._structures, 1)
+        root, log_det = inverse_root(prior + self._gram)
+        fit = np.einsum("bcij,bcij->b", root @ self._squares, root)
+        return 0.5 * (fit + (inverse_root(prior)[1] - log_det) @ self._counts)
+
+
+class Termwise:
+    def __init__(self, joint: JointDensity, wanted: Bools, at: Callable[[], Approximation]) -> None:
+        """Of the terms that read a `wanted` entry of θ. `at` is called only if any can be had."""
+        self._parameters, self._terms, at = joint.parameters, list[_Term](), cache(at)
+        names = {h.name for h, chosen in zip(joint.parameters.all, wanted, strict=True) if chosen}
+        for term, (own, span) in zip(joint.terms, joint.precision.terms, strict=True):
+            if not any(h.name in names for h in term.latent.hyperparameters):
+                continue
+            blocks = None if joint.layout.is_dense(term.name) else _common_block(term.latent)
+            if blocks is None and term.latent.size > _LARGEST:
+                continue
+            coefficients = at().setting.coefficients[0, own]
+            if blocks is None:
+                classes = _directions(at(), span, term.latent, coefficients)
+            else:
+                classes = _groups(at(), span, blocks)
+            self._terms.append(_Term(term.latent, classes, coefficients))
+
+    def __len__(self) -> int:
+        return len(self._terms)
+
+    def __call__(self, theta: Floats) -> Floats:
+        """Each term's, up to a constant; zero where a precision has lost its digits at a bound."""
+        values, index = self._parameters.values(theta), self._parameters.index
+        parts = [
+            term.log_likelihood([values[index[h.name]] for h in term.latent.hyperparameters])
+            for term in self._terms
+        ]
+        return np.nan_to_num(parts)
+
+
+def _mean(at: Approximation) -> Floats:
+    return (at.x + at.shift if isinstance(at, AtMode) else at.x)[0]
+
+
+def _common_block(latent: LatentModel) -> Floats | None:
+    """One group's part of each structure, if the groups are independent and have one prior."""
+    parts = [matrix.tocoo() for matrix in latent.structures()]
+    width = 1 + max(int(np.abs(part.row - part.col).max(initial=0)) for part in parts)
+    if width > min(WIDEST_BLOCK, latent.size / 2) or latent.size % width:
+        return None
+    if latent.constraints().shape[0] or latent.flat_directions:
+        return None
+    blocks = np.zeros((len(parts), latent.size // width, width, width))
+    for block, part in zip(blocks, parts, strict=True):
+        if (part.row // width != part.col // width).any():
+            return None
+        np.add.at(block, (*np.divmod(part.row, width), part.col % width), part.data)
+    return blocks[:, :1] if (blocks == blocks[:, :1]).all() else None
+
+
+def _groups(at: Approximation, span: slice, blocks: Floats) -> _Classes:
+    pattern, elements = at.joint.pattern, np.r_[span].reshape(-1, blocks.shape[-1])
+    rows, columns = np.broadcast_arrays(elements[:, :, None], elements[:, None])
+    places = pattern.locate(rows.ravel(), columns.ravel()).reshape(rows.shape)
+    # What the groups share through the coefficients would otherwise weaken every site.
+    covariances = np.where(places < 0, 0, pattern.given_border(at.factor.covariance)[0, places])
+    order, means = np.argsort(np.linalg.slogdet(covariances)[1]), _mean(at)[elements]
+    classes = np.array_split(order, min(_CLASSES, len(order)))
+    return _Classes(
+        np.array([len(members) for members in classes], float),
+        blocks,
+        np.linalg.inv([covariances[members].mean(axis=0) for members in classes]),
+        np.array([means[members].T @ means[members] for members in classes]),
+    )
+
+
+def _directions(
+    at: Approximation, span: slice, latent: LatentModel, coefficients: Floats
+) -> _Classes:
+    """Those that are independent in both prior and posterior, which is exact for one structure."""
+    units = np.eye(latent.size, at.x.shape[1], span.start)
+    variances, axes = np.linalg.eigh(at.factor.solve(units[None])[0, :, span])
+    free = variances > 1e-12 * variances[-1]
+    axes, sds = axes[:, free], np.sqrt(variances[free])
+    structures = np.array([(axes * sds).T @ (each @ (axes * sds)) for each in latent.structures()])
+    shares, turn = np.linalg.eigh(np.tensordot(coefficients, structures, 1))
+    turn = turn[:, shares > 1e-10]
+    diagonals, ones = np.einsum("kij,ij->kj", structures @ turn, turn), np.ones((len(turn.T), 1, 1))
+    scores = (_mean(at)[span] @ axes / sds) @ turn
+    return _Classes(ones.ravel(), diagonals[..., None, None], ones, scores[:, None, None] ** 2)

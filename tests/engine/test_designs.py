@@ -1,0 +1,77 @@
+"""What makes a design quick, against the slow ways to the same answers."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import nestlap as nl
+from nestlap.inla import plan
+from nestlap.laplace import laplace_for, propagation
+from nestlap.laplace.termwise import Termwise
+from nestlap.quadrature.peaks import Peak, climb
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ 0 + (1 | g)", "y ~ 0 + (1 + w | g)", "y ~ w + s(u)", "y ~ 1 + rw1(g)"]
+)
+def test_the_termwise_likelihood_is_exact_for_one_term_under_known_noise(formula):
+    rng = np.random.default_rng(0)
+    g, u = np.arange(120) // 6, rng.random(120)
+    data = {"g": g, "u": u, "w": np.arange(120) % 3 - 1.0}
+    data["y"] = np.sin(g) + np.sin(6 * u) + data["w"] * np.cos(g) + rng.normal(size=120)
+    joint = nl.Model(formula, data, priors={"sigma": nl.Fixed(1.0)}).joint
+    exact, start = laplace_for(joint), joint.parameters.start
+    rough = Termwise(joint, np.ones(len(start), bool), lambda: exact.at(start[None]))
+    theta = start + 1.5 * rng.normal(size=(8, len(start)))
+    prior = sum(h.log_prior(x) for h, x in zip(joint.parameters.all, theta.T, strict=True))
+    likelihood = exact.log_density(theta) - prior
+    assert np.ptp(likelihood) > 3
+    assert np.ptp(likelihood - rough(theta)[0]) < 1e-4  # a smooth's trend has a second structure
+
+
+def test_a_design_of_several_smooths_agrees_with_a_rule_on_the_true_density(monkeypatch):
+    rng = np.random.default_rng(1)
+    u = rng.random((3, 400))
+    data = {"y": rng.poisson(np.exp(1 + 0.6 * np.sin(6 * u[0]) + 0.4 * u[1]))}
+    model = nl.Model(
+        "y ~ s(a, k=8) + s(b, k=8) + s(c, k=8)",
+        data | dict(zip("abc", u, strict=True)),
+        family="poisson",
+    )
+    fits = []
+    for by_design in True, False:
+        monkeypatch.setattr(plan.Plan, "by_design", lambda *_, answer=by_design: answer)
+        fits.append(model.fit())
+    assert [fit.diagnostics.integration.startswith("a design") for fit in fits] == [True, False]
+    found, wanted = (fit.summary() for fit in fits)
+    columns = ["q0.025", "q0.5", "q0.975"]
+    assert (found - wanted)[columns].abs().div(wanted["sd"], axis=0).max(axis=None) < 0.06
+    assert fits[0].log_evidence.value == pytest.approx(fits[1].log_evidence.value, abs=0.02)
+
+
+def test_a_head_start_reaches_the_same_fixed_point_in_fewer_sweeps(monkeypatch):
+    rng = np.random.default_rng(2)
+    g, x = np.arange(300) % 60, rng.normal(size=300)
+    y = rng.random(300) < special.expit(x - 1 + 1.5 * rng.normal(size=60)[g])
+    newton = laplace_for(
+        nl.Model("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, family="binomial").joint
+    )
+    mode = newton.at(np.array([[0.4]])).with_rows()
+    head_start = propagation.HeadStart.between(mode, propagation.propagate(mode).sites)
+    others, tilt, sweeps = newton.at(np.array([[0.1], [0.6]])).with_rows(), propagation.tilt, []
+    monkeypatch.setattr(propagation, "tilt", lambda *given: sweeps.append(1) or tilt(*given))
+    cold, count = propagation.propagate(others).sites, len(sweeps)
+    warm = propagation.propagate(head_start.given_to(others)).sites
+    assert len(sweeps) - count < count
+    assert warm.log_density == pytest.approx(cold.log_density, abs=1e-3)
+    assert np.abs((warm.eta - cold.eta) / cold.sd).max() < 5e-3
+
+
+@pytest.mark.parametrize("cheap", [True, False])
+def test_a_climb_is_dropped_only_on_its_way_to_a_known_peak(cheap):
+    def two_peaks(x):
+        return -((x[:, 0] ** 2 - 4) ** 2), -4 * x * (x**2 - 4)
+
+    known = [Peak(np.array([2.0]), 0.0, np.array([[32.0]]))]
+    found = climb(two_peaks, np.array([[3.0], [-1.0]]), cheap, known=known)
+    assert [peak.point[0] for peak in found] == pytest.approx([-2], abs=0.15)
