@@ -232,13 +232,30 @@ def test_rows_with_many_pairs_among_few_columns(border):
         np.testing.assert_allclose(products.with_own_columns(covariance)[1], wanted, atol=1e-7)
 
 
-@pytest.mark.parametrize("border", [5, 6])
-def test_compiled_passes_over_a_tall_design(border):
-    rng = np.random.default_rng(3)
-    design, spans = random_design(rng, 70_001, [(5, 2), (4, 1)], border)
+def repeating_design(rng, rows, border, lengths):
+    """Rows of Z from 40 kinds, some of which differ only in one value or in their length."""
+    present = np.arange(14) < rng.choice(lengths, (40, 1))
+    kinds = rng.choice([1, 2.5][: max(lengths)], (40, 14)) * rng.permuted(present, axis=1)
+    kinds[:5] = kinds[5:10] * np.where(np.arange(14) == 13, max(lengths), 1)
+    z = sparse.csr_array(kinds)[rng.integers(40, size=rows)]
+    return Design(z.indptr, z.indices, z.data, rng.normal(size=(border, rows)), 14), [(0, 14)]
+
+
+@pytest.mark.parametrize(
+    ("border", "lengths"), [(5, None), (6, None), (4, [1]), (7, [0, 2, 3]), (1, [1, 4])]
+)
+def test_compiled_passes_over_a_tall_design(border, lengths):
+    rng, count = np.random.default_rng(3), 70_001 if border > 1 else 250_001
+    if lengths:
+        design, spans = repeating_design(rng, count, border, lengths)
+    else:
+        design, spans = random_design(rng, count, [(5, 2), (4, 1)], border)
     pattern = Pattern(design.inner, border, *design.needed_entries(), spans)
-    products, a, weights = Products(design, pattern), design.toarray(), rng.uniform(size=70_001)
-    assert products._compiled
+    products, a, weights = Products(design, pattern), design.toarray(), rng.uniform(size=count)
+    assert bool(design.cells) == bool(lengths) and (design.cells or products._compiled)
+    x, y = rng.normal(size=(2, 2, a.shape[1])), rng.normal(size=(2, 1, count))
+    np.testing.assert_allclose(design.times(x), x @ a.T, atol=1e-10)
+    np.testing.assert_allclose(design.transposed(y), y @ a, atol=1e-8)
     gram = (a.T * weights) @ a
     np.testing.assert_allclose(
         products.gram(weights[None])[0], on_pattern(pattern, gram), atol=1e-7

@@ -7,6 +7,7 @@ import numpy as np
 from nestlap.joint import JointDensity
 from nestlap.laplace.marginal import Marginal
 from nestlap.linalg.blocks import Blocks
+from nestlap.linalg.design import BLOCK_ROWS
 from nestlap.runtime.executors import MOST_THREADS
 
 #: Up to this many rows, corrections look at the correlation of every pair.
@@ -36,7 +37,8 @@ class Costs:
             + 1e-8 * pattern.length
             + 2e-9 * width * (pattern.entries + width * pattern.size / 8)
         )
-        rows = 1e-8 * len(design.values) + design.count * (
+        distinct = design if self.exact or not design.cells else design.cells.design
+        rows = 1e-8 * len(distinct.values) + design.count * (
             2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
         )
         rows += 2.5e-8 * design.count * (joint.likelihood.expense - 1)
@@ -62,7 +64,8 @@ class Costs:
         self._batched = self.cheap or (
             isinstance(pattern.solver, Blocks) and (self.exact or self.laplace < _BATCHED)
         )
-        self._by_rows = joint.tall and not self.exact and rows > 3 * factor
+        self._by_rows = design.count > 4 * BLOCK_ROWS and joint.tall and rows > 3 * factor
+        self._by_rows &= not self.exact
 
     @cached_property
     def marginal(self) -> Marginal | None:

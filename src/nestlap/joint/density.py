@@ -63,7 +63,8 @@ class JointDensity:
         if any(term.latent.mean_slopes() for term in self.terms):
             self._absorb_mean_slopes()
         self.design, self.y = self.all_rows, self.response
-        self.offset = self.all_rows.times(self.prior_mean)
+        moves = self.prior_mean.any()
+        self.offset = self.all_rows.times(self.prior_mean) if moves else np.zeros(count)
         self.offset += self.given_offset
         if stack.lines:
             matrix, self.y = stack.lines
@@ -235,7 +236,9 @@ class JointDensity:
 
     @cached_property
     def _runs(self) -> list[tuple[slice, Products]]:
-        blocks = self.design.blocks(block_rows(self.pattern))
+        """Of equal lengths, and even in number, so that two cores finish together."""
+        pairs = math.ceil(self.design.count / (2 * block_rows(self.pattern)))
+        blocks = self.design.blocks(math.ceil(self.design.count / (2 * pairs)))
         return [(rows, Products(design, self.pattern)) for rows, design in blocks]
 
     @property

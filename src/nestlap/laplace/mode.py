@@ -2,20 +2,23 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from nestlap.arrays import Floats, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.laplace.approximation import Sites, own_shares
+from nestlap.likelihoods import Derivatives
 from nestlap.linalg import Factor
 from nestlap.linalg.design import MOST_KEPT_ROWS
 from nestlap.runtime.threads import unlocked_property
 
 _Result = TypeVar("_Result")
+#: Some rows' predictors, and the derivatives of their likelihood there.
+Rows: TypeAlias = tuple[Floats, Derivatives]
 
 
 @dataclass(eq=False)
@@ -29,10 +32,13 @@ class AtMode(Sites):
     floor: Floats
     #: The rows' part of the Hessian, on the pattern.
     gram: Floats
+    #: What the search for the mode has left of a tall model's runs of rows, by where they start.
+    known: dict[int, Rows] = field(default_factory=dict, init=False)
 
     def lightened(self) -> Self:
         light = super().lightened()
         vars(light).pop("_parts", None)
+        light.known = {}
         if self.joint.design.long:
             light.eta = light.precision = light.slope = light.third = np.zeros((len(self.x), 0))
             vars(light).pop("variance", None)
@@ -71,7 +77,8 @@ class AtMode(Sites):
         if self.eta.size and block is self.joint:
             _ = self.variance
             return copy.copy(self)  # so that what else is computed from a kept mode is not kept
-        eta, precision, slope, third = sites_at(block, self.x, self.setting, self.floor)
+        known = self.known.pop(block.rows.start, None)
+        eta, precision, slope, third = sites_at(block, self.x, self.setting, self.floor, known)
         return replace(self, joint=block, eta=eta, precision=precision, slope=slope, third=third)
 
     @unlocked_property
@@ -153,9 +160,11 @@ class AtMode(Sites):
 
 
 def sites_at(
-    joint: JointDensity, x: Floats, setting: Setting, floor: Floats
+    joint: JointDensity, x: Floats, setting: Setting, floor: Floats, known: Rows | None = None
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each row's predictor, with the precision, slope and third derivative of its likelihood."""
-    eta = joint.predictor(x, setting.offset)
-    slope, second, third = joint.likelihood.derivatives(joint.y, eta, *setting.family)
+    if known is None:
+        eta = joint.predictor(x, setting.offset)
+        known = eta, joint.likelihood.derivatives(joint.y, eta, *setting.family)
+    eta, (slope, second, third) = known
     return eta, joint.floored(-second, floor), slope, third

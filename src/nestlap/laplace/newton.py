@@ -4,13 +4,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nestlap.arrays import Bools, Floats, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.laplace.approximation import Approximation, log_volume
 from nestlap.laplace.coupled_rows import coupled_blocks
-from nestlap.laplace.mode import AtMode, sites_at
+from nestlap.laplace.mode import AtMode, Rows, sites_at
 from nestlap.linalg import Factor
+from nestlap.linalg.design import MOST_KEPT_ROWS
 from nestlap.runtime.threads import unlocked_property
 
 _MOST_STEPS = 100
@@ -28,6 +30,12 @@ class _Point(NamedTuple):
     first: Floats
     second: Floats
     third: Floats
+    #: Instead a point by itself has here those of each run of rows, by where it starts.
+    runs: NDArray[Any]
+
+    @property
+    def known(self) -> dict[int, Rows]:
+        return (len(self.runs) == 1 and self.runs[0]) or {}
 
 
 class _Step(NamedTuple):
@@ -96,12 +104,18 @@ class Newton:
         joint, likelihood = self.joint, self.joint.likelihood
         x = joint.placed(x, setting.coefficients)
 
+        runs, known = np.empty(len(x), object), dict[int, Rows]()
+        if joint.tall and len(x) == 1 and joint.design.count <= MOST_KEPT_ROWS:
+            runs[0] = known
+
         def under(block: JointDensity) -> _Point:
             eta = block.predictor(x, setting.offset)
             kernel = likelihood.log_kernel(block.y, eta, *setting.family).sum(-1)
             slopes = likelihood.derivatives(block.y, eta, *setting.family)
+            if runs[0] is known:
+                known[block.rows.start] = eta, slopes
             rows = [np.zeros((len(x), 0))] * 4 if joint.tall else [eta, *slopes]
-            return _Point(x, kernel, block.design.transposed(slopes.first), *rows)
+            return _Point._make([x, kernel, block.design.transposed(slopes.first), *rows, runs])
 
         parts, pull = joint.each_block(under), joint.precision.times(setting.coefficients, x)
         value = total(part.value for part in parts) - 0.5 * np.vecdot(pull, x)
@@ -109,7 +123,7 @@ class Newton:
 
     def _weights(self, setting: Setting, point: _Point, floor: Floats, of: JointDensity) -> Floats:
         if self.joint.tall:
-            return sites_at(of, point.x, setting, floor)[1]
+            return sites_at(of, point.x, setting, floor, point.known.get(of.rows.start))[1]
         return self.joint.floored(-point.second, floor)
 
     def _floored(self, setting: Setting, point: _Point, floor: Floats) -> tuple[Factor, Floats]:
@@ -186,6 +200,7 @@ class Newton:
         mode = AtMode(
             self.joint, theta, setting, point.x, factor, found.log_density, *rows, step, floor, gram
         )
+        mode.known = point.known
         if self._inexact:
             mode.log_density += np.vecdot(mode.skew_score, mode.last_step)
         return mode

@@ -26,7 +26,7 @@ class Exponential(Likelihood):
 
     def cumulative_hazard(self, time: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:
         if isinstance(shape, float) and shape == 1:  # a Cox model has many such rows
-            return time * np.exp(eta)
+            return np.exp(eta) * time  # NumPy then reuses the temporary
         return np.exp(eta + shape * np.log(time))
 
     def log_kernel(self, y: Floats, eta: Floats, shape: Floats | float = 1.0) -> Floats:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.maps import LinearMap, entry_rows, ranges
 from nestlap.linalg.pattern import Pattern
+from nestlap.runtime.threads import unlocked_property
 
 #: The fewest rows in a block; its temporaries stay in the outer cache.
 BLOCK_ROWS = 131_072
@@ -16,6 +19,17 @@ BLOCK_ROWS = 131_072
 MOST_KEPT_ROWS = 2_000_000
 #: Fewer pairs of entries than this are not worth loading Numba for.
 _MANY_PAIRS = 300_000
+#: Nor are fewer dense numbers than the first. With more columns than the second, BLAS wins.
+_MANY_NUMBERS, MOST_COLUMNS = 250_000, 24
+#: The fewest rows for each cell that repay a pass over the cells, and the most vectors that do.
+_ROWS_A_CELL, _FEW_VECTORS = 3, 8
+
+
+class Cells(NamedTuple):
+    """The distinct rows of Z, as a design without X, and which of them each row has."""
+
+    design: "Design"
+    labels: Ints
 
 
 class Design:
@@ -30,6 +44,8 @@ class Design:
         self.indptr, self.columns = (a.astype(np.int32, copy=False) for a in (indptr, columns))
         self.values, self.dense, self.count, self.inner = values, dense, dense.shape[1], inner
         self.sparse = LinearMap(self.indptr, self.columns, values, inner)
+        #: Whether compiled passes over X are worth loading Numba for.
+        self.large = dense.size > _MANY_NUMBERS
 
     @property
     def long(self) -> bool:
@@ -63,7 +79,7 @@ class Design:
     def with_values(self, values: Floats) -> "Design":
         """Other values at the same sparse entries."""
         other = Design(self.indptr, self.columns, values, self.dense, self.inner)
-        vars(other).update(rows=self.rows, crowded=self.crowded)
+        vars(other).update(rows=self.rows, crowded=self.crowded, cells=None)
         if not self.crowded:
             vars(other).update(pairs=self.pairs)
         return other
@@ -77,7 +93,9 @@ class Design:
             rows, indptr = slice(start, start + size), self.indptr[start : start + size + 1]
             entries = slice(indptr[0], indptr[-1])
             own = self.columns[entries], self.values[entries], self.dense[:, rows]
-            yield rows, Design(indptr - indptr[0], *own, self.inner)
+            block = Design(indptr - indptr[0], *own, self.inner)
+            block.large = self.large
+            yield rows, block
 
     def toarray(self) -> Floats:
         out = np.zeros((self.count, self.inner + len(self.dense)))
@@ -111,7 +129,43 @@ class Design:
         lengths = self.lengths.astype(float)
         return bool(lengths @ (lengths - 1) >= 2 * least)
 
+    @unlocked_property
+    def cells(self) -> Cells | None:
+        """If the rows are many and Z repeats them, as it does for groups or for a Cox model."""
+        most = self.count // _ROWS_A_CELL
+        if not self.large or not 0 < len(self.dense) <= MOST_COLUMNS:
+            return None
+        if self.inner <= most and self.one_each and (self.values == 1).all():
+            each = np.arange(self.inner + 1)
+            rows = Design(
+                each, each[:-1], np.ones(self.inner), np.ones((0, self.inner)), self.inner
+            )
+            return Cells(rows, self.columns.view(np.uint32))
+        if not len(self.values):
+            return None
+        from nestlap.linalg.cells import label_rows
+
+        labels, firsts = np.empty(self.count, np.uint32), np.empty(most, np.int32)
+        bits = np.ascontiguousarray(self.values).view(np.uint64)
+        if not (count := label_rows(self.indptr, self.columns, bits, labels, firsts)):
+            return None
+        bare = Design(self.indptr, self.columns, self.values, self.dense[:0], self.inner)
+        return Cells(bare.take(firsts[:count]), labels)
+
+    @property
+    def flat(self) -> tuple[Floats, int]:
+        """X as one array, and the stride of its columns. Numba vectorises only over such arrays."""
+        apart, step = self.dense.strides
+        assert step == self.dense.itemsize
+        length = (len(self.dense) - 1) * apart // step + self.count
+        return as_strided(self.dense, (length,), (step,)), apart // step
+
     def needed_entries(self) -> tuple[Ints, Ints]:
+        """Rows and columns below the diagonal of ZᵀZ, which cover all that it has."""
+        several = len(self.values) > self.count and self.cells
+        return (several.design if several else self).paired_entries()
+
+    def paired_entries(self) -> tuple[Ints, Ints]:
         """The rows and columns below the diagonal of ZᵀZ: one for each pair, unless `crowded`."""
         if self.crowded:
             from nestlap.linalg.crowded import add_pairs
@@ -126,8 +180,19 @@ class Design:
         a, b = (self.columns[side] for side in self.pairs)
         return np.maximum(a, b), np.minimum(a, b)
 
+    def _cells_for(self, vectors: Floats) -> Cells | None:
+        return self.cells if vectors.size <= _FEW_VECTORS * vectors.shape[-1] else None
+
     def times(self, x: Floats) -> Floats:
         """A x along the last axis."""
+        if cells := self._cells_for(x):
+            from nestlap.linalg.cells import times
+
+            vectors, out = x.reshape(-1, x.shape[-1]), np.empty((*x.shape[:-1], self.count))
+            inner = cells.design.sparse.times(vectors[:, : self.inner])
+            for own, whole, result in zip(inner, vectors, out.reshape(-1, self.count), strict=True):
+                times(cells.labels, *self.flat, own, whole[self.inner :].astype(float), result)
+            return out
         out = x[..., self.inner :] @ self.dense
         if len(self.values):
             out += self.sparse.times(x[..., : self.inner])
@@ -135,10 +200,20 @@ class Design:
 
     def transposed(self, y: Floats) -> Floats:
         """Aᵀ y along the last axis."""
-        return np.concatenate([self.sparse.transposed(y), y @ self.dense.T], axis=-1)
+        if cells := self._cells_for(y):
+            from nestlap.linalg.cells import add_sums
+
+            vectors = np.ascontiguousarray(y, float).reshape(-1, self.count)
+            sums = np.zeros((len(vectors), cells.design.count))
+            for own, result in zip(vectors, sums, strict=True):
+                add_sums(cells.labels, own, result)
+            inner = cells.design.sparse.transposed(sums).reshape(*y.shape[:-1], self.inner)
+        else:
+            inner = self.sparse.transposed(y)
+        return np.concatenate([inner, y @ self.dense.T], axis=-1)
 
     @cached_property
-    def _one_each(self) -> bool:
+    def one_each(self) -> bool:
         return bool((self.lengths == 1).all())
 
     @cached_property
@@ -147,16 +222,16 @@ class Design:
 
     @cached_property
     def _by_column(self) -> LinearMap:
-        if self._one_each and (self.values == 1).all():
+        if self.one_each and (self.values == 1).all():
             return self.sparse
         return LinearMap.summing(self.columns, self.inner)
 
     def at_entries(self, of_rows: Floats) -> Floats:
         """Each sparse entry's copy of its row's value."""
-        return of_rows if self._one_each else of_rows.take(self.rows, axis=-1)
+        return of_rows if self.one_each else of_rows.take(self.rows, axis=-1)
 
     def sum_by_row(self, of_entries: Floats) -> Floats:
-        return of_entries if self._one_each else self._by_row.transposed(of_entries)
+        return of_entries if self.one_each else self._by_row.transposed(of_entries)
 
     def sum_by_column(self, of_entries: Floats) -> Floats:
         return self._by_column.transposed(of_entries)

@@ -1,17 +1,16 @@
 """The products of a design with matrices on a pattern."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from nestlap.arrays import Floats, Ints
-from nestlap.linalg.design import Design
-from nestlap.linalg.maps import LinearMap, entry_rows, row_starts
+from nestlap.linalg.design import MOST_COLUMNS, Cells, Design
+from nestlap.linalg.maps import LinearMap, entry_rows, ranges, row_starts
 from nestlap.linalg.pattern import Pattern
+from nestlap.runtime.threads import unlocked_property
 
 
 class Products:
@@ -19,36 +18,43 @@ class Products:
 
     def __init__(self, design: Design, pattern: Pattern) -> None:
         self.design, self.pattern = design, pattern
-        self._positions = pattern.locate(*design.needed_entries())
-        # With many dense columns BLAS wins, and with few rows Numba is not worth loading.
-        many = design.dense.size > 250_000 or design.crowded
-        self._compiled = many and 1 < pattern.border <= 24
+
+    @unlocked_property
+    def _compiled(self) -> bool:
+        many = self.design.large or self.design.crowded
+        return many and 1 < self.pattern.border <= MOST_COLUMNS
 
     def with_values(self, values: Floats) -> "Products":
         """For `design.with_values`, whose pairs lie where these do."""
-        other = copy.copy(self)
-        other.design = self.design.with_values(values)
-        vars(other).pop("_inner", None)
+        other = Products(self.design.with_values(values), self.pattern)
+        other._positions = self._positions
         return other
 
-    @cached_property
+    @unlocked_property
+    def _positions(self) -> Ints:
+        return self.pattern.locate(*self.design.paired_entries())
+
+    @unlocked_property
     def _inner(self) -> "_Listed | _Square":
         kind = _Square if self.design.crowded else _Listed
         return kind(self.design, self.pattern, self._positions)
 
+    @unlocked_property
+    def _by_cell(self) -> "_ByCell | None":
+        cells = self.design.cells
+        return cells and _ByCell(self.design, cells, Products(cells.design, self.pattern))
+
     @property
     def _compressed(self) -> tuple[Ints, Ints, Floats, Floats, int]:
-        """A block's columns lie apart in memory. Numba vectorises only if they are one array."""
-        design, (apart, step) = self.design, self.design.dense.strides
-        assert step == design.dense.itemsize
-        length = (len(design.dense) - 1) * apart // step + design.count
-        dense = as_strided(design.dense, (length,), (step,))
-        return design.indptr, design.columns, design.values, dense, apart // step
+        return self.design.indptr, self.design.columns, self.design.values, *self.design.flat
 
     def gram(self, weights: Floats) -> Floats:
         """Aᵀ diag(weights) A on the pattern, for each row of weights."""
         design, out = self.design, np.zeros((len(weights), self.pattern.length))
         entries, cross, corner = self.pattern.split(out)
+        if self._by_cell:
+            self._by_cell.fill_gram(weights, entries, cross, corner)
+            return out
         self._inner.fill_gram(weights, entries)
         if self._compiled:
             from nestlap.linalg.border import add_gram
@@ -79,19 +85,25 @@ class Products:
     def variances(self, covariance: Floats) -> Floats:
         """The diagonal of A Σ Aᵀ."""
         entries, cross, corner = self.pattern.split(covariance)
-        out = self._border_pass(2 * cross, corner, contract=True)
-        self._inner.add_variances(entries, out)
+        if self._by_cell:
+            out = self._by_cell.covariances(2 * cross, corner, entries)[:, 0]
+        else:
+            out = self._border_pass(2 * cross, corner, contract=True)
+            self._inner.add_variances(entries, out)
         return np.maximum(out, 0, out=out)
 
     def with_border(self, covariance: Floats) -> Floats:
         """The covariance of each border element with each row: (batch, border, rows)."""
-        return self._border_pass(*self.pattern.split(covariance)[1:], contract=False)
+        _, cross, corner = self.pattern.split(covariance)
+        if self._by_cell:
+            return self._by_cell.covariances(cross, corner, None)
+        return self._border_pass(cross, corner, contract=False)
 
     def with_own_columns(self, covariance: Floats) -> Floats:
         """For each sparse entry, the covariance of its row with its element."""
         design = self.design
         entries, cross, _ = self.pattern.split(covariance)
-        out = self._inner.with_own_columns(entries)
+        out = (self._by_cell or self._inner).with_own_columns(entries)
         if not cross.any():
             return out
         if self._compiled:
@@ -105,6 +117,58 @@ class Products:
         for k, column in enumerate(design.dense):
             out += cross[:, k].take(columns, axis=1) * design.at_entries(column)
         return out
+
+
+@dataclass(eq=False)
+class _ByCell:
+    """The products of a design with `cells`, from those of the cells alone."""
+
+    design: Design
+    cells: Cells
+    products: Products
+
+    def _tables(self, batch: int) -> Floats:
+        return np.zeros((batch, self.cells.design.count, len(self.design.dense) // 4 * 4 + 4))
+
+    def fill_gram(self, weights: Floats, entries: Floats, cross: Floats, corner: Floats) -> None:
+        from nestlap.linalg.cells import add_gram
+
+        tables, width = self._tables(len(weights)), len(self.design.dense)
+        for own, table, result in zip(weights, tables, corner, strict=True):
+            add_gram(
+                self.cells.labels,
+                *self.design.flat,
+                np.require(own, float, ["C", "W"]),
+                table,
+                result,
+            )
+        cross[:] = self.cells.design.sparse.transposed(tables.mT[:, :width])
+        self.products._inner.fill_gram(tables[..., width], entries)
+
+    def covariances(self, cross: Floats, corner: Floats, entries: Floats | None) -> Floats:
+        """As `Products._border_pass`, which is contracted and added to if there are `entries`."""
+        from nestlap.linalg.cells import covariances
+
+        tables, width, contract = self._tables(len(cross)), cross.shape[1], entries is not None
+        tables.mT[:, :width] = self.cells.design.sparse.times(cross)
+        if entries is not None:
+            variances = np.zeros(tables.shape[:2])
+            self.products._inner.add_variances(entries, variances)
+            tables[..., width] = variances
+        shape = len(cross), 1 if contract else width, self.design.count
+        out = np.empty(shape) if contract else np.zeros(shape)
+        for table, own, result in zip(tables, corner, out, strict=True):
+            covariances(self.cells.labels, *self.design.flat, table, own.copy(), result, contract)
+        return out
+
+    @unlocked_property
+    def _entries(self) -> Ints:
+        """The entry of a cell that each entry of a row repeats."""
+        starts = self.cells.design.indptr.take(self.cells.labels)
+        return starts if self.design.one_each else ranges(starts, self.design.lengths)
+
+    def with_own_columns(self, entries: Floats) -> Floats:
+        return self.products._inner.with_own_columns(entries).take(self._entries, axis=1)
 
 
 @dataclass(eq=False)
