@@ -73,6 +73,9 @@ class Newton:
         self._refactors = 2e-4 + joint.pattern.solver.seconds < 1e-8 * (
             len(joint.design.values) + joint.design.count
         )
+        # Where factoring is dear, an old factor gets about as much time as a new one would take.
+        seconds = joint.pattern.solver.seconds
+        self._patience = int(0.7 * seconds / (seconds / 20 + 2e-4 + 5e-8 * joint.design.count))
         self._known: tuple[Floats, Floats, Floats] | None = None
         self._old_mode: tuple[Setting, Floats, Floats] | None = None
         self._old_factor: Factor | None = None
@@ -231,6 +234,30 @@ class Newton:
                 whole[worse] = part[worse]
         return trial
 
+    def _quasi_newton(
+        self, setting: Setting, point: _Point, factor: Factor, tolerance: float, last: Floats
+    ) -> tuple[_Point, Floats]:
+        """Steps from an old factor, with BFGS updates where patience allows; and the last gain."""
+        secants: list[tuple[Floats, Floats]] = []
+        # An old factor may understate the distance that is left.
+        tolerance /= 3 if self._patience else 1
+        while True:
+            step, patient = (
+                _updated_solve(factor, secants, point.score),
+                len(secants) < self._patience,
+            )
+            gain = np.vecdot(point.score, step)
+            if not ((gain > tolerance).any() and (patient or (gain < last / 10).all())):
+                return point, last
+            trial = self._point(setting, point.x + step)
+            change = point.score - trial.score
+            if patient := patient and bool((np.vecdot(step, change) > 0).all()):
+                secants.append((step, change))
+            if (trial.value > point.value).all():
+                point, last = trial, gain
+            elif not patient:  # the factor is too old
+                return point, last
+
     def _search(self, setting: Setting, point: _Point, tolerance: float, steps: int) -> _Found:
         joint, count = self.joint, len(point.x)
         factor = self._stale_factor(setting) if count == 1 else None
@@ -238,13 +265,7 @@ class Newton:
         done = np.zeros(count, bool)
         for left in reversed(range(steps)):
             if self._inexact and factor is not None and left:
-                step = factor.solve(point.score)
-                gain = np.vecdot(point.score, step)
-                if (gain > tolerance).any() and (gain < last / 10).all():
-                    trial = self._point(setting, point.x + step)
-                    if (trial.value > point.value).all():  # or else the factor is too old
-                        point, last = trial, gain
-                        continue
+                point, last = self._quasi_newton(setting, point, factor, tolerance, last)
             _, factor, _, _, step = final = self._step(setting, point)
             gain = np.vecdot(point.score, step)
             failed |= np.isnan(gain)
@@ -281,3 +302,14 @@ class Newton:
     def _eta_scale(self) -> float:
         """A length on the scale of η: 1, unless the response itself is on that scale."""
         return max(1.0, float(np.ptp(self.joint.likelihood.start(self.joint.y))) / 30)
+
+
+def _updated_solve(factor: Factor, secants: list[tuple[Floats, Floats]], right: Floats) -> Floats:
+    """By the factor after a BFGS update for each step and its change in the score."""
+    if not secants:
+        return factor.solve(right)
+    *earlier, (step, change) = secants
+    scaled = step / np.vecdot(step, change)[:, None]
+    along = np.vecdot(scaled, right)[:, None]
+    solved = _updated_solve(factor, earlier, right - along * change)
+    return solved + along * step - np.vecdot(change, solved)[:, None] * scaled
