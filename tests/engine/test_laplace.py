@@ -50,6 +50,28 @@ def test_gradient_against_differences(formula, family, priors, inexact):
     np.testing.assert_allclose(found.gradient()[0], (up - down) / 2e-3, atol=tolerance, rtol=1e-5)
 
 
+def test_an_updated_old_factor_leads_to_the_mode(monkeypatch):
+    """Far from the last point in the trend's sd, where the old factor alone would not serve."""
+    rng, (t, g) = np.random.default_rng(0), np.divmod(np.arange(600), 24)
+    data = {"y": rng.poisson(np.exp(1 + np.sin(t / 4) + rng.normal(0, 0.4, 600))), "t": t, "g": g}
+    joint = nl.Model("y ~ rw2(t) + rw1(g, over=ar1(t))", data, family="poisson").joint
+    start, factor, factorings = joint.parameters.start[None], joint.factor, []
+    points = start + np.array([[[-1.0, 0, 0]], [[1.0, -0.3, 0.5]], [[-0.5, 0.3, -0.5]]])
+    wanted = [laplace_for(joint).at(point) for point in points]
+    for patience in 0, 20:
+        laplace = laplace_for(joint, inexact=True)
+        laplace._patience, laplace._refactors, calls = patience, False, []
+        laplace.follow(laplace.at(start))
+        with monkeypatch.context() as patch:
+            patch.setattr(joint, "factor", lambda *a, calls=calls: calls.append(1) or factor(*a))
+            for point, mode in zip(points, wanted, strict=True):
+                found = laplace.at(point)
+                assert found.log_density == pytest.approx(mode.log_density, abs=1e-3)
+                np.testing.assert_allclose(found.x + found.last_step, mode.x, atol=1e-4)
+        factorings.append(len(calls))
+    assert factorings[1] < 1.5 * len(points) < factorings[0]
+
+
 @pytest.mark.parametrize("shift", [0, 1e9])
 def test_gaussian_evidence_against_the_dense_covariance(shift):
     data = table()

@@ -38,6 +38,12 @@ class _Point(NamedTuple):
         return (len(self.runs) == 1 and self.runs[0]) or {}
 
 
+class _Start(NamedTuple):
+    point: _Point
+    #: An old one, from which inexact Newton takes its first steps.
+    factor: Factor | None
+
+
 class _Step(NamedTuple):
     point: _Point
     factor: Factor
@@ -144,7 +150,7 @@ class Newton:
             factor, gram = self._floored(setting, point, floor)
         return factor, gram, floor
 
-    def _cold_start(self, count: int, setting: Setting) -> _Point:
+    def _cold_start(self, count: int, setting: Setting) -> _Start:
         """One step of weighted least squares from each row's own rough predictor."""
         joint, rough = self.joint, self.joint.likelihood.start(self.joint.y)
 
@@ -162,11 +168,13 @@ class Newton:
             return block.products.gram(weights), score
 
         gram, score = map(total, zip(*joint.each_block(equations), strict=True))
-        x = np.nan_to_num(joint.factor(setting.coefficients, gram).solve(score))
+        factor = joint.factor(setting.coefficients, gram)
+        x = np.nan_to_num(factor.solve(score))
         # That step can overshoot badly, so it must do better than the prior mean.
-        return self._advance(setting, self._point(setting, zero), x)[0]
+        point = self._advance(setting, self._point(setting, zero), x)[0]
+        return _Start(point, factor if self._patience else None)
 
-    def _start(self, theta: Floats, setting: Setting) -> _Point:
+    def _start(self, theta: Floats, setting: Setting) -> _Start:
         if self._known is None:
             return self._cold_start(len(theta), setting)
         thetas, modes, velocities = self._known
@@ -177,7 +185,7 @@ class Newton:
         point = self._point(setting, known + (apart[:, None] @ velocities[nearest])[:, 0])
         if not (usable := np.isfinite(point.value)).all():
             point = self._point(setting, np.where(usable[:, None], point.x, known))
-        return point
+        return _Start(point, self._stale_factor(setting) if len(theta) == 1 else None)
 
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
         """Shorten each step until it does not lose; also says which never got there."""
@@ -258,9 +266,8 @@ class Newton:
             elif not patient:  # the factor is too old
                 return point, last
 
-    def _search(self, setting: Setting, point: _Point, tolerance: float, steps: int) -> _Found:
-        joint, count = self.joint, len(point.x)
-        factor = self._stale_factor(setting) if count == 1 else None
+    def _search(self, setting: Setting, start: _Start, tolerance: float, steps: int) -> _Found:
+        joint, count, (point, factor) = self.joint, len(start.point.x), start
         failed, last = ~np.isfinite(point.value), np.full(count, np.inf)
         done = np.zeros(count, bool)
         for left in reversed(range(steps)):
@@ -294,7 +301,7 @@ class Newton:
         apart = setting.take(rest)
         moved, _ = self._advance(apart, _Point(*(part[rest] for part in point)), step[rest])
         point.x[rest], log_density[rest], variances[rest], _ = self._search(
-            apart, moved, tolerance, left
+            apart, _Start(moved, None), tolerance, left
         )
         return _Found(point.x, log_density, variances, None)
 

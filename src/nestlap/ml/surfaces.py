@@ -12,7 +12,7 @@ from nestlap.arrays import Floats, total
 from nestlap.joint import JointDensity, Setting, Term
 from nestlap.joint.parameters import STEP
 from nestlap.laplace import Approximation, AtMode, Conjugate, Newton, Sites
-from nestlap.laplace.newton import _Point
+from nestlap.laplace.newton import _Start
 from nestlap.laplace.propagation import propagate
 from nestlap.linalg.dense import inverse_root
 from nestlap.ml.cross_products import CrossProducts
@@ -48,7 +48,7 @@ class _Resumed(Newton):
         super().__init__(joint, inexact=tolerance > 1e-9)
         self._from, self.tolerance = known, tolerance
 
-    def _start(self, theta: Floats, setting: Setting) -> _Point:
+    def _start(self, theta: Floats, setting: Setting) -> _Start:
         if self._from is None:
             return self._cold_start(len(theta), setting)
         x, factor, last = self._from.x[:1], self._from.factor, np.inf
@@ -62,7 +62,7 @@ class _Resumed(Newton):
             if not (trial.value >= point.value - 1e-9).all():
                 break
             point = trial
-        return point
+        return _Start(point, None)
 
 
 class Surface:
