@@ -131,8 +131,12 @@ class ElementNames(Sequence[str]):
 
     @cached_property
     def _names(self) -> list[str]:
-        axes = (axis.names if isinstance(axis, Labels) else axis for axis in self.axes)
-        return [f"{self.name}[{','.join(cell)}]" for cell in product(*axes)]
+        axes = [axis.names if isinstance(axis, Labels) else axis for axis in self.axes]
+        cells, opening = (
+            axes[0] if len(axes) == 1 else map(",".join, product(*axes)),
+            f"{self.name}[",
+        )
+        return [f"{opening}{cell}]" for cell in cells]
 
     def __len__(self) -> int:
         return prod(axis.count if isinstance(axis, Labels) else len(axis) for axis in self.axes)

@@ -38,6 +38,10 @@ def label_names(levels: np.ndarray) -> list[str]:
     """Labels as users write them."""
     if levels.dtype.kind in "mM":
         return list(pd.Index(levels).astype(str))
+    if levels.dtype.kind == "f" and ((levels == np.trunc(levels)) & (abs(levels) < 2**53)).all():
+        levels = levels.astype(np.int64)
+    if levels.dtype.kind in "iu":
+        return list(map(str, levels.tolist()))
     return [
         str(int(level) if isinstance(level, float) and level.is_integer() else level)
         for level in levels.tolist()
