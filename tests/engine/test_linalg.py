@@ -19,8 +19,9 @@ from nestlap.linalg import (
 )
 from nestlap.linalg.banded import Banded
 from nestlap.linalg.blocks import Blocks, _Linked
-from nestlap.linalg.dense import inverse_from_root, inverse_root
+from nestlap.linalg.dense import DenseFactor, inverse_root
 from nestlap.linalg.looped import Looped, Pruned
+from nestlap.linalg.maps import LinearMap
 from nestlap.runtime.kernels import kernel
 
 LIBRARIES = ["superlu"] + ["cholmod"] * bool(importlib.util.find_spec("sksparse"))
@@ -121,7 +122,43 @@ def test_dense_stacks(size, count):
     np.testing.assert_allclose(log_det[:-1], np.linalg.slogdet(stack[:-1])[1], atol=1e-8)
     wanted = np.linalg.inv(stack[:-1])
     np.testing.assert_allclose(root[:-1].mT @ root[:-1], wanted, atol=1e-8)
-    np.testing.assert_allclose(np.tril(inverse_from_root(root[:-1])), np.tril(wanted), atol=1e-8)
+    with np.errstate(invalid="ignore"):
+        factor = DenseFactor(np.tril(stack))
+    np.testing.assert_allclose(factor.log_det, log_det, atol=1e-8)
+    np.testing.assert_allclose(np.tril(factor.inverse()[:-1]), np.tril(wanted), atol=1e-8)
+    for vectors in roots.mT[:, :0], roots.mT[:, :1], roots.mT[:, :3]:
+        solved = factor.divided(factor.divided(vectors), transposed=True)
+        np.testing.assert_allclose(solved[:-1], vectors[:-1] @ wanted, atol=1e-7)
+
+
+@pytest.mark.parametrize(("stacked", "stray"), [(1, False), (3, False), (1, True)])
+def test_maps_along_diagonals(stacked, stray):
+    rng, size = np.random.default_rng(stacked), 6000
+    bands = [
+        sparse.diags_array(
+            rng.normal(size=(2, size - k - 1)), offsets=[-k - 1, k + 1], shape=(size,) * 2
+        )
+        for k in range(stacked)
+    ]
+    matrix = sparse.vstack(bands, format="lil")
+    matrix[17 + np.arange(9 * stray), 3000] = 1
+    matrix = sparse.csr_array(matrix)
+    linear = LinearMap(matrix.indptr, matrix.indices, matrix.data, size)
+    assert isinstance(linear._matrix, sparse.dia_array) != stray
+    x, y = rng.normal(size=(7, size)), rng.normal(size=(1, stacked * size))
+    np.testing.assert_allclose(linear.times(x), x @ matrix.T, atol=1e-12)
+    np.testing.assert_allclose(linear.transposed(y), y @ matrix, atol=1e-12)
+
+
+@pytest.mark.parametrize(("size", "count"), [(300, 2), (12_000, 1), (12_000, 19)])
+def test_outer_products_on_a_pattern(size, count):
+    rng = np.random.default_rng(count)
+    pattern = Pattern(size, 1, *rng.integers(size, size=(2, 3 * size)), [(0, size)])
+    vectors = rng.normal(size=(2, count, size + 1))
+    rows = np.append(pattern.rows, np.full(size + 1, size))
+    columns = np.append(pattern.columns, np.arange(size + 1))
+    wanted = (vectors[..., rows] * vectors[..., columns]).sum(axis=1)
+    np.testing.assert_allclose(pattern.outer(vectors), wanted, atol=1e-12)
 
 
 def random_design(rng, rows, terms, border):

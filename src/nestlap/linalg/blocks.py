@@ -7,10 +7,9 @@ With D = L Lᵀ and H = L⁻¹ C, what remains to factor is the Schur complement
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from nestlap.arrays import Bools, Floats, Ints
-from nestlap.linalg.dense import inverse_from_root, inverse_root
+from nestlap.linalg.dense import DenseFactor, inverse_root
 
 WIDEST_BLOCK = 12
 
@@ -125,9 +124,6 @@ class _Linked:
         self.pairs = float(self.counts @ self.counts) / 2
         self.seconds = 3e-9 * self.pairs + 3e-8 * self.links
 
-    def _matrix(self, data: Floats) -> sparse.csr_array:
-        return sparse.csr_array((data, self.indices, self.indptr), shape=self.shape)
-
     def subtract_gram(self, lower: Floats, h: Floats) -> None:
         from nestlap.linalg.links import subtract_gram
 
@@ -135,14 +131,18 @@ class _Linked:
             subtract_gram(lower[item], self.indptr, self.indices, h[item, member])
 
     def times(self, h: Floats, x: Floats) -> Floats:
-        products = [[self._matrix(d) @ v.T for d in item] for item, v in zip(h, x, strict=True)]
-        return np.stack([np.concatenate(item).T for item in products])
+        from nestlap.linalg.links import multiply
+
+        out = np.zeros((*x.shape[:2], h.shape[1], self.shape[0]))
+        multiply(self.indptr, self.indices, h, np.ascontiguousarray(x), out, False)
+        return out
 
     def transposed(self, h: Floats, y: Floats) -> Floats:
-        parts = y.reshape(*y.shape[:2], h.shape[1], self.shape[0])
+        from nestlap.linalg.links import multiply
+
+        parts = np.ascontiguousarray(y).reshape(*y.shape[:2], h.shape[1], self.shape[0])
         out = np.zeros((*y.shape[:2], self.shape[1]))
-        for item, member in np.ndindex(h.shape[:2]):
-            out[item] += (self._matrix(h[item, member]).T @ parts[item, :, member].T).T
+        multiply(self.indptr, self.indices, h, out, parts, True)
         return out
 
     def sampled(self, h: Floats, inverse: Floats) -> Floats:
@@ -198,8 +198,8 @@ class BlockFactor:
             self._h = _mix(self._link_root, links)
             schur = _scatter(values[:, blocks.in_rest], blocks.rest_slots, blocks.rest, blocks.rest)
             coupling.subtract_gram(schur, self._h)
-            self._rest_root, log_det = inverse_root(schur, overwrite=True)
-            self.log_det = self.log_det + log_det
+            self._rest = DenseFactor(schur)
+            self.log_det = self.log_det + self._rest.log_det
 
     def _by_member(self, vectors: Floats) -> Floats:
         blocks = self._blocks
@@ -213,7 +213,7 @@ class BlockFactor:
                 *top.shape[:2], blocks.groups * blocks.width
             )
         out = np.empty((*top.shape[:2], blocks.groups * blocks.width + blocks.rest))
-        out[..., blocks.others] = rest = bottom @ self._rest_root
+        out[..., blocks.others] = rest = self._rest.divided(bottom, transposed=True)
         top = top - blocks.coupling.times(self._h, rest).reshape(top.shape)
         if blocks.groups:
             out[..., blocks.span] = _mix(self._root, top, True).mT.reshape(
@@ -226,7 +226,7 @@ class BlockFactor:
         top, bottom = _mix(self._root, top), right[..., blocks.others]
         if blocks.rest:
             flat = top.reshape(*top.shape[:2], blocks.groups * blocks.width)
-            bottom = (bottom - blocks.coupling.transposed(self._h, flat)) @ self._rest_root.mT
+            bottom = self._rest.divided(bottom - blocks.coupling.transposed(self._h, flat))
         return self._back(top, bottom)
 
     def colour(self, noise: Floats) -> Floats:
@@ -237,7 +237,7 @@ class BlockFactor:
         out = np.empty((batch, blocks.entries))
         inner = root.swapaxes(1, 2)  # the columns of L⁻¹, to which L⁻ᵀ (I + H Σ Hᵀ) is applied
         if blocks.rest:
-            inverse = inverse_from_root(self._rest_root)
+            inverse = self._rest.inverse()
             out[:, blocks.in_rest] = inverse.reshape(batch, -1)[:, blocks.rest_slots]
             sampled = blocks.coupling.sampled(self._h, inverse)
             links = _mix(self._link_root, sampled, True)

@@ -73,13 +73,15 @@ class SparseFactor:
 
     def __init__(self, supernodes: Supernodes, numeric: Numeric | None) -> None:
         self._supernodes, self.log_det = supernodes, numeric.log_det if numeric else np.nan
-        self._held: Callable[[], Root] | Floats | None = numeric.root if numeric else None
+        self._held: Callable[[], Root] | Root | Floats | None = numeric.root if numeric else None
 
     def _panels(self) -> Floats | None:
         """They replace the library's factor once more than the determinant is wanted."""
         held = self._held
         if callable(held):
-            held = self._held = self._supernodes.panels(held())
+            held = self._held = held()  # frees the library's own copy, whose memory is reused
+        if isinstance(held, Root):
+            held = self._held = self._supernodes.panels(held)
         return held
 
     def _substituted(self, right: Floats, forward: bool) -> Floats:

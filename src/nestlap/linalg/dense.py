@@ -3,9 +3,10 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_lapack, lapack
+from scipy.linalg import cython_blas, cython_lapack, lapack
 
 from nestlap.arrays import Floats, total
 
@@ -15,7 +16,7 @@ _SMALL = 200
 _BY_LINES = 32
 
 
-def inverse_root(stack: Floats, overwrite: bool = False) -> tuple[Floats, Floats]:
+def inverse_root(stack: Floats) -> tuple[Floats, Floats]:
     """L⁻¹ and log|A| for each A = L Lᵀ; NaN where A is not positive definite."""
     size = stack.shape[-1]
     if size == 1:
@@ -29,7 +30,7 @@ def inverse_root(stack: Floats, overwrite: bool = False) -> tuple[Floats, Floats
         except np.linalg.LinAlgError:  # one bad matrix fails the whole stacked call
             root = _one_by_one(stack)
     else:
-        root = _one_by_one(stack, overwrite)
+        root = _one_by_one(stack)
     return root, -2 * np.log(root.diagonal(0, -2, -1)).sum(-1)
 
 
@@ -58,19 +59,58 @@ def triangular_inverse(lower: Floats) -> Floats:
     return inverse
 
 
-def inverse_from_root(root: Floats) -> Floats:
-    """A⁻¹ = L⁻ᵀ L⁻¹; only its lower triangle is certain to be filled."""
-    if root.shape[-1] <= 64:
-        return root.mT @ root
-    inverse = root.copy()
-    for matrix in inverse:
-        _in_place("dlauum", matrix, b"U")
-    return inverse
+class DenseFactor:
+    """A = L Lᵀ, for a contiguous stack that it may overwrite. Large ones are inverted on demand."""
+
+    def __init__(self, stack: Floats) -> None:
+        self._large = stack.shape[-1] > _SMALL
+        if not self._large:
+            self._root, self.log_det = inverse_root(stack)
+            return
+        for matrix in stack:
+            if _call("dpotrf", b"U", len(matrix), matrix):
+                matrix[:] = np.nan
+        self._root, self.log_det = stack, 2 * np.log(stack.diagonal(0, 1, 2)).sum(-1)
+
+    def divided(self, vectors: Floats, transposed: bool = False) -> Floats:
+        """L⁻¹ b or L⁻ᵀ b, for vectors of shape (batch, k, size)."""
+        if not self._large:
+            return vectors @ (self._root if transposed else self._root.mT)
+        flags, (count, size) = (b"U", b"N" if transposed else b"T", b"N"), vectors.shape[1:]
+        out = np.array(np.broadcast_to(vectors, (len(self._root), count, size)), float, order="C")
+        for root, right in zip(self._root, out, strict=True):
+            if count == 1:
+                _call("dtrsv", *flags, size, root, right[0])
+            elif count:
+                _call("dtrsm", b"L", *flags, size, count, 1.0, root, right)
+        return out
+
+    def inverse(self) -> Floats:
+        """Only its lower triangle is certain to be filled."""
+        if not self._large and self._root.shape[-1] <= 64:
+            return self._root.mT @ self._root
+        inverse = self._root.copy()
+        for matrix in inverse:
+            if self._large:
+                _invert_triangle(matrix)
+            _call("dlauum", b"U", len(matrix), matrix)
+        return inverse
+
+
+def _invert_triangle(lower: Floats) -> None:
+    """In place. By halves, more of the work is in products than LAPACK's own routine has there."""
+    size, half = len(lower), len(lower) // 32 * 16
+    if size <= _SMALL // 2:
+        _call("dtrtri", b"U", b"N", size, lower)
+        return
+    for side, sign, part in (b"L", -1.0, lower[:half, :half]), (b"R", 1.0, lower[half:, half:]):
+        _invert_triangle(part)
+        _call("dtrmm", side, b"U", b"N", b"N", half, size - half, sign, part, lower[half:, :half])
 
 
 def upper_root(matrix: Floats) -> float:
     """Overwrite the upper triangle of A with Lᵀ. Gives log|A|, or NaN if there is no such L."""
-    if matrix.size and _in_place("dpotrf", matrix, b"L"):
+    if matrix.size and _call("dpotrf", b"L", len(matrix), matrix):
         return np.nan
     return float(2 * np.log(matrix.diagonal()).sum())
 
@@ -90,32 +130,47 @@ def _by_entries(stack: Floats) -> Floats:
     return root
 
 
-def _one_by_one(stack: Floats, overwrite: bool = False) -> Floats:
-    root = np.array(stack, order="C", copy=None if overwrite else True)
+def _one_by_one(stack: Floats) -> Floats:
+    root = np.array(stack, order="C")
     for matrix in root.reshape(-1, *root.shape[-2:]):
-        if len(matrix) <= _SMALL:
+        if (size := len(matrix)) <= _SMALL:
             failed = lapack.dpotrf(matrix.T, overwrite_a=True)[1]
             lapack.dtrtri(matrix.T, overwrite_c=True)
         else:
-            failed = _in_place("dpotrf", matrix, b"U") or _in_place("dtrtri", matrix, b"U", b"N")
-            for row in range(len(matrix) - 1):
-                matrix[row, row + 1 :] = 0
+            failed = _call("dpotrf", b"U", size, matrix)
+            _invert_triangle(matrix)
+            _call("dlaset", b"L", size - 1, size - 1, 0.0, 0.0, matrix[:-1, 1:])
         if failed:
             matrix[:] = np.nan
     return root
 
 
-def _in_place(routine: str, matrix: Floats, *flags: bytes) -> int:
-    """Run LAPACK on a matrix in C order, whose lower triangle is its upper one."""
-    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int(0)
-    unlocked(routine, 4 + len(flags))(*flags, size, matrix.ctypes.data, size, ctypes.byref(status))
+def _call(routine: str, *arguments: bytes | float | Floats) -> int:
+    """Run BLAS or LAPACK in place, and give any status. Each array brings its own stride.
+
+    They read a matrix in C order as its transpose, whose upper triangle is our lower one.
+    """
+    status, passed = ctypes.c_int(0), list[Any]()
+    for each in arguments:
+        if isinstance(each, np.ndarray):
+            stride = max(each.strides[0] // each.itemsize, each.shape[-1] if each.ndim > 1 else 1)
+            passed += each.ctypes.data, ctypes.byref(ctypes.c_int(stride))
+        elif isinstance(each, bytes):
+            passed.append(each)
+        else:
+            number = ctypes.c_int(each) if isinstance(each, int) else ctypes.c_double(each)
+            passed.append(ctypes.byref(number))
+    if routine in ("dpotrf", "dtrtri", "dlauum"):
+        passed.append(ctypes.byref(status))
+    unlocked(routine, len(passed))(*passed)
     return status.value
 
 
 @cache
 def unlocked(routine: str, arguments: int) -> Callable[..., None]:
     """SciPy's wrappers hold the interpreter lock, but its C entry points let other threads run."""
-    capsule, api = cython_lapack.__pyx_capi__[routine], ctypes.pythonapi
+    capsule = (cython_lapack.__pyx_capi__ | cython_blas.__pyx_capi__)[routine]
+    api = ctypes.pythonapi
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = signature(("PyCapsule_GetPointer", api))(capsule, name_of(capsule))

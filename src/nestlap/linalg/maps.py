@@ -7,6 +7,8 @@ from nestlap.arrays import Floats, Ints, Matrix
 
 #: Up to this many cells, one dense product beats SciPy's call overhead.
 _DENSE_CELLS = 12_000
+#: A long matrix with so few diagonals is multiplied along them, which vectorises.
+_LONG, _FEW_DIAGONALS = 5000, 8
 
 
 def row_starts(rows: Ints, count: int) -> Ints:
@@ -39,6 +41,32 @@ class LinearMap:
             indices = [part.astype(np.int32, copy=False) for part in (indptr, columns)]
             for matrix in both:  # the constructors would copy a view
                 matrix.indptr, matrix.indices, matrix.data = *indices, values
+            if min(shape) > _LONG and len(values) <= _FEW_DIAGONALS * width:
+                self._use_diagonals(indptr, columns, values)
+
+    def _use_diagonals(self, indptr: Ints, columns: Ints, values: Floats) -> None:
+        """Wherever they are few and nearly full, as those of a series are."""
+        sample = np.arange(0, len(values), len(values) // 100 + 1)
+        if (
+            len(np.unique(columns[sample] - np.searchsorted(indptr, sample, "right")))
+            > _FEW_DIAGONALS
+        ):
+            return
+        height, width = self.shape
+        rows = entry_rows(indptr)
+        shifted = columns - rows + height
+        present = np.bincount(shifted) > 0
+        offsets, which = np.flatnonzero(present) - height, (np.cumsum(present) - 1)[shifted]
+
+        def along(places: Ints, length: int) -> np.ndarray:
+            return np.bincount(which * length + places, values, len(offsets) * length).reshape(
+                -1, length
+            )
+
+        if len(offsets) * width <= 2 * len(values):
+            self._matrix = sparse.dia_array((along(columns, width), offsets), (height, width))
+        if len(offsets) * height <= 2 * len(values):
+            self._transpose = sparse.dia_array((along(rows, height), -offsets), (width, height))
 
     @classmethod
     def summing(cls, labels: Ints, count: int) -> "LinearMap":
@@ -63,7 +91,8 @@ def _apply(matrix: Matrix, vectors: Floats) -> Floats:
         return (flat @ matrix.T).reshape(shape)
     if len(flat) == 1:
         return (matrix @ flat[0]).reshape(shape)
-    if 1000 * len(flat) < flat.shape[1]:  # a few long vectors: transposing would cost the most
+    # With a few long vectors, transposing would cost the most.
+    if 1000 * len(flat) < flat.shape[1] or isinstance(matrix, sparse.dia_array):
         out = np.empty((len(flat), matrix.shape[0]))
         for result, vector in zip(out, flat, strict=True):
             result[:] = matrix @ vector

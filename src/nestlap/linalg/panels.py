@@ -11,7 +11,7 @@ from nestlap.linalg.supernodes import WIDEST
 from nestlap.runtime.kernels import kernel
 
 #: Right-hand sides that go through the panels together, while their rows stay in cache.
-_TOGETHER = 64
+_TOGETHER = 16
 #: Multiplications that take less time than a call of BLAS.
 _FEW = 100
 
@@ -107,7 +107,7 @@ def reduce_rest(
 ) -> None:
     """Take B Bᵀ from the upper triangle `rest`, for the rows B of the compressed columns in it."""
     lead, slot = len(rank) - len(rest), np.zeros(len(rank), np.int64)
-    work, strip = np.empty(_largest(panel_start) + WIDEST), np.empty(_TOGETHER * len(rest))
+    work, strip = np.empty(_largest(panel_start) + WIDEST), np.empty(WIDEST * len(rest))
     places = np.empty(len(rest), np.uint64)
     for node in range(len(first) - 1):
         width, stop, height = first[node + 1] - first[node], row_start[node + 1], 0
@@ -123,8 +123,8 @@ def reduce_rest(
         _copy_columns(
             rank, indptr, indices, data, first[node], width, rows, start, height, slot, work
         )
-        for top in range(0, height, _TOGETHER):
-            count, length = min(_TOGETHER, height - top), height - top
+        for top in range(0, height, WIDEST):
+            count, length = min(WIDEST, height - top), height - top
             block = _shaped(work, (top + 1) * width, length, width)
             np.dot(block[:count], block.T, _shaped(strip, 0, count, length))
             for i in range(count):

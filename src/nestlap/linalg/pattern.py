@@ -18,6 +18,8 @@ from nestlap.linalg.looped import Looped, Pruned, sparse_solver
 #: A remainder is factored densely up to the first size, up to the second unless it is a narrow
 #: band, and never past the third.
 _TINY_REST, _SMALL_REST, _LARGEST_REST = 24, 130, 5000
+#: Entries below the diagonal that repay loading Numba.
+_MANY_LINKS = 10_000
 #: With and without CHOLMOD: the size of the smaller of two crossed terms, and the distinct pairs
 #: for each element from which they count as crossed.
 _MOST_CROSSED = {True: (50_000, 2.5), False: (20_000, 1.5)}
@@ -80,8 +82,13 @@ class Pattern:
             squares = (inner.mT @ inner.copy()).reshape(len(vectors), -1)
             entries[:] = squares.take(self.rows * self.inner + self.columns, 1)
             return out
-        entries[:, : self.inner] = np.einsum("bki,bki->bi", inner, inner)
         by_element = np.ascontiguousarray(inner.mT)
+        if self.entries - self.inner > _MANY_LINKS:
+            from nestlap.linalg.links import outer_entries
+
+            outer_entries(self.rows, self.columns, by_element, out)
+            return out
+        entries[:, : self.inner] = np.einsum("bki,bki->bi", inner, inner)
         step = max(64, 65_536 // max(1, vectors.shape[0] * vectors.shape[1]))  # stays in cache
         for start in range(self.inner, self.entries, step):
             part = slice(start, start + step)

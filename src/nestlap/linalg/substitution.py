@@ -20,7 +20,7 @@ def substitute(roots: Floats, order: Ints, right: Floats, forward: bool) -> None
             vectors = right[item, start : start + _TOGETHER]
             if height == 2:
                 for k in range(len(vectors)):
-                    _along_chain(root, order, vectors[k], work[0], forward)
+                    _along_chain(root, order, vectors[k], work, forward)
                 continue
             for k in range(len(vectors)):
                 for j in range(size):
@@ -44,13 +44,14 @@ def substitute(roots: Floats, order: Ints, right: Floats, forward: bool) -> None
 @kernel
 def _along_chain(root: Floats, order: Ints, vector: Floats, work: Floats, forward: bool) -> None:
     """With one entry below the diagonal, what a step waits for can stay in a register."""
-    carried = 0.0
+    carried, ratio = 0.0, 0.0
     for j in range(len(root)):
-        scale, value = 1.0 / root[j, 0], vector[np.uint64(order[j])] + carried
-        work[j] = value * scale if forward else value
-        carried = value * (-root[j, 1] * scale) if forward else 0.0
+        scale, carried = 1.0 / root[j, 0], vector[np.uint64(order[j])] + ratio * carried
+        work[0, j] = carried * (scale * scale if forward else scale)
+        work[1, j] = -root[j, 1] * scale
+        ratio = work[1, j] if forward else 0.0
     for j in range(len(root) - 1, -1, -1):
-        carried = (work[j] - root[j, 1] * carried) / root[j, 0]
+        carried = work[0, np.uint64(j)] + work[1, np.uint64(j)] * carried
         vector[np.uint64(order[j])] = carried
 
 
