@@ -91,6 +91,16 @@ def test_the_results_need_only_json_and_numpy(path):
     assert results["priors"] == fit.model.priors
 
 
+def test_loading_factors_nothing_until_the_field_is_read(path, monkeypatch):
+    fit = quiet_fit("y ~ x + (1 | g)", cases.table("poisson", 24), family="poisson")
+    fit.save(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(fit.model.joint), "factor", None)
+        found = nl.load(path)
+        pd.testing.assert_frame_equal(found.summary(), fit.summary())
+    pd.testing.assert_frame_equal(found.predict(), fit.predict())
+
+
 def test_a_loaded_fit_reports_what_was_saved_whatever_the_engine_would_say(path, monkeypatch):
     fit = quiet_fit("y ~ x + (1 | g)", cases.table("poisson", 24), family="poisson")
     fit.diagnostics.doubts = ("A doubt that only the saving release had.",)

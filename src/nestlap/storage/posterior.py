@@ -21,6 +21,7 @@ from nestlap.joint import JointDensity
 from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule
+from nestlap.runtime.threads import one_blas_thread
 from nestlap.storage.archive import UnknownContent
 
 #: For each kept point and observed row, block after block. An unused one has no columns.
@@ -42,6 +43,25 @@ _ACCURACY = {
     "Pareto k": "pareto_k",
     "field check": "field",
 }
+
+
+class _Restored(Posterior):
+    """The covariances wait until the field is first read, which the saved results do not need."""
+
+    @property
+    def components(self) -> Components:
+        components: Components = vars(self)["components"]
+        if not (components.sampled or components.covariance.size):
+            joint, batches = self.joint, (components[batch] for batch in self.batches())
+            with one_blas_thread(), np.errstate(all="ignore"):
+                parts = [part.covariance_under(joint, part.factor(joint)) for part in batches]
+            components = replace(components, covariance=np.concatenate(parts))
+            vars(self)["components"] = components
+        return components
+
+    @components.setter
+    def components(self, components: Components) -> None:
+        vars(self)["components"] = components
 
 
 def describe(posterior: Posterior) -> dict[str, Any]:
@@ -98,12 +118,7 @@ def restore(joint: JointDensity, section: Mapping[str, Any]) -> Posterior:
     figures["field"] = FieldCheck(*figures.get("field", ()))
     accuracy = Accuracy(**figures)
     peaks, tails = _peaks(joint, names, section["modes"]), integration["tail indices"][order]
-    posterior = Posterior(joint, rule, peaks, tails, points["weights"], components, accuracy)
-    if components.sampled:
-        return posterior
-    batches = (components[batch] for batch in posterior.batches())
-    parts = [part.covariance_under(joint, part.factor(joint)) for part in batches]
-    return replace(posterior, components=replace(components, covariance=np.concatenate(parts)))
+    return _Restored(joint, rule, peaks, tails, points["weights"], components, accuracy)
 
 
 def coordinates(joint: JointDensity, names: list[str], values: Floats) -> Floats:
