@@ -21,13 +21,20 @@ _MANY = 0.01
 _CACHED_NUMBERS = 50_000_000
 
 
+def condensing_seconds(elements: int, sites: int) -> tuple[float, float]:
+    """For the table of a field at so many sites, and then for each factor there."""
+    table = 0.02 + 1e-6 * sites * (elements * (1 + sites / 1000) + sites)
+    return table, 4e-11 * sites**3 + 2.5e-8 * sites**2
+
+
 class Costs:
     """A model of the seconds that one point takes. Choices never depend on the clock."""
 
     #: Points in one batch of expectation propagation.
     LARGEST_REFINED = 10
 
-    def __init__(self, joint: JointDensity) -> None:
+    def __init__(self, joint: JointDensity, whole: "Costs | None" = None) -> None:
+        """The kept points of a condensed model are factored once more, in the `whole` one."""
         pattern, design = joint.pattern, joint.design
         self._joint, self.exact = joint, joint.exact
         width = pattern.border + joint.constraints.count + len(joint.constraints.pins)
@@ -37,6 +44,9 @@ class Costs:
             + 1e-8 * pattern.length
             + 2e-9 * width * (pattern.entries + width * pattern.size / 8)
         )
+        #: One factor with its selected inverse, here and in the whole model.
+        self.factor: float = factor
+        self.lifting = whole.factor if whole else 0.0
         distinct = design if self.exact or not design.cells else design.cells.design
         rows = 1e-8 * len(distinct.values) + design.count * (
             2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
@@ -58,12 +68,15 @@ class Costs:
         #: Numbers that one draw of the field, with its rows, works through.
         self.draw = design.count + pattern.solver.numbers / 20
         #: Numbers that a fit keeps for each point.
-        self.stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
+        stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
+        self.stored: int = stored + (whole.stored if whole else 0)
         self.numbers += 0 if self.exact else self.row_numbers
         # Exact points need no start from a neighbour, so dear ones can go together too.
         self._batched = self.cheap or (
             isinstance(pattern.solver, Blocks) and (self.exact or self.laplace < _BATCHED)
         )
+        # The table of a condensed field is read once for a whole batch.
+        self._batched |= whole is not None
         self._by_rows = design.count > 4 * BLOCK_ROWS and joint.tall and rows > 3 * factor
         self._by_rows &= not self.exact
 

@@ -203,8 +203,14 @@ def _run(engine: _Engine, task: tuple[Any, ...]) -> Any:
 class Evaluator:
     """Evaluates any number of points, here or on an executor, with the same results."""
 
-    def __init__(self, joint: JointDensity, executor: Executor | None, progress: Progress) -> None:
-        self.joint, self.costs, self.progress = joint, Costs(joint), progress
+    def __init__(
+        self,
+        joint: JointDensity,
+        executor: Executor | None,
+        progress: Progress,
+        whole: Costs | None = None,
+    ) -> None:
+        self.joint, self.costs, self.progress = joint, Costs(joint, whole), progress
         self._engine = _Engine(joint, self.costs)
         self._workers = Workers(executor, self._engine, self.costs.threads)
         self.evaluations = 0

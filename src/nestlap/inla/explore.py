@@ -7,6 +7,7 @@ import numpy as np
 
 from nestlap.errors import ModelError, listing
 from nestlap.inla.axes import Axes, axis_design
+from nestlap.inla.condensed import condensed
 from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.field_check import FieldCheck, check_field
 from nestlap.inla.importance import can_sample, needs_sampling, sampled_posterior
@@ -33,7 +34,11 @@ def explore(
         hard = strategy == "auto" and needs_sampling(joint)
         if hard and (sampled := sampled_posterior(evaluator)):
             return sampled
-        posterior = _approximated(evaluator, strategy)
+        if (small := condensed(joint, evaluator.costs)) is joint:
+            posterior = _approximated(evaluator, strategy)
+        else:
+            at_sites = Evaluator(small, executor, progress, evaluator.costs)
+            posterior = _approximated(at_sites, strategy).on(joint)
         doubtful = posterior.accuracy.shortfall(joint.design.count) > 1
         if doubtful and strategy == "auto" and not hard and can_sample(joint):
             return sampled_posterior(evaluator) or posterior

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.inla.costs import Costs
+from nestlap.inla.costs import Costs, condensing_seconds
 from nestlap.quadrature.check import Errors
 from nestlap.quadrature.peaks import Peak
 
@@ -132,6 +132,24 @@ INFLATED_SHARE, PLAIN_INFLATION = 0.01, 2.0
 INFLATED_ENDS = 0.8, 0.98
 #: Numbers that a fit may keep of the latent field, over all its points.
 MOST_STORED = 30_000_000
+
+# Fields that the rows see at few sites.
+
+#: Past this, the table of their precision takes over 150 MB.
+MOST_CONDENSED_SITES = 300
+#: Few sites leave θ wide. A design then takes about so many points, by the dimension.
+WIDE_DESIGN_POINTS = 1, 12, 30, 150
+
+
+def condenses(costs: Costs, d: int, elements: int, sites: int) -> bool:
+    """Whether a fit is quicker with a field of so many elements condensed onto its sites."""
+    full = 3 * LEAST_SOBOL_POINTS if d > len(LATTICE_POINTS) else (1, *LATTICE_POINTS)[d]
+    design = WIDE_DESIGN_POINTS[min(d, 3)]
+    points = min(full, max(QUICK_SECONDS[1] / costs.laplace, design))
+    table, factor = condensing_seconds(elements, sites)
+    saved = points * (1 if costs.exact else 4) * (costs.factor - factor)
+    lifting = min(design, WIDE_DESIGN_POINTS[-1] / 2) * costs.factor
+    return sites <= MOST_CONDENSED_SITES and saved > table + lifting
 
 
 def promised_evidence(rows: int) -> float:
@@ -266,4 +284,5 @@ class Plan:
         return max(int(most), 6 * self._d + 4)
 
     def _seconds(self, method: str) -> float:
-        return self._costs.refined if method == "ep" else self._costs.laplace
+        costs = self._costs
+        return costs.lifting + (costs.refined if method == "ep" else costs.laplace)

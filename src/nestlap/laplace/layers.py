@@ -79,6 +79,7 @@ class _Neighbours:
         self._means, self._entries = means, entries
         self._elements = np.stack([pattern.rows[entries], pattern.columns[entries]])
         ends = cluster_of[self._elements]
+        self._onward = 0.9 * (2 * len(entries) < cluster_of.max() * (cluster_of.max() + 1))
         self._others = ends[::-1].ravel()
         self._gather = LinearMap.summing(ends.ravel(), design.count).transposed
         self._own: Products | None = None
@@ -103,8 +104,9 @@ class _Neighbours:
         correlation = covariance.take(self._entries, axis=1) / np.sqrt(first * second)
         cubes = cube(np.clip(np.nan_to_num(correlation), -1, 1))
         shares = self._shares(covariance) ** 3
-        # The geometric series stands for the clusters further along, as in a Markov chain.
-        weights = np.tile(cubes / (1 - 0.9 * np.abs(cubes)), 2)
+        # The geometric series stands for the clusters further along, as in a Markov chain. There
+        # are none where all are neighbours.
+        weights = np.tile(cubes / (1 - self._onward * np.abs(cubes)), 2)
         return shares * self._gather(weights * (shares * totals).take(self._others, axis=1))
 
 

@@ -11,6 +11,7 @@ from scipy import sparse, special
 from nestlap.arrays import Floats, Sparse
 from nestlap.latent.areal import components
 from nestlap.latent.base import LatentModel
+from nestlap.linalg.condensation import Condensed
 from nestlap.linalg.determinant import Determinant
 from nestlap.linalg.pencil import Pencil
 from nestlap.priors import Hyperparameter
@@ -100,6 +101,33 @@ class Matern(LatentModel):
         """Below this, the κ⁴ part of the precision is lost in the rounding of the rest."""
         rest = np.sum(self.stiffness.diagonal() ** 2 / self._noise)
         return 1e-7 * math.sqrt(rest / np.sum(self.mass**2 / self._noise))
+
+
+class CondensedMatern(LatentModel):
+    """The vector `basis @ x`, for an isotropic field x and a few independent rows."""
+
+    def __init__(self, field: Matern, basis: Sparse) -> None:
+        self._field, least = field, field._least_kappa2
+        self._table = Condensed(field.stiffness, field.mass, field._noise, basis, least)
+
+    @property
+    def size(self) -> int:
+        return self._table.precisions.shape[1]
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return self._field.hyperparameters
+
+    def structures(self) -> list[Sparse]:
+        return list(map(sparse.csr_array, self._table.precisions))
+
+    def coefficients(self, sd: Floats, length: Floats) -> list[Floats]:
+        kappa2, tau2 = self._field._squared_scales(sd, length)
+        return list(tau2 * np.moveaxis(self._table.weights(kappa2), -1, 0))
+
+    def log_det(self, sd: Floats, length: Floats) -> Floats:
+        kappa2, tau2 = self._field._squared_scales(sd, length)
+        return self.size * np.log(tau2) + self._table.log_det(kappa2)
 
 
 def _sphere_over_plane(kappa2: Floats) -> Floats:

@@ -5,7 +5,8 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Matrix
 
-#: Up to this many cells, one dense product beats SciPy's call overhead.
+#: Up to this many cells, one dense product beats SciPy's call overhead. Past that, it
+#: still wins where half of the cells are filled.
 _DENSE_CELLS = 12_000
 #: A long matrix with so few diagonals is multiplied along them, which vectorises.
 _LONG, _FEW_DIAGONALS = 5000, 8
@@ -29,7 +30,7 @@ class LinearMap:
     def __init__(self, indptr: Ints, columns: Ints, values: Floats, width: int) -> None:
         self.shape = shape = len(indptr) - 1, width
         self._matrix: Matrix
-        if shape[0] * width <= _DENSE_CELLS:
+        if shape[0] * width <= max(_DENSE_CELLS, 2 * len(values)):
             cells = np.bincount(entry_rows(indptr) * width + columns, values, shape[0] * width)
             self._matrix = cells.reshape(shape).astype(float)
             self._transpose = self._matrix.T
