@@ -33,6 +33,8 @@ class Surrogate:
         self._inflation: Process | None = None
         self._usual = evaluator.border_variances(peak.point)
         self._termwise = evaluator.termwise(peak.point, (peak.sd > plan.QUADRATIC) & by_design)
+        self._shares = np.zeros(0)
+        self._latest: tuple[Floats, Floats] | None = None
         self._shallow = plan.shallow(len(peak.point))
 
     def fit(self, found: Corrected) -> None:
@@ -55,18 +57,15 @@ class Surrogate:
         if np.ptp(rest) > 1e-6:
             self._correction = Process(frame, u, rest, None, plan.CORRECTION_NOISE + slack)
         if self.by_design:
-            prior, prior_gradient = _with_gradient(self._log_prior, theta)
             # Near a bound a small step in u is a long one in θ, which magnifies the noise.
             noise = plan.SLOPE_NOISE * np.maximum(slopes[depths.argmin()] / slopes, 1)
             noise = np.column_stack([np.full(len(u), plan.VALUE_NOISE), noise]) + slack
-            gradient = (found.gradient - prior_gradient) / slopes
-            values = found.leading - prior
-            if self._termwise:
-                rough, rough_gradient = _with_gradient(self._termwise, theta)
-                rough_gradient /= slopes
-                self._shares = _shares(u, rough_gradient, gradient, frame.sd / (1 + noise[:, 1:]))
-                values -= self._shares @ rough
-                gradient -= np.tensordot(self._shares, rough_gradient, 1)
+            closed, gradients = _with_gradient(self._closed_forms, theta)
+            gradient, rough = (found.gradient - gradients[0]) / slopes, gradients[1:] / slopes
+            if len(rough):
+                self._shares = _shares(u, rough, gradient, frame.sd / (1 + noise[:, 1:]))
+                gradient -= np.tensordot(self._shares, rough, 1)
+            values = found.leading - np.append(1, self._shares) @ closed
             self._likelihood = Process(frame, u, values, gradient, noise, self._grade)
             corner = self._evaluator.joint.pattern.split(found.components.covariance)[2]
             inflation, self._inflation = self._log_ratio(corner.diagonal(0, 1, 2)), None
@@ -79,9 +78,10 @@ class Surrogate:
     def _rest(self, found: Corrected) -> Floats:
         return found.correction + (found.laplace - found.leading) * self.by_design
 
-    def _log_prior(self, theta: Floats) -> Floats:
-        parameters = self._evaluator.joint.parameters.all
-        return np.sum([h.log_prior(x) for h, x in zip(parameters, theta.T, strict=True)], axis=0)
+    def _closed_forms(self, theta: Floats) -> Floats:
+        """The log prior, and each term's rough likelihood."""
+        priors = zip(self._evaluator.joint.parameters.all, theta.T, strict=True)
+        return np.array([np.sum([h.log_prior(x) for h, x in priors], 0), *self._termwise(theta)])
 
     @property
     def exact(self) -> bool:
@@ -96,9 +96,9 @@ class Surrogate:
         out = np.zeros((3, len(theta)))
         u = self._coordinates(theta) if self.by_design or self._correction else theta
         if self.by_design:
-            known = self._log_prior(theta)
-            if self._termwise:
-                known += self._shares @ self._termwise(theta)
+            if self._latest is None or self._latest[0] is not theta:  # a round asks twice
+                self._latest = theta, self._closed_forms(theta)
+            known = np.append(1, self._shares) @ self._latest[1]
             free = self._likelihood(u) + known
             ceiling = self._ceiling(self._likelihood.standard(u), known)
             out[0], out[2] = np.minimum(free, ceiling), np.fmax(free - ceiling, 0)

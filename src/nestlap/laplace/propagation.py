@@ -73,12 +73,15 @@ class HeadStart(NamedTuple):
     #: The log of the factor in each site's precision, and what its slope gained.
     log_factor: Floats
     slope: Floats
+    #: How far it may move a row, as `_change` measures that.
+    reach: float
 
     @classmethod
     def between(cls, mode: Sites, settled: Sites) -> "HeadStart":
         log_factor = np.nan_to_num(np.log(settled.precision / mode.precision)).clip(-2, 2)
         slope = settled.slope + settled.precision * (settled.eta - mode.eta) - mode.slope
-        return cls(mode.variance, mode.precision + 1e-300, log_factor, np.nan_to_num(slope))
+        reach = _LONGEST_STEP + float(np.nan_to_num(_change(mode, settled)[1][0]))
+        return cls(mode.variance, mode.precision + 1e-300, log_factor, np.nan_to_num(slope), reach)
 
     def given_to(self, mode: Sites) -> Sites:
         """To first order the change grows as a row's variance does."""
@@ -87,7 +90,7 @@ class HeadStart(NamedTuple):
         for _ in range(2):
             precision = mode.precision * np.exp(share * self.log_factor)
             moved = with_sites(mode, precision, mode.slope + share * slope)
-            if not (wild := ~(_change(mode, moved)[1] < _LONGEST_STEP)).any():
+            if not (wild := ~(_change(mode, moved)[1] < self.reach)).any():
                 break
             share[wild] = 0
         return moved

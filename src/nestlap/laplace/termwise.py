@@ -8,6 +8,7 @@ which are hard to interpolate. It lacks how terms and a family's parameters act 
 
 from collections.abc import Callable
 from functools import cache
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -47,8 +48,11 @@ class _Term:
         coefficients = np.column_stack(np.broadcast_arrays(*self.latent.coefficients(*values)))
         prior = np.tensordot(coefficients, self._structures, 1)
         root, log_det = inverse_root(prior + self._gram)
-        fit = np.einsum("bcij,bcij->b", root @ self._squares, root)
-        return 0.5 * (fit + (inverse_root(prior)[1] - log_det) @ self._counts)
+        out = (inverse_root(prior)[1] - log_det) @ self._counts
+        # Entry by entry, since NumPy is slow at stacks of tiny products.
+        for j, i, k in combinations_with_replacement(range(root.shape[-1]), 3):
+            out += (root[..., k, i] * root[..., k, j]) @ (self._squares[:, i, j] * (1 + (i > j)))
+        return out / 2
 
 
 class Termwise:
@@ -69,11 +73,10 @@ class Termwise:
                 classes = _groups(at(), span, blocks)
             self._terms.append(_Term(term.latent, classes, coefficients))
 
-    def __len__(self) -> int:
-        return len(self._terms)
-
     def __call__(self, theta: Floats) -> Floats:
         """Each term's, up to a constant; zero where a precision has lost its digits at a bound."""
+        if not self._terms:
+            return np.zeros((0, len(theta)))
         values, index = self._parameters.values(theta), self._parameters.index
         parts = [
             term.log_likelihood([values[index[h.name]] for h in term.latent.hyperparameters])

@@ -84,7 +84,8 @@ class LatentMarginals:
             weights, (x, covariance) = np.ones(1), self._pooled
         mean = targets.times(x) + offset
         size = max(1, 1_000_000 // (targets.count * (1 + joint.pattern.border)))
-        parts = [products.variances(covariance[k : k + size]) for k in range(0, len(x), size)]
+        first, *rest = np.split(covariance, range(size, len(x), size))
+        parts = [products.variances(first), *in_threads(products.variances, rest)]
         sd = np.sqrt(np.maximum(np.concatenate(parts), 1e-200))
         if not components.skewed:
             yield slice(None), SkewMixture(weights, mean, sd)
