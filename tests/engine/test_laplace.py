@@ -32,6 +32,7 @@ MODELS = [
     ("count ~ x + (1 | g) + rw1(t)", "poisson", "r-inla"),
     ("binary ~ x + (1 + x | g)", "binomial", None),
     ("count ~ x + (1 | g)", "negative_binomial", None),
+    ("count ~ x + (1 | g)", "hurdle_negative_binomial", None),
     ("real ~ x + ar1(t)", "student_t", None),
 ]
 

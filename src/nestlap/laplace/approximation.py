@@ -62,10 +62,16 @@ class Approximation:
             in_scales = copies.in_scales(self._in_multipliers(), self.setting.coefficients)
             forms[:, -copies.count :] = -2 * in_scales
         gradient -= 0.5 * np.vecdot(slopes, forms[:, None])
-        if own := joint.parameters.family:
-            nudged = [joint.parameters.nudged_family(self.theta, index) for index in own]
-            fits = self._expected_fits([family for pair in nudged for family in pair])
-            gradient[:, own] += (fits[::2] - fits[1::2]).T / (2 * joint.parameters.step)
+        constant, own = joint.likelihood.in_constant_only, joint.parameters.family
+        apart = [index for index in own if joint.parameters.all[index] in constant]
+        for indices, fits_of in (
+            ([index for index in own if index not in apart], self._expected_fits),
+            (apart, lambda families: np.array(list(map(joint.likelihood_constant, families)))),
+        ):
+            if indices:
+                nudged = [joint.parameters.nudged_family(self.theta, index) for index in indices]
+                fits = fits_of([family for pair in nudged for family in pair])
+                gradient[:, indices] += (fits[::2] - fits[1::2]).T / (2 * joint.parameters.step)
         return gradient
 
     def _in_multipliers(self) -> Floats:

@@ -86,6 +86,7 @@ class Likelihood(ABC):
                 "gaussian_site",
                 "log_cdf",
                 "with_first",
+                "in_constant_only",
             ] * ("log_kernel" in vars(cls))
             for name in set(stale) - set(vars(cls)):
                 setattr(cls, name, vars(Likelihood)[name])
@@ -97,6 +98,11 @@ class Likelihood(ABC):
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         """The parameters that the methods read."""
+        return ()
+
+    @property
+    def in_constant_only(self) -> tuple[Hyperparameter, ...]:
+        """Any of them that `log_kernel` does not read, whose derivatives then cost less."""
         return ()
 
     @abstractmethod

@@ -122,6 +122,10 @@ class Hurdle(Likelihood):
         return (self.prob, *self.rest.hyperparameters)
 
     @property
+    def in_constant_only(self) -> tuple[Hyperparameter, ...]:
+        return (self.prob, *self.rest.in_constant_only)
+
+    @property
     def _top(self) -> float:
         """The upper end of the support."""
         return np.inf if self.rest.in_support(np.array([2.0]))[0] else 1.0

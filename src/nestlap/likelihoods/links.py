@@ -56,6 +56,10 @@ class Link(ABC):
         """log(1 − p)."""
         return self.log_success(-eta)
 
+    def log_sides(self, eta: Floats) -> tuple[Floats, Floats]:
+        """log p and log(1 − p)."""
+        return self.log_success(eta), self.log_failure(eta)
+
     def failure_derivatives(self, eta: Floats) -> Derivatives:
         """The derivatives of log(1 − p)."""
         first, second, third = self.success_derivatives(-eta)
@@ -85,6 +89,10 @@ class Logit(Link):
     def log_success(self, eta: Floats) -> Floats:
         # `log_expit` is not vectorised, and takes several times as long.
         return np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))
+
+    def log_sides(self, eta: Floats) -> tuple[Floats, Floats]:
+        larger = self.log_success(np.abs(eta))
+        return np.minimum(eta, 0) + larger, larger - np.maximum(eta, 0)
 
     def success_derivatives(self, eta: Floats) -> Derivatives:
         return self.derivatives(np.ones(1), np.zeros(1), eta)

@@ -9,11 +9,6 @@ from nestlap.arrays import Bools, Floats
 from nestlap.likelihoods.base import Derivatives, Likelihood
 
 
-def _log_shares(eta: Floats, several: bool) -> Floats:
-    eta = eta if several else np.asarray(eta)[None]
-    return special.log_softmax(np.concatenate([np.zeros_like(eta[:1]), eta]), axis=0)
-
-
 def probabilities(eta: Floats) -> Floats:
     """Of every level, from predictors that are along the first axis."""
     if not np.max(eta, initial=0) < 600:  # only then can the odds overflow
@@ -47,12 +42,16 @@ class Multinomial(Likelihood):
 
     def _shares(self, eta: Floats) -> tuple[Floats, Floats]:
         """Each level's probability, and its position, along a first axis."""
-        shares = np.exp(_log_shares(eta, self._several))
+        shares = probabilities(eta if self._several else np.asarray(eta)[None])
         return shares, np.arange(float(len(shares))).reshape(-1, *[1] * (shares.ndim - 1))
 
     def log_kernel(self, y: Floats, eta: Floats) -> Floats:
-        each = enumerate(_log_shares(eta, self._several))
-        return np.asarray(sum(np.where(y == level, own, 0.0) for level, own in each))
+        eta = eta if self._several else np.asarray(eta)[None]
+        top = np.maximum(eta.max(axis=0), 0)
+        chosen, odds = -top, np.exp(-top)
+        for level, own in enumerate(eta, 1):
+            chosen, odds = chosen + (y == level) * own, odds + np.exp(own - top)
+        return chosen - np.log(odds)
 
     def derivatives(self, y: Floats, eta: Floats) -> Derivatives:
         """After the first, minus the cumulants of the levels' indicators."""

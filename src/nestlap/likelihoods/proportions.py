@@ -64,7 +64,7 @@ class _BetaShapes(Likelihood):
         return LINKS[self.link].probability(eta)
 
     def _log_sides(self, eta: Floats) -> tuple[Floats, Floats]:
-        return LINKS[self.link].log_success(eta), LINKS[self.link].log_failure(eta)
+        return LINKS[self.link].log_sides(eta)
 
     def _shapes(self, eta: Floats, precision: Floats) -> tuple[Floats, Floats]:
         log_p, log_q = self._log_sides(eta)
@@ -84,14 +84,15 @@ class Beta(_BetaShapes):
     expense = 12
 
     def log_kernel(self, y: Floats, eta: Floats, precision: Floats) -> Floats:
-        def side(log_p: Floats) -> Floats:
-            return np.minimum(log_p - LOG_FLOOR, 0) - gamma_remainder(_shape(log_p, precision))
+        def side(log_p: Floats, log_y: Floats) -> tuple[Floats, Floats]:
+            floored = np.maximum(log_p, LOG_FLOOR)
+            p = np.exp(floored)
+            return (log_p - log_y) * p, log_p - floored - gamma_remainder(precision * p)
 
         log_p, log_q = self._log_sides(eta)
-        log_y, log_rest = np.log(y), np.log1p(-y)
+        (up, above), (down, below) = side(log_p, np.log(y)), side(log_q, np.log1p(-y))
         # Summed before the precision multiplies it, so that its rounding is the same at every θ.
-        divergence = np.exp(log_p) * (log_p - log_y) + np.exp(log_q) * (log_q - log_rest)
-        return side(log_p) + side(log_q) - precision * divergence
+        return above + below - precision * (up + down)
 
     def log_constant(self, y: Floats, precision: Floats) -> Floats:
         return gamma_remainder(precision) - np.log(y * (1 - y))
