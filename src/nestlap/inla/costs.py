@@ -112,5 +112,5 @@ class Costs:
         return (
             int(np.clip(0.08 / self.refined, 1, self.LARGEST_REFINED))
             if refined
-            else max(1, 1_000_000 // self.numbers)
+            else max(1, (2_000_000 if self.exact else 1_000_000) // self.numbers)
         )

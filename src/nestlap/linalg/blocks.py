@@ -48,7 +48,9 @@ class Blocks:
         row, column = place[rows], place[columns]
 
         self.in_blocks = np.flatnonzero(row_in & column_in)
-        self.block_slots = (row * self.width + column % self.width)[self.in_blocks]
+        group, member = np.divmod(row[self.in_blocks], self.width)
+        entry = member * self.width + column[self.in_blocks] % self.width
+        self.block_slots = entry * self.groups + group
         self.in_rest = np.flatnonzero(~(row_in | column_in))
         self.rest_slots = (row * self.rest + column)[self.in_rest]
         self.in_links = np.flatnonzero(row_in != column_in)
@@ -160,9 +162,19 @@ class _Linked:
         return out
 
 
-def _scatter(values: Floats, slots: Ints, *shape: int) -> Floats:
+def _move(values: Floats, sources: Ints, out: Floats, slots: Ints) -> None:
+    """For each item of the batch, out[slots] = values[sources], with both flattened."""
+    values, out = values.reshape(len(out), -1), out.reshape(len(out), -1)
+    if len(slots) < 1000:
+        out[:, slots] = values[:, sources]
+    else:  # NumPy indexes one axis several times as fast as two
+        for own, result in zip(values, out, strict=True):
+            result[slots] = own.take(sources)
+
+
+def _scatter(values: Floats, sources: Ints, slots: Ints, *shape: int) -> Floats:
     out = np.zeros((len(values), *shape))
-    out.reshape(len(values), -1)[:, slots] = values
+    _move(values, sources, out, slots)
     return out
 
 
@@ -187,16 +199,17 @@ class BlockFactor:
 
     def __init__(self, blocks: Blocks, values: Floats) -> None:
         self._blocks, coupling, width = blocks, blocks.coupling, blocks.width
-        diagonal = values[:, blocks.in_blocks]
-        diagonal = _scatter(diagonal, blocks.block_slots, blocks.groups, width, width)
-        root, log_dets = inverse_root(diagonal)
+        squares = _scatter(
+            values, blocks.in_blocks, blocks.block_slots, width, width, blocks.groups
+        )
+        root, log_dets = inverse_root(squares.transpose(0, 3, 1, 2))
         self._root = np.ascontiguousarray(root.transpose(0, 2, 3, 1))
         self.log_det = log_dets.sum(-1)
         if blocks.rest:
-            links = _scatter(values[:, blocks.in_links], blocks.link_slots, width, coupling.links)
+            links = _scatter(values, blocks.in_links, blocks.link_slots, width, coupling.links)
             self._link_root = np.repeat(self._root, coupling.counts, axis=-1)
             self._h = _mix(self._link_root, links)
-            schur = _scatter(values[:, blocks.in_rest], blocks.rest_slots, blocks.rest, blocks.rest)
+            schur = _scatter(values, blocks.in_rest, blocks.rest_slots, blocks.rest, blocks.rest)
             coupling.subtract_gram(schur, self._h)
             self._rest = DenseFactor(schur)
             self.log_det = self.log_det + self._rest.log_det
@@ -238,13 +251,13 @@ class BlockFactor:
         inner = root.swapaxes(1, 2)  # the columns of L⁻¹, to which L⁻ᵀ (I + H Σ Hᵀ) is applied
         if blocks.rest:
             inverse = self._rest.inverse()
-            out[:, blocks.in_rest] = inverse.reshape(batch, -1)[:, blocks.rest_slots]
+            _move(inverse, blocks.rest_slots, out, blocks.in_rest)
             sampled = blocks.coupling.sampled(self._h, inverse)
             links = _mix(self._link_root, sampled, True)
-            out[:, blocks.in_links] = -links.reshape(batch, -1)[:, blocks.link_slots]
+            _move(np.negative(links, out=links), blocks.link_slots, out, blocks.in_links)
             inner = inner + _mix(
                 root, blocks.coupling.group_products(sampled, self._h), True
             ).swapaxes(1, 2)
-        squares = _mix(root, inner, True).transpose(0, 3, 1, 2)
-        out[:, blocks.in_blocks] = squares.reshape(batch, -1)[:, blocks.block_slots]
+        squares = _mix(root, inner, True)
+        _move(squares, blocks.block_slots, out, blocks.in_blocks)
         return out

@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, total
 from nestlap.errors import LimitError
 from nestlap.linalg.backends import uses_cholmod
 from nestlap.linalg.banded import Banded, band_solver
 from nestlap.linalg.blocks import Blocks, largest_block_diagonal
 from nestlap.linalg.dense import inverse_root
 from nestlap.linalg.looped import Looped, Pruned, sparse_solver
+from nestlap.linalg.maps import row_starts
 
 #: A remainder is factored densely up to the first size, up to the second unless it is a narrow
 #: band, and never past the third.
 _TINY_REST, _SMALL_REST, _LARGEST_REST = 24, 130, 5000
 #: Entries below the diagonal that repay loading Numba.
 _MANY_LINKS = 10_000
+#: So many vectors are multiplied out one by one, since NumPy is slow along a short axis.
+_FEW_VECTORS = 3
 #: With and without CHOLMOD: the size of the smaller of two crossed terms, and the distinct pairs
 #: for each element from which they count as crossed.
 _MOST_CROSSED = {True: (50_000, 2.5), False: (20_000, 1.5)}
@@ -59,16 +62,27 @@ class Pattern:
         inner, _, corner = self.split(values)
         return np.concatenate([inner[:, : self.inner], corner.diagonal(0, 1, 2)], axis=1)
 
+    @cached_property
+    def _firsts(self) -> Ints:
+        """Where each column's entries start, among those below the diagonal."""
+        return row_starts(self.columns[self.inner :], self.inner)
+
     def locate(self, rows: Ints, columns: Ints) -> Ints:
         """Where inner entries lie in the flat vector; −1 for one that the pattern lacks."""
         positions = rows.astype(np.intp)
         apart = np.flatnonzero(rows != columns)
         if len(apart):
             a, b = positions[apart], columns[apart].astype(np.intp)
-            keys = np.minimum(a, b) * self.inner + np.maximum(a, b)
-            found = np.searchsorted(self._keys, keys)
-            present = np.append(self._keys, -1)[found] == keys
-            positions[apart] = np.where(present, self.inner + found, -1)
+            low, known = np.minimum(a, b), np.append(self._keys, -1)
+            keys = low * self.inner + np.maximum(a, b)
+            # A column's entries often follow its first without a gap, which saves the search.
+            first = self._firsts.take(low)
+            found = (first + keys - known.take(first)).clip(0, len(self._keys))
+            missed = np.flatnonzero(known.take(found) != keys)
+            found[missed] = searched = np.searchsorted(self._keys, keys[missed])
+            found += self.inner
+            found[missed[known[searched] != keys[missed]]] = -1
+            positions[apart] = found
         return positions
 
     def outer(self, vectors: Floats) -> Floats:
@@ -76,19 +90,28 @@ class Pattern:
         out = np.empty((len(vectors), self.length))
         entries, cross, corner = self.split(out)
         inner, border = vectors[..., : self.inner], vectors[..., self.inner :]
-        cross[:], corner[:] = border.mT @ inner, border.mT @ border
+        corner[:] = border.mT @ border
+        # NumPy's product of matrices is slow for one vector.
+        (np.multiply if vectors.shape[1] == 1 else np.matmul)(border.mT, inner, out=cross)
         if vectors.shape[1] > 1 and self.inner**2 < 6 * (self.entries - self.inner):
             # In a full pattern, BLAS forms every product sooner than the needed ones are gathered.
             squares = (inner.mT @ inner.copy()).reshape(len(vectors), -1)
             entries[:] = squares.take(self.rows * self.inner + self.columns, 1)
             return out
-        by_element = np.ascontiguousarray(inner.mT)
         if self.entries - self.inner > _MANY_LINKS:
             from nestlap.linalg.links import outer_entries
 
-            outer_entries(self.rows, self.columns, by_element, out)
+            outer_entries(self.rows, self.columns, np.ascontiguousarray(inner.mT), out)
             return out
         entries[:, : self.inner] = np.einsum("bki,bki->bi", inner, inner)
+        if self.entries == self.inner:
+            return out
+        if 0 < vectors.shape[1] <= _FEW_VECTORS:
+            rows, columns = self.rows[self.inner :], self.columns[self.inner :]
+            products = (v.take(rows, 1) * v.take(columns, 1) for v in inner.swapaxes(0, 1))
+            entries[:, self.inner :] = total(products)
+            return out
+        by_element = np.ascontiguousarray(inner.mT)
         step = max(64, 65_536 // max(1, vectors.shape[0] * vectors.shape[1]))  # stays in cache
         for start in range(self.inner, self.entries, step):
             part = slice(start, start + step)

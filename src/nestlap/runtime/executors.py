@@ -23,6 +23,8 @@ _lock = threading.Lock()
 _MOST_HELD = 4
 #: Modelled seconds of work that repay a round trip to other processes, and sending a payload.
 _ROUND_TRIP, _SENDING = 0.1, 0.5
+#: And that repay new threads, whose memory is cold.
+_NEW_THREADS = 0.01
 #: More threads than this gain little, as they share the interpreter and the memory bus.
 MOST_THREADS = 4
 #: Marks a thread that is one of several workers already.
@@ -109,7 +111,7 @@ class Workers:
         results: list[Any] = [None] * len(tasks)
         if executor and not isinstance(executor, ThreadPoolExecutor):
             executor = executor if self._repays(len(tasks), seconds) else None
-        if executor is None and min(self._threads, len(tasks)) > 1:
+        if executor is None and min(self._threads, len(tasks)) > 1 and seconds > _NEW_THREADS:
             with ThreadPoolExecutor(self._threads) as pool:
                 return Workers(pool, self._payload).map(function, tasks, finished)
         if executor is None or isinstance(executor, ThreadPoolExecutor):
