@@ -22,6 +22,7 @@ from nestlap.laplace.propagation import HeadStart, propagate
 from nestlap.laplace.row_pairs import misses, second_order, shifted_sites
 from nestlap.laplace.termwise import Termwise
 from nestlap.laplace.unclustered import Unclustered
+from nestlap.quadrature.peaks import LAST_STEP
 from nestlap.runtime.executors import Workers
 from nestlap.runtime.progress import Progress
 from nestlap.runtime.threads import turns
@@ -190,6 +191,10 @@ class _Engine:
         return Corrected(components, laplace, term, *leading(found), error, loudness, zero)
 
 
+def _beside(first: Floats, second: Floats) -> bool:
+    return first.shape == second.shape and np.abs(first - second).max(initial=0) < LAST_STEP
+
+
 def _mean_and_error(estimates: Floats) -> tuple[Floats, Floats]:
     return estimates.mean(axis=1), estimates.std(axis=1) / estimates.shape[1] ** 0.5
 
@@ -257,13 +262,13 @@ class Evaluator:
     def settle(self, theta: Floats) -> None:
         """Start all later evaluations from these points."""
         theta = theta[: self.costs.batch()]
-        if not self.costs.exact and not np.array_equal(theta, self._followed[: len(theta)]):
+        if not self.costs.exact and not _beside(theta, self._followed[: len(theta)]):
             self.searching(theta)
 
     def border_variances(self, theta: Floats) -> Floats:
         """Of the dense elements at one point, which costs nothing if the search ended there."""
         for found in self._engine.latest.values():
-            if np.array_equal(found.theta[0], theta):
+            if _beside(found.theta[0], theta):
                 return self.joint.pattern.split(found.factor.covariance)[2][0].diagonal()
         return self.outline(theta[None])[0, 1:]
 

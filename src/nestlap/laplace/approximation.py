@@ -29,13 +29,18 @@ class Approximation:
         """The derivative of `log_density` in θ."""
         raise NotImplementedError
 
+    @unlocked_property
+    def slopes(self) -> tuple[Floats, Floats]:
+        """See `Parameters.slopes`."""
+        return self.joint.parameters.slopes(self.theta)
+
     def rebalanced(self) -> Floats:
         """θ after one fixed-point update of its scale parameters (MacKay, 1992).
 
         In the log of a scale the gradient is a sum of squares, which falls as 1/scale², less a
         count of effective parameters, which changes slowly. The update makes the two equal.
         """
-        slopes = self.joint.parameters.slopes(self.theta)[0]
+        slopes = self.slopes[0]
         squares = self._squares(slopes)
         pure = (slopes == 0) | np.isclose(slopes, -2 * self.setting.coefficients[:, None], atol=0)
         steps = 0.5 * np.log(squares / (squares - self.gradient()))
@@ -56,12 +61,12 @@ class Approximation:
         The mode moves with θ and takes the curvature with it; `shift` carries that effect.
         """
         joint = self.joint
-        slopes, gradient = joint.parameters.slopes(self.theta)
+        slopes, of_constant = self.slopes
         forms = joint.precision.forms(mode + 2 * shift, mode) + joint.traces(self.factor.covariance)
         if copies := joint.copies:
             in_scales = copies.in_scales(self._in_multipliers(), self.setting.coefficients)
             forms[:, -copies.count :] = -2 * in_scales
-        gradient -= 0.5 * np.vecdot(slopes, forms[:, None])
+        gradient = of_constant - 0.5 * np.vecdot(slopes, forms[:, None])
         constant, own = joint.likelihood.in_constant_only, joint.parameters.family
         apart = [index for index in own if joint.parameters.all[index] in constant]
         for indices, fits_of in (

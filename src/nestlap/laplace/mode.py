@@ -130,7 +130,7 @@ class AtMode(Sites):
     def velocity(self) -> Floats:
         """The derivative of the mode in θ: (batch, θ, size)."""
         joint, parameters = self.joint, self.joint.parameters
-        slopes = parameters.slopes(self.theta)[0]
+        slopes = self.slopes[0]
         pulls = -joint.precision.times(slopes, self.x[:, None])
 
         def pull(index: int, block: JointDensity) -> Floats:

@@ -144,6 +144,8 @@ class _Lattice:
         radius = np.sqrt(2 * depth) * np.minimum(peak.sd, 0.7)
         spans = np.multiply.outer([[-1.0, 1.0], [-_FARTHER, _FARTHER]], radius)
         usual, wide = self._index(self.coordinates(peak.point + spans))
+        bounds = np.array([self.first, self.last])
+        wide = np.where(np.abs(wide - bounds) <= 2, bounds, wide)  # a plateau may lead on
         low, high = wide if (whole := np.prod(wide[1] - wide[0] + 1.0) <= spare) else usual
         shape = np.minimum(high - low + 1, round(_MOST_CELLS ** (1 / len(radius))))
         index = np.indices(shape).reshape(len(shape), -1).T + (low + high - shape + 1) // 2

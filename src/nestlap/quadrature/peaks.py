@@ -15,6 +15,9 @@ LogDensity = Callable[[Floats], Floats]
 Objective = Callable[[Floats], tuple[Floats, Floats]]
 
 _MOST_STEPS = 80
+#: A Newton step this short in θ, and in squared sds, leaves the Hessian as it is to a percent, and
+#: ends within a thousandth of an sd of the mode. So it is taken without a look at where it ends.
+LAST_STEP, _LAST_GAIN = 2e-3, 1e-3
 #: A search that has gone this far from its start is running off to a boundary.
 FARTHEST = 45.0
 
@@ -91,6 +94,11 @@ def climb(
         gain = np.vecdot(steps, gradients)
         active &= (gain > tolerance) & (radius > 1e-5)
         active &= np.abs(points - starts).max(-1) < FARTHEST
+        last = active & (gain < _LAST_GAIN) & (np.abs(steps).max(-1) < LAST_STEP)
+        if cheap and last.any():
+            points[last] += steps[last]
+            values[last] += gain[last] / 2
+            gradients[last], active[last] = 0, False
         if len(points) > 1:  # a climber that has met a higher one adds nothing
             apart = points[:, None] - points
             met = np.vecdot((apart[..., None, :] @ curvatures)[..., 0, :], apart) < 0.3
