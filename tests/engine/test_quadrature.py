@@ -144,6 +144,14 @@ def test_slices_give_a_proposal_the_skew_of_many_axes():
     assert effective_size(importance_weights(Copula.around(peak, 1.2), density)) < 0.1 * 8192
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_copula_draws_from_its_own_density(wide):
+    normal = stats.multivariate_normal([0, 0, 0], 0.3 + 0.7 * np.eye(3))
+    bent = np.sinh(np.linspace(-1.8, 1.8, 8))[:, None] + [0, 0.2, -0.1]
+    weights = importance_weights(Copula(bent, normal.cov, wide=wide), normal.logpdf)
+    assert weights.mean() == pytest.approx(1, abs=0.005)
+
+
 def test_a_fitted_copula_follows_funnels():
     def funnels(theta):
         necks, rest = np.split(theta, 2, axis=1)

@@ -1,4 +1,4 @@
-"""A proposal with margins of any shape, joined by a multivariate t."""
+"""A proposal with margins of any shape, joined by correlated t variables."""
 
 from functools import lru_cache
 from math import lgamma, log, pi
@@ -21,26 +21,44 @@ _SIGNIFICANT = 2.5
 
 
 @lru_cache(maxsize=32)
-def _student_points(d: int, df: int, count: int, seed: int) -> Floats:
-    """A multivariate t sample in columns, of which every replicate is itself evenly spread."""
+def _student_points(d: int, wide: bool, count: int, seed: int) -> Floats:
+    """Points in columns, of which every replicate is itself evenly spread."""
     from scipy.stats import qmc
 
-    uniform = qmc.Sobol(d + 1, rng=np.random.default_rng([d, seed])).random(count) + 2.0**-31
+    uniform = qmc.Sobol(d + wide, rng=np.random.default_rng([d, seed])).random(count) + 2.0**-31
     normal, scores = special.ndtri(uniform.T, order="C"), np.linspace(-6.5, 6.5, 521)
-    # SciPy inverts the chi-squared distribution slowly, so it is tabulated.
-    radii = np.sqrt(df / special.chdtri(df, special.ndtr(scores)))
+    # SciPy inverts these distributions slowly, so they are tabulated.
+    if not wide:
+        return np.interp(normal, scores, special.stdtrit(_own_df(d), special.ndtr(scores)))
+    radii = np.sqrt(_DF / special.chdtri(_DF, special.ndtr(scores)))
     return normal[:d] * np.interp(normal[d], scores, radii)
 
 
-class Copula:
-    """A multivariate t with each axis bent: θⱼ is piecewise linear in zⱼ through `quantiles`.
+def _own_df(d: int) -> int:
+    """Heavy tails waste some points on every axis, so many axes get lighter ones."""
+    return max(_DF, 3 * d)
 
+
+def _log_student(squares: Floats, df: int, d: int) -> Floats:
+    constant = lgamma((df + d) / 2) - lgamma(df / 2) - d / 2 * log(df * pi)
+    return constant - (df + d) / 2 * np.log(1 + squares / df)
+
+
+class Copula:
+    """Correlated t variables z with each axis bent: θⱼ is piecewise linear in zⱼ.
+
+    Whitened, they are independent, so that Sobol points stratify each one's tails. Those of a
+    `wide` copula share a radius instead, which reaches further where several are far out at once.
     Row j of `growth` has the slopes of the jth whitened entry's log spread in the earlier entries.
     That follows a funnel, as when a correlation is free while its sd is small.
     """
 
     def __init__(
-        self, quantiles: Floats, covariance: Floats, df: int = _DF, growth: Floats | None = None
+        self,
+        quantiles: Floats,
+        covariance: Floats,
+        growth: Floats | None = None,
+        wide: bool = False,
     ) -> None:
         slopes = np.diff(quantiles, axis=0) / np.diff(_KNOTS)[:, None]
         self._z = np.concatenate([[-1e3], _KNOTS, [1e3]])
@@ -48,13 +66,13 @@ class Copula:
         ends = quantiles[:1] - far * slopes[:1], quantiles[-1:] + far * slopes[-1:]
         self._theta = np.concatenate([ends[0], quantiles, ends[1]]).T
         self._log_slopes = np.log(np.diff(self._theta) / np.diff(self._z))
-        self._root, self._df, self._growth = _correlation_root(covariance), df, growth
+        self._root, self._growth, self._wide = _correlation_root(covariance), growth, wide
+        self._whitening = np.linalg.inv(self._root)
 
     @classmethod
     def around(cls, peak: Peak, widening: Floats | float) -> "Copula":
-        return cls(
-            peak.point + widening * _KNOTS[:, None] * np.minimum(peak.sd, 3), peak.covariance
-        )
+        quantiles = peak.point + widening * _KNOTS[:, None] * np.minimum(peak.sd, 3)
+        return cls(quantiles, peak.covariance, wide=True)
 
     @classmethod
     def sliced(cls, peak: Peak, integrand: Integrand) -> "Copula":
@@ -75,7 +93,7 @@ class Copula:
         # The 95% limits gain from a wider proposal, as far as the dimension can afford one.
         shares = special.ndtr((1 + 1 / max(d, 4)) * _KNOTS)
         found = np.array([np.interp(shares, row, grid) for row in below])
-        return cls(peak.point + sd * np.sinh(reach * found).T, peak.covariance, _lighter(d))
+        return cls(peak.point + sd * np.sinh(reach * found).T, peak.covariance)
 
     @classmethod
     def fitted(cls, points: Floats, weights: Floats) -> "Copula":
@@ -92,10 +110,10 @@ class Copula:
         covariance = (scores * weights) @ scores.T
         covariance += (1e-3 + d * weights @ weights) * np.eye(d)
         growth = _growth(np.linalg.inv(_correlation_root(covariance)) @ scores, weights)
-        return cls(quantiles, covariance, _lighter(d), growth)
+        return cls(quantiles, covariance, growth)
 
     def draw(self, count: int, seed: int) -> Floats:
-        white = _student_points(len(self._root), self._df, count, seed)
+        white = _student_points(len(self._root), self._wide, count, seed)
         if self._growth is not None:
             white, level = white.copy(), np.empty(white.shape)
             for axis, slopes in enumerate(self._growth):
@@ -105,8 +123,7 @@ class Copula:
         return np.array([np.interp(z, self._z, knots) for z, knots in pairs]).T
 
     def log_density(self, points: Floats) -> Floats:
-        d, df = points.shape[1], self._df
-        out = np.full(len(points), lgamma((df + d) / 2) - lgamma(df / 2) - d / 2 * log(df * pi))
+        d, out = points.shape[1], np.full(len(points), -np.log(self._root.diagonal()).sum())
         z = np.array(points.T, order="C")
         for values, knots, log_slopes in zip(z, self._theta, self._log_slopes, strict=True):
             # So few knots are counted sooner than they are searched.
@@ -115,13 +132,14 @@ class Copula:
             values *= np.exp(-log_slopes).take(piece)
             values += self._z.take(knot)
             out -= log_slopes.take(piece)
-        white = np.linalg.inv(self._root) @ z
+        white = self._whitening @ z
         if self._growth is not None:
             shrinking = -self._growth @ levelled(white)
             white *= np.exp(shrinking)
             out += shrinking.sum(axis=0)
-        out -= (df + d) / 2 * np.log1p(np.einsum("ij,ij->j", white, white) / df)
-        return out - np.log(self._root.diagonal()).sum()
+        if self._wide:
+            return out + _log_student(np.einsum("ij,ij->j", white, white), _DF, d)
+        return out + _log_student(white**2, _own_df(d), 1).sum(axis=0)
 
 
 def _growth(white: Floats, weights: Floats) -> Floats:
@@ -135,8 +153,3 @@ def _growth(white: Floats, weights: Floats) -> Floats:
 
 def _correlation_root(covariance: Floats) -> Floats:
     return np.linalg.cholesky(covariance) / np.sqrt(covariance.diagonal())[:, None]
-
-
-def _lighter(d: int) -> int:
-    """Degrees of freedom. In many dimensions, a t's radius varies far more than a posterior's."""
-    return max(_DF, 3 * d)
