@@ -33,7 +33,7 @@ class Surrogate:
         self._inflation: Process | None = None
         self._usual = evaluator.border_variances(peak.point)
         self._termwise = evaluator.termwise(peak.point, (peak.sd > plan.QUADRATIC) & by_design)
-        self._shares = np.zeros(0)
+        self._shares: Floats = np.zeros(0)
         self._latest: tuple[Floats, Floats] | None = None
         self._shallow = plan.shallow(len(peak.point))
 
