@@ -244,13 +244,14 @@ def test_band_factors(length, across, shuffled):
     np.testing.assert_allclose(factor.border_variances[1], np.linalg.inv(precision).diagonal()[-2:])
 
 
-@pytest.mark.parametrize("border", [0, 3])
-def test_rows_with_many_pairs_among_few_columns(border):
+@pytest.mark.parametrize(("border", "common"), [(0, 0), (3, 0), (6, 3), (25, 5)])
+def test_rows_with_many_pairs_among_few_columns(border, common):
     """Rows of every length from none, in no order, and two columns that no row joins."""
     rng, rows, inner = np.random.default_rng(border), 4001, 30
     present = rng.random((rows, inner)) < rng.random((rows, 1))
     present[:, 0] &= ~present[:, 1]
-    order = rng.permutation(inner)
+    present[:, 10 : 10 + common] = rng.random((rows, common)) < 0.95
+    order = np.arange(inner) if common else rng.permutation(inner)
     indptr, columns = np.append(0, present.sum(1).cumsum()), order[np.nonzero(present)[1]]
     values, dense = rng.normal(size=len(columns)), rng.normal(size=(border, rows))
     design = Design(indptr, columns, values, dense, inner)
@@ -261,6 +262,8 @@ def test_rows_with_many_pairs_among_few_columns(border):
     for products in first, first.with_values(values[::-1].copy()):
         a, found = products.design.toarray(), products.gram(weights)
         gram = (a.T * weights[1]) @ a
+        np.testing.assert_allclose(products.design.times(gram[:2]), gram[:2] @ a.T, atol=1e-9)
+        np.testing.assert_allclose(products.design.transposed(weights), weights @ a, atol=1e-9)
         np.testing.assert_allclose(found[1], on_pattern(pattern, gram), atol=1e-9)
         covariance = np.stack([found[0], on_pattern(pattern, gram @ gram)])
         with_rows = a @ gram @ gram

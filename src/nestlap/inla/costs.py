@@ -48,7 +48,7 @@ class Costs:
         self.factor: float = factor
         self.lifting = whole.factor if whole else 0.0
         distinct = design if self.exact or not design.cells else design.cells.design
-        rows = 1e-8 * len(distinct.values) + design.count * (
+        rows = (4e-9 if distinct.crowded else 1e-8) * len(distinct.values) + design.count * (
             2e-8 + 3e-9 * pattern.border * (1 + pattern.border / 30)
         )
         rows += 2.5e-8 * design.count * (joint.likelihood.expense - 1)

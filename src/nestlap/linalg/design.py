@@ -1,8 +1,8 @@
 """A matrix of linear combinations of the latent field."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -12,6 +12,9 @@ from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.maps import LinearMap, entry_rows, ranges
 from nestlap.linalg.pattern import Pattern
 from nestlap.runtime.threads import unlocked_property
+
+if TYPE_CHECKING:
+    from nestlap.linalg.crowded import Windows
 
 #: The fewest rows in a block; its temporaries stay in the outer cache.
 BLOCK_ROWS = 131_072
@@ -124,10 +127,25 @@ class Design:
     def crowded(self) -> bool:
         """Whether the pairs far outnumber the cells of ZᵀZ, as those of several smooths do."""
         least = max(_MANY_PAIRS, 2 * self.inner**2)
+        if len(self.values) * self.inner < 2 * least:
+            return False
         if len(self.values) * int(self.lengths.max(initial=0)) < 2 * least:
             return False
         lengths = self.lengths.astype(float)
         return bool(lengths @ (lengths - 1) >= 2 * least)
+
+    @unlocked_property
+    def windows(self) -> "Windows":
+        """For a `crowded` design. They cover X too, unless it is wide."""
+        from nestlap.linalg.crowded import Windows
+
+        dense = self.dense if len(self.dense) <= MOST_COLUMNS else self.dense[:0]
+        return Windows(self.indptr, self.columns, self.values, dense, self.inner)
+
+    @property
+    def in_windows(self) -> bool:
+        """Whether those serve for all of A."""
+        return self.crowded and len(self.dense) <= MOST_COLUMNS and not self.cells
 
     @unlocked_property
     def cells(self) -> Cells | None:
@@ -162,37 +180,22 @@ class Design:
 
     def needed_entries(self) -> tuple[Ints, Ints]:
         """Rows and columns below the diagonal of ZᵀZ, which cover all that it has."""
-        several = len(self.values) > self.count and self.cells
-        return (several.design if several else self).paired_entries()
+        design = self.cells.design if len(self.values) > self.count and self.cells else self
+        if not design.crowded:
+            return design.paired_entries()
+        joined = sum(block.windows.joined() for _, block in design.blocks(BLOCK_ROWS))
+        rows, columns = np.nonzero(np.tril(joined, -1))
+        return rows, columns
 
     def paired_entries(self) -> tuple[Ints, Ints]:
-        """The rows and columns below the diagonal of ZᵀZ: one for each pair, unless `crowded`."""
-        if self.crowded:
-            from nestlap.linalg.crowded import add_pairs
-
-            square, ones = (
-                np.zeros((self.inner, self.inner)),
-                np.ones(len(self.values) + self.count),
-            )
-            add_pairs(self.indptr, self.columns, ones, ones[: self.count], square)
-            rows, columns = np.nonzero(np.tril(square + square.T, -1))
-            return rows, columns
+        """Those of each of the `pairs`."""
         a, b = (self.columns[side] for side in self.pairs)
         return np.maximum(a, b), np.minimum(a, b)
 
-    def _cells_for(self, vectors: Floats) -> Cells | None:
-        return self.cells if vectors.size <= _FEW_VECTORS * vectors.shape[-1] else None
-
     def times(self, x: Floats) -> Floats:
         """A x along the last axis."""
-        if cells := self._cells_for(x):
-            from nestlap.linalg.cells import times
-
-            vectors, out = x.reshape(-1, x.shape[-1]), np.empty((*x.shape[:-1], self.count))
-            inner = cells.design.sparse.times(vectors[:, : self.inner])
-            for own, whole, result in zip(inner, vectors, out.reshape(-1, self.count), strict=True):
-                times(cells.labels, *self.flat, own, whole[self.inner :].astype(float), result)
-            return out
+        if _few(x) and (self.cells or self.in_windows):
+            return _one_by_one(self._times_by_cell if self.cells else self.windows.times, x)
         out = x[..., self.inner :] @ self.dense
         if len(self.values):
             out += self.sparse.times(x[..., : self.inner])
@@ -200,17 +203,25 @@ class Design:
 
     def transposed(self, y: Floats) -> Floats:
         """Aᵀ y along the last axis."""
-        if cells := self._cells_for(y):
-            from nestlap.linalg.cells import add_sums
+        if _few(y) and (self.cells or self.in_windows):
+            return _one_by_one(self._sums_by_cell if self.cells else self.windows.transposed, y)
+        return np.concatenate([self.sparse.transposed(y), y @ self.dense.T], axis=-1)
 
-            vectors = np.ascontiguousarray(y, float).reshape(-1, self.count)
-            sums = np.zeros((len(vectors), cells.design.count))
-            for own, result in zip(vectors, sums, strict=True):
-                add_sums(cells.labels, own, result)
-            inner = cells.design.sparse.transposed(sums).reshape(*y.shape[:-1], self.inner)
-        else:
-            inner = self.sparse.transposed(y)
-        return np.concatenate([inner, y @ self.dense.T], axis=-1)
+    def _times_by_cell(self, x: Floats) -> Floats:
+        from nestlap.linalg.cells import times
+
+        assert self.cells
+        inner, out = self.cells.design.sparse.times(x[: self.inner]), np.empty(self.count)
+        times(self.cells.labels, *self.flat, inner, x[self.inner :].astype(float), out)
+        return out
+
+    def _sums_by_cell(self, y: Floats) -> Floats:
+        from nestlap.linalg.cells import add_sums
+
+        assert self.cells
+        sums = np.zeros(self.cells.design.count)
+        add_sums(self.cells.labels, np.require(y, float, ["C", "W"]), sums)
+        return np.append(self.cells.design.sparse.transposed(sums), self.dense @ y)
 
     @cached_property
     def one_each(self) -> bool:
@@ -235,6 +246,16 @@ class Design:
 
     def sum_by_column(self, of_entries: Floats) -> Floats:
         return self._by_column.transposed(of_entries)
+
+
+def _few(vectors: Floats) -> bool:
+    return 0 < vectors.size <= _FEW_VECTORS * vectors.shape[-1]
+
+
+def _one_by_one(function: Callable[[Floats], Floats], vectors: Floats) -> Floats:
+    """As `np.apply_along_axis`, but with no overhead, and no copy of a single result."""
+    found = [function(vector) for vector in vectors.reshape(-1, vectors.shape[-1])]
+    return (np.array(found) if len(found) > 1 else found[0]).reshape(*vectors.shape[:-1], -1)
 
 
 def block_rows(pattern: Pattern) -> int:

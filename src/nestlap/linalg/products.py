@@ -27,7 +27,8 @@ class Products:
     def with_values(self, values: Floats) -> "Products":
         """For `design.with_values`, whose pairs lie where these do."""
         other = Products(self.design.with_values(values), self.pattern)
-        other._positions = self._positions
+        if not self.design.crowded:
+            other._positions = self._positions
         return other
 
     @unlocked_property
@@ -36,8 +37,9 @@ class Products:
 
     @unlocked_property
     def _inner(self) -> "_Listed | _Square":
-        kind = _Square if self.design.crowded else _Listed
-        return kind(self.design, self.pattern, self._positions)
+        if self.design.crowded:
+            return _Square(self.design, self.pattern)
+        return _Listed(self.design, self.pattern, self._positions)
 
     @unlocked_property
     def _by_cell(self) -> "_ByCell | None":
@@ -54,6 +56,9 @@ class Products:
         entries, cross, corner = self.pattern.split(out)
         if self._by_cell:
             self._by_cell.fill_gram(weights, entries, cross, corner)
+            return out
+        if design.in_windows:
+            self._inner.fill_gram(weights, out)
             return out
         self._inner.fill_gram(weights, entries)
         if self._compiled:
@@ -87,6 +92,9 @@ class Products:
         entries, cross, corner = self.pattern.split(covariance)
         if self._by_cell:
             out = self._by_cell.covariances(2 * cross, corner, entries)[:, 0]
+        elif self.design.in_windows:
+            out = np.zeros((len(covariance), self.design.count))
+            self._inner.add_variances(covariance, out)
         else:
             out = self._border_pass(2 * cross, corner, contract=True)
             self._inner.add_variances(entries, out)
@@ -102,6 +110,8 @@ class Products:
     def with_own_columns(self, covariance: Floats) -> Floats:
         """For each sparse entry, the covariance of its row with its element."""
         design = self.design
+        if design.in_windows:
+            return self._inner.with_own_columns(covariance)
         entries, cross, _ = self.pattern.split(covariance)
         out = (self._by_cell or self._inner).with_own_columns(entries)
         if not cross.any():
@@ -219,39 +229,32 @@ class _Listed:
 
 
 class _Square:
-    """The same for a crowded design, through a dense matrix over the inner elements."""
+    """The same for a crowded design. If its windows cover X, values are on the whole pattern."""
 
-    def __init__(self, design: Design, pattern: Pattern, positions: Ints) -> None:
-        self._size, self._rows = design.inner, (design.indptr, design.columns, design.values)
-        self._used = np.append(np.arange(design.inner), positions)
-        rows, columns = pattern.rows[self._used], pattern.columns[self._used]
-        self._below, self._above = rows * self._size + columns, columns * self._size + rows
+    def __init__(self, design: Design, pattern: Pattern) -> None:
+        self._windows = windows = design.windows
+        border, inner = np.arange(pattern.inner, len(windows.places)), np.arange(pattern.inner)
+        cross, corner = (np.meshgrid(border, own, indexing="ij") for own in (inner, border))
+        rows, columns = (
+            windows.places[np.concatenate(parts, axis=None)]
+            for parts in zip((pattern.rows, pattern.columns), cross, corner, strict=True)
+        )
+        self._below, self._above = rows * windows.size + columns, columns * windows.size + rows
 
     def _squares(self, entries: Floats) -> Iterator[Floats]:
-        square = np.zeros(self._size**2)
+        square = np.zeros(self._windows.size**2)
         for own in entries:
-            square[self._below] = square[self._above] = own[self._used]
-            yield square.reshape(self._size, -1)
+            square[self._below] = square[self._above] = own
+            yield square
 
     def fill_gram(self, weights: Floats, entries: Floats) -> None:
-        from nestlap.linalg.crowded import add_pairs
-
         for own, result in zip(weights, entries, strict=True):
-            square = np.zeros((self._size, self._size))
-            add_pairs(*self._rows, own.copy(), square)
-            result[self._used] = square.take(self._below) + square.take(self._above)
-        entries[:, : self._size] /= 2
+            square = self._windows.gram(own)
+            result[:] = square.take(self._below) + square.take(self._above)
 
     def add_variances(self, entries: Floats, out: Floats) -> None:
-        from nestlap.linalg.crowded import add_forms
-
         for square, result in zip(self._squares(entries), out, strict=True):
-            add_forms(*self._rows, square, result)
+            self._windows.add_forms(square, result)
 
     def with_own_columns(self, entries: Floats) -> Floats:
-        from nestlap.linalg.crowded import own_products
-
-        out = np.empty((len(entries), len(self._rows[2])))
-        for square, result in zip(self._squares(entries), out, strict=True):
-            own_products(*self._rows, square, result)
-        return out
+        return np.array([self._windows.own_products(own) for own in self._squares(entries)])
