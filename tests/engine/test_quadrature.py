@@ -171,6 +171,12 @@ def test_the_nearest_points_are_those_of_all_the_distances():
     np.testing.assert_array_equal(chart.nearest(points[:50]), distances.argmin(axis=1))
 
 
+def test_points_chosen_from_a_sobol_sample_lie_on_both_sides_of_every_axis():
+    points = Copula.around(Peak(np.zeros(4), 0, np.eye(4)), 1).draw(8192, 1)
+    chosen = points[spread_points(Rule(points, np.zeros(8192)), 100)]
+    np.testing.assert_allclose((chosen > 0).mean(axis=0), 0.5, atol=0.15)
+
+
 def test_a_sample_follows_a_thin_curved_ridge():
     def banana(theta):
         a, b = theta.T

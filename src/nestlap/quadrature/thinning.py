@@ -62,7 +62,9 @@ def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
     """Points that cover the density and its tails: each is heavy, and far from all before it."""
     candidates = np.flatnonzero(rule.weights > 2e-5 * rule.weights.max())
     if rule.widths is None:  # scattered points have like weights, so their place must say more
-        candidates = candidates[:: max(1, len(candidates) // max(2048, 2 * count))]
+        step = max(1, round(len(candidates) / max(2048, 2 * count)))
+        # Runs of Sobol points are evenly spread, but every second one lies in half of the space.
+        candidates = candidates[np.arange(len(candidates)) // 64 % step == 0]
     chart = Chart(rule)
     z, weights = chart.own[candidates], rule.weights[candidates]
     d, squares = z.shape[1], np.vecdot(z, z)
