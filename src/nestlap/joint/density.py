@@ -315,10 +315,10 @@ class JointDensity:
             return self._fixed_constant
         return self.sum_blocks(lambda b: self.likelihood.log_constant(b.y, *family).sum(-1))
 
-    def log_prior(self, setting: Setting, x: Floats) -> Floats:
-        """log p(x, θ)."""
-        quadratic = np.vecdot(setting.coefficients, self.precision.forms(x, x))
-        return setting.log_constant - 0.5 * quadratic
+    def log_prior(self, setting: Setting, x: Floats, forms: Floats | None = None) -> Floats:
+        """log p(x, θ). The `forms` xᵀ Sₖ x may be known."""
+        forms = self.precision.forms(x, x) if forms is None else forms
+        return setting.log_constant - 0.5 * np.vecdot(setting.coefficients, forms)
 
     def log_density(self, theta: Floats, x: Floats) -> Floats:
         """log p(y, x, θ) for a batch of points."""

@@ -55,14 +55,14 @@ class Approximation:
         light.factor = self.factor.covariance_only()
         return light
 
-    def _gradient(self, mode: Floats, shift: Floats) -> Floats:
+    def _gradient(self, forms: Floats) -> Floats:
         """The derivative of log p(x, θ) − ½ log|H| through the prior, at the mode.
 
-        The mode moves with θ and takes the curvature with it; `shift` carries that effect.
+        `forms` are the mode's xᵀ Sₖ x, with any effect of the curvature that moves with the mode.
         """
         joint = self.joint
         slopes, of_constant = self.slopes
-        forms = joint.precision.forms(mode + 2 * shift, mode) + joint.traces(self.factor.covariance)
+        forms = forms + joint.traces(self.factor.covariance)
         if copies := joint.copies:
             in_scales = copies.in_scales(self._in_multipliers(), self.setting.coefficients)
             forms[:, -copies.count :] = -2 * in_scales

@@ -50,9 +50,11 @@ class Exact(Approximation):
     #: The cₖ, and the residuals' sum of squares under each wₖ.
     coefficients: Floats
     residual_squares: Floats
+    #: xᵀ Sₖ x.
+    forms: Floats
 
     def gradient(self) -> Floats:
-        return self._gradient(self.x, np.zeros(1))
+        return self._gradient(self.forms)
 
     def site_arrays(self) -> dict[str, Floats]:
         """Each row's `precision` and `natural` parameter; under equal noise, one precision."""
@@ -135,8 +137,9 @@ class Conjugate:
             score -= joint.precision.times(setting.coefficients, self._centre)
         step = factor.solve(score)
         x, (fit, squares) = self._centre + step, self._fit(setting, weights, step)
-        log_density = joint.log_prior(setting, x) + fit + log_volume(joint, factor)
-        return Exact(joint, theta, setting, x, factor, log_density, noise, weights, squares)
+        forms = joint.precision.forms(x, x)
+        log_density = joint.log_prior(setting, x, forms) + fit + log_volume(joint, factor)
+        return Exact(joint, theta, setting, x, factor, log_density, noise, weights, squares, forms)
 
     def _fit(self, setting: Setting, weights: Floats, step: Floats) -> tuple[Floats, Floats]:
         """The log likelihood at a step from the centre, and the residuals' sums of squares."""

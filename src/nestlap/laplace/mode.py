@@ -93,7 +93,8 @@ class AtMode(Sites):
         return self.factor.solve(self.skew_score)
 
     def gradient(self) -> Floats:
-        return self._gradient(self.x + self.last_step, self.shift)
+        mode = self.x + self.last_step
+        return self._gradient(self.joint.precision.forms(mode + 2 * self.shift, mode))
 
     def in_offsets(self, part: "AtMode") -> Floats:
         """The derivative of `log_density` in the offset of each row of one of `each_block`."""

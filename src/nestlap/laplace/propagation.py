@@ -25,7 +25,7 @@ class AtFixedPoint(Sites):
     level: Ints
 
     def gradient(self) -> Floats:
-        return self._gradient(self.x, np.zeros(1))
+        return self._gradient(self.joint.precision.forms(self.x, self.x))
 
     def _in_multipliers(self) -> Floats:
         pulls = (self.x * self.joint.design.transposed(self.slope))[:, : self.joint.layout.inner]

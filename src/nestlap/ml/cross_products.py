@@ -122,6 +122,8 @@ class CrossProducts(Conjugate):
         step = factor.solve(self._multiplied(score, matrices) - pull)
         x = self._bare + self._multiplied(step, [matrix.mT for matrix in matrices])
         fit, squares = self._fit(setting, weights, x - self._centre)
-        log_density = joint.log_prior(setting, self._bare + step) + fit + log_volume(joint, factor)
-        exact = joint, theta, setting, x, factor, log_density, noise, weights, squares
+        u = self._bare + step
+        forms = joint.precision.forms(u, u)
+        log_density = joint.log_prior(setting, u, forms) + fit + log_volume(joint, factor)
+        exact = joint, theta, setting, x, factor, log_density, noise, weights, squares, forms
         return _Rooted(*exact, step, gram, score, matrices, blocks)

@@ -16,6 +16,8 @@ _DF = 12
 _KNOTS = np.array([-2.6, -1.9, -1.2, -0.5, 0.5, 1.2, 1.9, 2.6])
 #: A slice has so many points on each side, out to so many sds or so far in θ.
 _SLICE_POINTS, _SLICE_SDS, _SLICE_LENGTH = 7, 20.0, 8.0
+#: Numbers in one block of work, so that its temporaries stay in cache.
+_CACHED = 20_000
 #: A fitted slope counts once it is this many standard errors.
 _SIGNIFICANT = 2.5
 
@@ -60,12 +62,16 @@ class Copula:
         growth: Floats | None = None,
         wide: bool = False,
     ) -> None:
-        slopes = np.diff(quantiles, axis=0) / np.diff(_KNOTS)[:, None]
+        slopes = (quantiles[1:] - quantiles[:-1]) / (_KNOTS[1:] - _KNOTS[:-1])[:, None]
         self._z = np.concatenate([[-1e3], _KNOTS, [1e3]])
         far = 1.2 * (1e3 - _KNOTS[-1])
         ends = quantiles[:1] - far * slopes[:1], quantiles[-1:] + far * slopes[-1:]
         self._theta = np.concatenate([ends[0], quantiles, ends[1]]).T
-        self._log_slopes = np.log(np.diff(self._theta) / np.diff(self._z))
+        slopes = (self._z[1:] - self._z[:-1]) / (self._theta[:, 1:] - self._theta[:, :-1])
+        anchors = np.maximum(np.arange(len(_KNOTS) + 1), 1)
+        #: For each piece of each axis in turn, z = level + slope·θ.
+        self._levels = (self._z[anchors] - slopes * self._theta[:, anchors]).ravel()
+        self._slopes, self._log_slopes = slopes.ravel(), np.log(slopes).ravel()
         self._root, self._growth, self._wide = _correlation_root(covariance), growth, wide
         self._whitening = np.linalg.inv(self._root)
 
@@ -123,16 +129,17 @@ class Copula:
         return np.array([np.interp(z, self._z, knots) for z, knots in pairs]).T
 
     def log_density(self, points: Floats) -> Floats:
-        d, out = points.shape[1], np.full(len(points), -np.log(self._root.diagonal()).sum())
-        z = np.array(points.T, order="C")
-        for values, knots, log_slopes in zip(z, self._theta, self._log_slopes, strict=True):
-            # So few knots are counted sooner than they are searched.
-            piece = (values > knots[1:-1, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
-            values -= knots.take(knot := np.maximum(piece, 1))
-            values *= np.exp(-log_slopes).take(piece)
-            values += self._z.take(knot)
-            out -= log_slopes.take(piece)
-        white = self._whitening @ z
+        size = _CACHED // points.shape[1]
+        blocks = (points[start : start + size].T for start in range(0, len(points), size))
+        return np.concatenate(list(map(self._log_density, blocks)))
+
+    def _log_density(self, theta: Floats) -> Floats:
+        d, knots = len(theta), self._theta.T[1:-1, :, None]
+        # So few knots are counted sooner than they are searched.
+        pieces = (theta > knots).sum(axis=0, dtype=np.uint8)
+        pieces = pieces + (len(knots) + 1) * np.arange(d)[:, None]
+        white = self._whitening @ (self._levels.take(pieces) + self._slopes.take(pieces) * theta)
+        out = self._log_slopes.take(pieces).sum(axis=0) - np.log(self._root.diagonal()).sum()
         if self._growth is not None:
             shrinking = -self._growth @ levelled(white)
             white *= np.exp(shrinking)

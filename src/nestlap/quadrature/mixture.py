@@ -42,6 +42,9 @@ class Mixture(ABC):
         cdf, pdf = self.components_at(x[..., None, :])
         return self.weights @ cdf, self.weights @ pdf
 
+    def pdf(self, x: Floats) -> Floats:
+        return self.at(x)[1]
+
     @cached_property
     def moments(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The mean, sd, skewness and (but for the components' own) excess kurtosis."""
@@ -142,7 +145,7 @@ class Mixture(ABC):
         x = middle + grid * np.where(grid < 0, middle - low, high - middle) * 0.9
         targets = np.arange(len(middle))
         for zoom in range(2):
-            pdf = self.at(x)[1]
+            pdf = self.pdf(x)
             best = np.clip(pdf.argmax(axis=0), 1, len(x) - 2)
             left, centre, right = (x[best + k, targets] for k in (-1, 0, 1))
             if not zoom:
@@ -184,12 +187,20 @@ class SkewMixture(Mixture):
         return (np.abs(skew) < 0.3) & (np.abs(kurtosis) < 0.35)
 
     def components_at(self, x: Floats) -> tuple[Floats, Floats]:
+        z, densities = self._scores(x)
+        return special.ndtr(z), densities
+
+    def pdf(self, x: Floats) -> Floats:
+        return self.weights @ self._scores(x[..., None, :])[1]
+
+    def _scores(self, x: Floats) -> tuple[Floats, Floats]:
+        """Each component's normal score and density."""
         z, scale = (x - self.mean) / self.sd, self.sd * math.sqrt(2 * math.pi)
         if not self._normal:
             root = np.cbrt(1 + self.skew / 2 * z)
             z = 3 * z / (root * (root + 1) + 1) + self.skew / 6
             scale = scale * np.maximum(root * root, 0.05)
-        return special.ndtr(z), np.exp(-0.5 * z * z) / scale
+        return z, np.exp(-0.5 * z * z) / scale
 
     def atoms(self) -> tuple[Floats, Floats]:
         z, weights = (a[:, None, None] for a in hermegauss(15 if self.sd.max() < 1 else 41))

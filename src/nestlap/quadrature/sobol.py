@@ -130,7 +130,7 @@ class Sample:
                     "informative priors, or simplify the model."
                 )
             log_weights, used = (found[0] - self._mixture)[good], len(self._points)
-            points = self._points.T.compress(good, axis=1).T
+            points = self._points if good.all() else self._points.T.compress(good, axis=1).T
             rule = Rule(points, log_weights, inflation=np.exp(found[1, good]))
             if used < least:
                 self._add([(Copula.fitted(rule.points, _aim(rule, check)), power_of_two(used))])
