@@ -51,9 +51,10 @@ class Peak:
 
 
 def positive_definite(matrices: Floats) -> Floats:
-    """Symmetrised, with each eigenvalue made positive."""
+    """Symmetrised, with each eigenvalue made positive by more than the largest one's rounding."""
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices + matrices.mT) / 2)
-    return (vectors * np.maximum(np.abs(values), 1e-9)[..., None, :]) @ vectors.mT
+    least = np.maximum(1e-14 * np.abs(values).max(-1, keepdims=True, initial=0), 1e-9)
+    return (vectors * np.maximum(np.abs(values), least)[..., None, :]) @ vectors.mT
 
 
 def with_curvature(objective: Objective, points: Floats, step: float) -> tuple[Floats, ...]:
@@ -115,6 +116,7 @@ def climb(
         else:
             value, gradient = objective(points[moving] + step)
             curvature = bfgs_update(curvatures[moving], step, gradients[moving] - gradient)
+            curvature = positive_definite(curvature)  # a jump in the gradient leaves it singular
         better = (value > values[moving] - 1e-9 * (1 + np.abs(value))) & np.isfinite(
             gradient.sum(-1)
         )
