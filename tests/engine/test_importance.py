@@ -11,6 +11,9 @@ from scipy import interpolate, special, stats
 
 import nestlap as nl
 from nestlap.inla import importance, plan
+from nestlap.laplace.small import SmallField
+from nestlap.linalg.sums import back_substituted, upper_roots
+from nestlap.quadrature.proposal import Kernel, Proposal
 from nestlap.quadrature.samples import SampleMixture
 
 SHARES, COLUMNS = np.array([0.025, 0.5, 0.975]), ["q0.025", "q0.5", "q0.975"]
@@ -203,6 +206,90 @@ def test_ordinary_small_models_are_not_sampled():
     for family, options in ("binomial", {"trials": "size"}), ("negative_binomial", {}):
         model = nl.Model("incidence ~ C(period) + (1 | herd)", herds, family=family, **options)
         assert importance.can_sample(model.joint) and not importance.needs_sampling(model.joint)
+
+
+def long_table(seed, groups=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=160), "g": np.arange(160) % max(groups, 1)})
+    data["y"] = data["x"] + rng.normal(size=16)[data["g"]] + 0.5 * rng.standard_t(4, 160)
+    return data
+
+
+@pytest.mark.parametrize(("groups", "unit"), [(0, 1e-4), (6, 1e4)])
+def test_a_long_robust_fit_with_one_mode_needs_no_sampling(groups, unit, monkeypatch):
+    formula = f"I(y * {unit}) ~ x" + " + (1 | g)" * bool(groups)
+    model = nl.Model(formula, long_table(groups, groups), family="student_t")
+    fit = model.fit()
+    monkeypatch.setattr(plan, "PLENTY_OF_ROWS", (1000, 0))
+    sampled = model.fit()
+    assert sampled.diagnostics.method == "importance" != fit.diagnostics.method
+    assert fit.log_evidence.value == approx(sampled.log_evidence.value, abs=0.02)
+    apart = (fit.summary() - sampled.summary())[COLUMNS].div(fit.summary()["sd"], axis=0)
+    assert apart.abs().max().max() < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("rival", ["cluster", "line", "leverage", "small group"])
+def test_a_long_robust_fit_with_a_rival_mode_is_sampled(rival, seed):
+    data = long_table(seed, 6 * (rival == "small group"))
+    if rival == "cluster":
+        data.loc[:65, "y"] += 30
+    elif rival == "line":
+        data.loc[:75, "y"] -= 9 * data["x"]
+    elif rival == "leverage":
+        data.loc[:11, "x"] += 15
+    else:
+        data.loc[:1, ["g", "x", "y"]] = [[9, 0, -3], [9, 0, 3]]
+    formula = "y ~ x" + " + (1 | g)" * (rival == "small group")
+    with np.errstate(all="ignore"):
+        assert importance.needs_sampling(nl.Model(formula, data, family="student_t").joint)
+
+
+@pytest.mark.parametrize("size", [1, 7, 30])
+def test_factors_of_sums_agree_with_lapack(size):
+    rng = np.random.default_rng(size)
+    halves, coefficients = rng.normal(size=(3, size + 1, size + 1)), rng.random((3, 20))
+    matrices, values = np.moveaxis(halves @ halves.mT, 0, -1)[:size], rng.normal(size=(size, 20))
+    roots = upper_roots(matrices, coefficients)
+    found = back_substituted(roots, values + roots[:, -1])
+    for k, whole in enumerate(np.moveaxis(matrices @ coefficients, -1, 0)):
+        root = np.linalg.cholesky(whole[:, :-1], upper=True)
+        mean = np.linalg.solve(whole[:, :-1], whole[:, -1])
+        assert found[:, k] == approx(mean + np.linalg.solve(root, values[:, k]))
+
+
+@pytest.mark.parametrize("thinness", [1, 1e-3, 1e-9])
+def test_a_rough_proposal_density_is_close_however_thin_its_kernels(thinness):
+    rng = np.random.default_rng(0)
+    root = np.tril(rng.normal(size=(6, 6)), -1) + np.diag([1, 1, 1, 1, 1, thinness])
+    kernels = [Kernel(1e6 + rng.normal(size=6), root, rng.normal(0, 0.3, (4, 2))) for _ in "ab"]
+    points = (proposal := Proposal(kernels, np.array([0.7, 0.3]))).points(1024, 0)
+    assert proposal.log_density(points, rough=True) == approx(
+        proposal.log_density(points), abs=5e-3
+    )
+
+
+def test_noise_that_may_vanish_is_followed_into_its_tail():
+    """With an effect for each row the field can replace the noise, and df = 1000 is Gaussian."""
+    data = {"t": np.arange(12), "y": np.sin(np.arange(12) / 2) + np.tile([0.1, -0.1, 0.2], 4)}
+    priors = {"Intercept": nl.Normal(0, 2), "sigma": nl.Exponential(2), "t.sd": nl.Exponential(1)}
+    exact = nl.fit("y ~ rw1(t)", data, priors=priors)
+    fit = nl.fit("y ~ rw1(t)", data, family="student_t", priors=priors | {"df": nl.Fixed(1000)})
+    assert fit.diagnostics.method == "importance"
+    assert fit.log_evidence.value == approx(exact.log_evidence.value, abs=0.01)
+    found, want = (f.summary().loc["sigma", COLUMNS].tolist() for f in (fit, exact))
+    assert found == approx(want, rel=0.07)
+
+
+def test_rounding_near_a_unit_root_raises_no_false_mass():
+    data = {"t": np.arange(20), "y": np.arange(20) % 7 == 0}
+    field = SmallField(nl.Model("y ~ ar(t, 2)", data, family="poisson").joint)
+    rng = np.random.default_rng(0)
+    theta = np.column_stack([rng.uniform(-12, 0, 500), rng.uniform(15, 30, (500, 2))])
+    x = np.outer(rng.normal(size=500), np.ones(21))
+    with np.errstate(all="ignore"):
+        setting = field.joint.parameters.at(theta)
+        assert not (field.log_density(setting, x) > setting.log_constant + 0.1).any()
 
 
 @pytest.mark.parametrize("draw", ["standard_normal", "gumbel", "logistic", "lognormal"])

@@ -62,6 +62,8 @@ def test_the_first_proposal_reaches_where_the_likelihood_has_levelled_off():
         modes = search(field := SmallField(model.joint))
         density = Standardised(field, modes)
         centres = np.array([kernel.centre for kernel in density.proposal(modes).kernels])
-    odds = model.joint.predictor(density.natural(centres)[1])[:, 200:202]
+    odds = model.joint.predictor(density(centres.T)[1][:, model.joint.parameters.count :])[
+        :, 200:202
+    ]
     # Only the second arm's counts are nearly as likely without inflation.
     assert odds[0, 1] > -2.5 and odds[:, 1].min() < -4

@@ -73,6 +73,9 @@ MOST_SAMPLED = 40
 MOST_SAMPLED_ROWS = 1000, 20_000
 #: Of a t prior; see `prior_influence`. From the first it takes EP, from the second sampling.
 MOST_PRIOR_INFLUENCE = 0.1, 0.5
+#: Distinct rows for each element, and besides. With fewer, θ is so uncertain that a family which
+#: can give rows up may have further modes away from the one θ at which they are looked for.
+PLENTY_OF_ROWS = 6, 60
 #: Points, and points times distinct rows: each takes a few seconds.
 SAMPLING_BUDGET = 700_000, 250_000_000
 #: And points times their squared length, which is the proposal's own work.

@@ -16,6 +16,8 @@ _BLOCK = 50_000
 _ARRIVED = 1e-3
 #: The least curvature in any direction, as a share of that without the rows' cross terms.
 _FLATTEST = 0.03
+#: Where the terms of xᵀQx are larger than this, their sum is either rounding or hopelessly low.
+_LARGEST_FORM = 1e14
 
 
 class Modes(NamedTuple):
@@ -54,12 +56,20 @@ class SmallField:
         each = np.eye(self.joint.precision.count)[:, None]
         return self.joint.precision.times(each, self.basis.T) @ self.basis
 
+    @cached_property
+    def _sizes(self) -> Floats:
+        """The absolute row sums of each Sₖ, as the model lays it out."""
+        each = np.eye(self.joint.precision.count)[:, None]
+        return np.abs(self.joint.precision.times(each, np.eye(len(self.basis)))).sum(-1)
+
     def predictor(self, x: Floats) -> Floats:
         return x @ self.design.T + self.offset
 
     def log_density(self, setting: Setting, x: Floats) -> Floats:
         """log p(y, x, θ)."""
-        out = self.joint.log_prior(setting, x @ self.basis.T)
+        out = self.joint.log_prior(setting, laid_out := x @ self.basis.T)
+        bound = np.vecdot(np.abs(setting.coefficients), laid_out**2 @ self._sizes.T)
+        out[bound > _LARGEST_FORM] = -np.inf
         size = max(1, _BLOCK // len(self.counts))
         for part in (slice(start, start + size) for start in range(0, len(x), size)):
             family = (values[part] for values in setting.family)

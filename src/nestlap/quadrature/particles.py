@@ -26,14 +26,19 @@ def sampling_errors(sampled: Sampled, values: Floats) -> Errors:
     """Standard errors from the replicates, for quantities of shape (points, quantities)."""
     weights, scores = sampled.rule.weights, special.ndtri(np.array(QUANTILES))
     starts = np.flatnonzero(np.diff(sampled.replicate, prepend=-1))
-    totals = np.add.reduceat(weights, starts)
+    labels = sampled.replicate[starts, None] == np.unique(sampled.replicate[starts])
+
+    def by_replicate(terms: Floats) -> Floats:
+        return np.add.reduceat(terms, starts) @ labels
+
+    totals = by_replicate(weights)
 
     def error(parts: Floats) -> float:
         """Of the sum of the replicates' parts."""
         return float(parts.std(ddof=1) * math.sqrt(len(parts)))
 
     def error_of_mean(values: Floats) -> float:
-        parts = np.add.reduceat(weights * values, starts)
+        parts = by_replicate(weights * values)
         return error(parts - totals * parts.sum())
 
     kept, few = thinned(weights, 8192)
@@ -56,7 +61,7 @@ def representatives(weights: Floats, values: Floats, count: int) -> tuple[Ints, 
     kept, few = thinned(weights, count, emphasis(values, weights))
     margins = []
     for own, edges in zip(values.T, quantiles_at(_MATCHED, values[kept], few).T, strict=True):
-        bins = np.searchsorted(edges, own)
+        bins = (own > edges[:, None]).sum(axis=0, dtype=np.uint8)  # quicker than a search
         margins.append((bins[kept], np.bincount(bins, weights, len(edges) + 1)))
     for _ in range(4):
         for bins, mass in margins:

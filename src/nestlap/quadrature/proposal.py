@@ -20,6 +20,10 @@ from nestlap.arrays import Floats, log_sum_exp
 _RADIAL = (0.92, 12.0, 1.0), (0.08, 3.0, 1.5)
 #: A kernel's spread stops growing about this many sds from its centre.
 _REACH = 3.0
+#: Up to this condition number of a root, single precision leaves a log density two decimals.
+_WELL_CONDITIONED = 1e4
+#: Points that are drawn at once, so that they stay in cache.
+_BLOCK = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,23 +38,28 @@ class Kernel:
     def _inverse(self) -> Floats:
         return linalg.solve_triangular(self.root, np.eye(len(self.root)), lower=True)
 
-    def _log_spreads(self, white: Floats) -> Floats:
-        return self.growth @ levelled(white[: self.growth.shape[1]])
+    @cached_property
+    def _single(self) -> tuple[Floats, Floats]:
+        """`_inverse` and `growth`, in single precision if that is safe."""
+        safe = (np.abs(self._inverse) @ np.abs(self.root)).sum(axis=1).max() < _WELL_CONDITIONED
+        kind = np.float32 if safe else np.float64
+        return self._inverse.astype(kind), self.growth.astype(kind)
 
     def points(self, standard: Floats) -> Floats:
-        white = standard.copy()
-        white[self.growth.shape[1] :] *= np.exp(self._log_spreads(white))
+        white, scales = standard.copy(), self.growth.shape[1]
+        white[scales:] *= np.exp(self.growth @ levelled(white[:scales]))
         return self.centre[:, None] + self.root @ white
 
-    def at(self, points: Floats) -> tuple[Floats, Floats]:
-        """The squared standardised distances of both parts, and the kernel's log density."""
-        white = self._inverse @ (points - self.centre[:, None])
-        log_spreads = self._log_spreads(white)
-        white[self.growth.shape[1] :] *= np.exp(-log_spreads)
-        log_volume = np.log(self.root.diagonal()).sum() + log_spreads.sum(axis=0)
-        parts = np.split(white, [self.growth.shape[1]])
-        distances = np.array([np.einsum("ij,ij->j", part, part) for part in parts])
-        return distances, sum(map(_log_radial, distances, map(len, parts))) - log_volume
+    def at(self, points: Floats, rough: bool) -> tuple[Floats, Floats, Floats]:
+        """The squared standardised distances of both parts, and the log of the volume there."""
+        inverse, growth = self._single if rough else (self._inverse, self.growth)
+        apart = np.subtract(points, self.centre[:, None], out=np.empty(points.shape, inverse.dtype))
+        white = inverse @ apart
+        upper, rest = white[: growth.shape[1]], white[growth.shape[1] :]
+        shrinkage = np.matmul(-growth, level := levelled(upper), out=apart[len(upper) :])
+        rest *= np.exp(shrinkage, out=shrinkage)
+        log_volume = np.log(self.root.diagonal()).sum() + growth.sum(axis=0) @ level
+        return np.einsum("ij,ij->j", upper, upper), np.einsum("ij,ij->j", rest, rest), log_volume
 
     def refitted(self, points: Floats, weights: Floats, distance: Floats) -> "Kernel":
         """One M step. The kernel as it stands counts for a few points, which keeps it regular."""
@@ -72,7 +81,7 @@ class Kernel:
         basis = np.vstack([np.ones(len(weights)), upper])
         slopes = np.linalg.solve(basis * precise @ basis.T, basis * precise @ rest.T).T
         rest = rest - slopes @ basis
-        rest_root = _root(rest, precise)
+        rest_root = _root(rest, precise, effective + 2 * size)
         squares = (np.linalg.inv(rest_root) @ rest) ** 2
         scores = (squares * precise - weights) @ level.T / 2
         growth = np.clip(shared + scores * effective / (effective + 10 * size), -0.8, 0.8)
@@ -86,9 +95,13 @@ def levelled(white: Floats) -> Floats:
     return white / np.sqrt(1 + (white / _REACH) ** 2)
 
 
-def _root(apart: Floats, weights: Floats) -> Floats:
+def _root(apart: Floats, weights: Floats, effective: float = math.inf) -> Floats:
+    """Of the covariance. Its correlations lose the share that is noise in so many points."""
     covariance = apart * weights @ apart.T
-    return np.linalg.cholesky(covariance + 1e-10 * np.diag(covariance.diagonal()))
+    size, variances = len(covariance), covariance.diagonal()
+    squares = np.tril(covariance**2 / variances / variances[:, None], -1).sum()
+    noise = min(size * (size - 1) / 2 / effective / (squares + 1e-300), 1)
+    return np.linalg.cholesky((1 - noise) * covariance + (noise + 1e-10) * np.diag(variances))
 
 
 def _log_radial(distance: Floats, size: int) -> Floats:
@@ -120,27 +133,37 @@ class Proposal:
         from scipy.stats import qmc
 
         size, scales = len(self.kernels[0].centre), self.kernels[0].growth.shape[1]
-        uniform = qmc.Sobol(size + 3, rng=np.random.default_rng(seed)).random(count).T + 2.0**-31
-        normal = special.ndtri(uniform[1:])
-        stretches = np.exp(np.interp(normal[:2], *_stretches()))
-        out = normal[2:] * np.repeat(stretches, [scales, size - scales], axis=0)
-        chosen = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[0])
-        for index, kernel in enumerate(self.kernels):
-            own = np.flatnonzero(chosen == index)
-            out[:, own] = kernel.points(out[:, own])
-        return out
+        sequence, out = (
+            qmc.Sobol(size + 3, rng=np.random.default_rng(seed)),
+            np.empty((count, size)),
+        )
+        for block in np.split(out, count // math.gcd(count, _BLOCK)):
+            uniform = sequence.random(len(block)) + 2.0**-31
+            chosen = np.searchsorted(np.cumsum(self.shares)[:-1], uniform[:, 0])
+            normal = special.ndtri(uniform[:, 1:])
+            stretches = np.exp(np.interp(normal[:, :2], *_stretches()))
+            normal = normal[:, 2:] * np.repeat(stretches, [scales, size - scales], axis=1)
+            for index, kernel in enumerate(self.kernels):
+                own = np.flatnonzero(chosen == index)
+                block[own] = kernel.points(normal[own].T).T
+        return out.T
 
-    def _terms(self, points: Floats) -> tuple[Floats, Sequence[Floats]]:
+    def _terms(self, points: Floats, rough: bool = False) -> tuple[Floats, Floats]:
         """Each kernel's part of the density, as a log, and its distances."""
-        distances, heights = zip(*(kernel.at(points) for kernel in self.kernels), strict=True)
-        return np.log(self.shares)[:, None] + heights, distances
+        found = np.array([kernel.at(points, rough) for kernel in self.kernels])
+        scales = self.kernels[0].growth.shape[1]
+        heights = _log_radial(found[:, 0], scales) + _log_radial(found[:, 1], len(points) - scales)
+        return heights + np.log(self.shares)[:, None] - found[:, 2], found[:, :2]
 
-    def log_density(self, points: Floats) -> Floats:
-        return log_sum_exp(self._terms(points)[0], 0)
+    def log_density(self, points: Floats, rough: bool = False) -> Floats:
+        """A `rough` one is quicker, and usually right to five decimals."""
+        return log_sum_exp(self._terms(points, rough)[0], 0)
 
-    def refitted(self, points: Floats, weights: Floats, least: float) -> "Proposal":
+    def refitted(
+        self, points: Floats, weights: Floats, least: float, rough: bool = False
+    ) -> "Proposal":
         """One step of EM, without the kernels that have less than the `least` share."""
-        terms, distance = self._terms(points)
+        terms, distance = self._terms(points, rough)
         belonging = np.exp(terms - log_sum_exp(terms, 0))
         shares = belonging @ weights / weights.sum()
         kernels = []
