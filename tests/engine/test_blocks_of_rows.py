@@ -88,7 +88,7 @@ def test_blocks_are_kept_only_while_they_are_few_and_in_use(monkeypatch, most):
         monkeypatch.setattr(module, "MOST_KEPT_ROWS", most)
     found, expansion = expanded()
     np.testing.assert_allclose(expansion, wanted, rtol=1e-6)
-    assert len(found._parts) == 4 * bool(most) and not found.lightened()._parts
+    assert len(found._parts) == 2 * bool(most) and not found.lightened()._parts
 
 
 def test_old_curvature_of_the_rows_leads_to_the_same_modes(monkeypatch):

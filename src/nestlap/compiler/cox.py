@@ -114,7 +114,9 @@ def _baseline(edges: Floats, rows: Ints, piece: Ints, known: Bools, request: Req
         piece += strata.codes(request.scope)[rows]
         report = sparse.kron(report, sparse.eye_array(strata.width), format="csr")
         axes.append(strata.levels)
-    shape = len(rows), report.shape[0]
-    picks = sparse.csr_array((1.0 * known[rows], piece, np.arange(len(rows) + 1)), shape)
-    term = Term("baseline", picks @ report, latent, ElementNames("baseline", *axes), report)
+    # Rows without a time take a last, empty line.
+    lines = sparse.csr_array(report).sorted_indices()
+    lines.resize(report.shape[0] + 1, latent.size)
+    design = lines[np.where(known[rows], piece, report.shape[0])]
+    term = Term("baseline", design, latent, ElementNames("baseline", *axes), report)
     return Baseline(term, edges, strata)

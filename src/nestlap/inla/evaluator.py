@@ -98,9 +98,10 @@ class _Engine:
         self._costs = costs
         #: The last points that were followed: the mode, at which the pilot and the design begin.
         self.latest: dict[bytes, Approximation] = {}
+        self._expansions: dict[bytes, Expansion] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"latest": {}}
+        return self.__dict__ | {"latest": {}, "_expansions": {}}
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -128,19 +129,23 @@ class _Engine:
         if follow:
             self.laplace.follow(found)
             self.latest = {theta.tobytes(): found.lightened()}
+            self._expansions = {}
         return found.log_density, gradient
 
     def expansion(self, theta: Floats) -> Expansion:
         mode = self.at(theta)
         assert isinstance(mode, AtMode)
-        return expand(mode, self.layers)
+        found = expand(mode, self.layers)
+        if theta.tobytes() in self.latest:  # the pilot begins there too
+            self._expansions[theta.tobytes()] = found
+        return found
 
     def _expanded(self, mode: AtMode, unclustered: int | None) -> Expansion:
         if unclustered is not None:
             found = Unclustered(mode)
             if (found.non_gaussianity < plan.MOST_BOUND[1]).all():
                 return found.expansion(unclustered)
-        return expand(mode, self.layers)
+        return self._expansions.get(mode.theta.tobytes()) or expand(mode, self.layers)
 
     def missed(self, mode: Approximation, count: int) -> Floats:
         """See `missed_pairs`."""

@@ -237,7 +237,7 @@ class JointDensity:
     @cached_property
     def _runs(self) -> list[tuple[slice, Products]]:
         """Of equal lengths, and even in number, so that two cores finish together."""
-        pairs = math.ceil(self.design.count / (2 * block_rows(self.pattern)))
+        pairs = math.ceil(self.design.count / (3 * block_rows(self.pattern)))
         blocks = self.design.blocks(math.ceil(self.design.count / (2 * pairs)))
         return [(rows, Products(design, self.pattern)) for rows, design in blocks]
 

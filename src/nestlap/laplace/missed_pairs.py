@@ -22,6 +22,8 @@ from nestlap.linalg import Factor
 _BLOCK = 200_000
 #: From this many pairs, and lines times pairs, a compiled pass saves more than loading Numba takes.
 _COMPILED = 16, 512_000
+#: Pairs that take a run of a tall design together, while it is in the cache.
+_FEW = 4
 
 
 class PairSums(NamedTuple):
@@ -86,8 +88,9 @@ def pair_sums(
     design, rng, each = joint.design, np.random.default_rng(0), []
     compiled = count >= _COMPILED[0] and design.count * count >= _COMPILED[1]
     scored = _compiled_scores if compiled else _scores
-    numbers = joint.layout.size + design.count // (64 if compiled else 8 if joint.tall else 1)
+    numbers = joint.layout.size + design.count // (64 if compiled or joint.tall else 1)
     step = max(1, _BLOCK // (numbers * len(third)))
+    step = min(step, _FEW) if joint.tall and not compiled else step
     sets, flips = np.zeros(0, np.intp) if sets is None else sets, np.zeros((0, 0), bool)
     extra = np.zeros((len(third), joint.pattern.length * widening))
     for start in range(0, count, step):

@@ -130,6 +130,10 @@ class Newton:
         value = total(part.value for part in parts) - 0.5 * np.vecdot(pull, x)
         return _Point(x, value, total(part.score for part in parts) - pull, *parts[0][3:])
 
+    def _moved(self, setting: Setting, point: _Point, step: Floats) -> _Point:
+        point.known.clear()  # so that the new rows take the memory of the old
+        return self._point(setting, point.x + step)
+
     def _weights(self, setting: Setting, point: _Point, floor: Floats, of: JointDensity) -> Floats:
         if self.joint.tall:
             return sites_at(of, point.x, setting, floor, point.known.get(of.rows.start))[1]
@@ -153,7 +157,6 @@ class Newton:
     def _cold_start(self, count: int, setting: Setting) -> _Start:
         """One step of weighted least squares from each row's own rough predictor."""
         joint, rough = self.joint, self.joint.likelihood.start(self.joint.y)
-
         zero = np.zeros((count, joint.layout.size))
 
         def equations(block: JointDensity) -> tuple[Floats, Floats]:
@@ -163,7 +166,9 @@ class Newton:
             # At a perfect fit a scale has no curvature, so such rows only aim at their start.
             for lines, _, _ in coupled_blocks(joint, setting.family):
                 first[:, lines], weights[:, lines] = 0, 1
-            rest = eta - block.predictor(zero, setting.offset)
+            rest = eta - block.offset
+            if setting.offset is not None:
+                rest -= setting.offset[:, block.rows]
             score = block.design.transposed(weights * rest + first)
             return block.products.gram(weights), score
 
@@ -190,7 +195,7 @@ class Newton:
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
         """Shorten each step until it does not lose; also says which never got there."""
         floor = point.value - 1e-11 * np.abs(point.value) - 1e-6
-        trial = self._point(setting, point.x + step)
+        trial = self._moved(setting, point, step)
         worse = ~(trial.value >= floor) & np.isfinite(point.value)
         for attempt in range(1, 20):
             if not len(again := np.flatnonzero(worse)):
@@ -236,7 +241,7 @@ class Newton:
 
     def _chord(self, setting: Setting, point: _Point, factor: Factor) -> _Point:
         """One more step from the same factor, wherever that gains."""
-        trial = self._point(setting, point.x + factor.solve(point.score))
+        trial = self._moved(setting, point, factor.solve(point.score))
         if len(worse := np.flatnonzero(~(trial.value > point.value))):
             for whole, part in zip(trial, point, strict=True):
                 whole[worse] = part[worse]
@@ -257,7 +262,7 @@ class Newton:
             gain = np.vecdot(point.score, step)
             if not ((gain > tolerance).any() and (patient or (gain < last / 10).all())):
                 return point, last
-            trial = self._point(setting, point.x + step)
+            trial = self._moved(setting, point, step)
             change = point.score - trial.score
             if patient := patient and bool((np.vecdot(step, change) > 0).all()):
                 secants.append((step, change))

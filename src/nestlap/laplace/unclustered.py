@@ -56,19 +56,16 @@ class Unclustered:
 
 def _bounds(part: AtMode) -> tuple[Floats, Floats]:
     """The fourth derivatives' part of the term, the three bounds, and the third derivatives."""
-    step, variance = NUDGE * part.sd, part.variance
-    up, down = (
-        part.joint.likelihood.derivatives(part.joint.y, eta, *part.setting.family).third
-        for eta in (part.eta + step, part.eta - step)
-    )
-    fourth = (up - down) * part.sd  # times the variance, and twice the nudge
+    joint, variance, third = part.joint, part.variance, part.third
+    # A forward difference is out by far less than the terms that are left out.
+    moved = joint.likelihood.derivatives(joint.y, part.eta + NUDGE * part.sd, *part.setting.family)
+    fourth = (moved.third - third) * part.sd  # times the variance and the nudge
     inverse = 1 / np.maximum(part.precision, 1e-100)
-    ratio = part.third * inverse
-    skew = ratio * ratio * variance
+    skew = np.square(third) * inverse * variance  # its square, over the leverage and variance
     figures = (
-        np.vecdot(fourth, variance) / (16 * NUDGE),
-        np.vecdot(skew * variance, part.precision) / 12,
-        np.where(part.precision.min(-1) < 0, np.inf, skew.max(-1)),
-        np.abs(fourth * inverse).max(-1) / (2 * NUDGE),
+        np.vecdot(fourth, variance) / (8 * NUDGE),
+        np.vecdot(skew, variance) / 12,
+        np.where(part.precision.min(-1) < 0, np.inf, (skew * inverse).max(-1)),
+        np.abs(fourth * inverse).max(-1) / NUDGE,
     )
-    return np.array(figures), part.third
+    return np.array(figures), third

@@ -16,7 +16,7 @@ from nestlap.runtime.threads import unlocked_property
 if TYPE_CHECKING:
     from nestlap.linalg.crowded import Windows
 
-#: The fewest rows in a block; its temporaries stay in the outer cache.
+#: About the rows of a block, whose temporaries stay in the outer cache.
 BLOCK_ROWS = 131_072
 #: Past so many rows, arrays over them are worked out anew for each use at one point θ.
 MOST_KEPT_ROWS = 2_000_000
