@@ -15,6 +15,7 @@ from nestlap.linalg import (
     Pattern,
     Products,
     SparseCholesky,
+    backends,
     supernodes,
 )
 from nestlap.linalg.banded import Banded
@@ -79,6 +80,19 @@ def test_sparse_cholesky_of_forests_with_leaves_and_cliques(library, seed):
         values = analysis.values_of(matrix)
         values[analysis.diagonal[element]] = -1e-3
         assert np.isnan(analysis.factor(values).solve(right)).all()
+
+
+def test_solves_in_nested_dissection_and_on_threads(library, monkeypatch):
+    """Unit vectors, which skip most of the tree, give the same bits on any number of threads."""
+    monkeypatch.setattr(backends, "_DISSECTED", 0)
+    monkeypatch.setattr(supernodes, "_SHARED", 0)
+    matrix = laplacian(9, 10, 8) + sparse.eye_array(720) / 10
+    analysis, found = SparseCholesky(matrix), []
+    for threads in "13":
+        monkeypatch.setenv("NESTLAP_THREADS", threads)
+        found.append(analysis.factor(analysis.values_of(matrix)).solve(np.eye(720, 50)))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(matrix @ found[0], np.eye(720, 50), atol=1e-13)
 
 
 def test_stored_zeros_keep_their_place_in_the_inverse(library):

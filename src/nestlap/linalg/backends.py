@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -10,14 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from nestlap.arrays import Floats, Ints, Sparse
-from nestlap.errors import MissingExtraError, ModelError
+from nestlap.errors import LimitError, MissingExtraError, ModelError
 from nestlap.linalg.dense import upper_root
 from nestlap.linalg.supernodes import Fill, Root, Supernodes, index_arrays
 from nestlap.runtime.threads import limit_new_pools, serial_cholmod, turns
 
 _SYMMETRIC = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-#: Multiplications for each entry of a factor, from which CHOLMOD also tries nested dissection.
-_DISSECTED = 500
+#: A factor's multiplications for each entry of its matrix, from which METIS repays its own time.
+_DISSECTED = 4000
 
 
 class Numeric(NamedTuple):
@@ -65,12 +66,17 @@ class Cholmod4:
 
     @classmethod
     def fill(cls, lower: Sparse) -> Fill:
+        from sksparse import cholmod
+
         limit_new_pools()
         # Minimum degree is quick even on a hopeless pattern.
         fill = Fill.of(lower, cls._analysed(lower, "simplicial", "amd")[1])
-        if fill.products < _DISSECTED * fill.counts.sum():
-            return fill
-        return Fill.of(lower, cls._analysed(lower, "simplicial", "default")[1])
+        if fill.products > _DISSECTED * lower.nnz:
+            # METIS is an optional part of CHOLMOD, and its order may be the worse one.
+            with suppress(cholmod.CholmodNotInstalledError, LimitError):
+                other = Fill.of(lower, cls._analysed(lower, "simplicial", "metis")[1])
+                return min(fill, other, key=lambda each: each.products)
+        return fill
 
     def factor(self, values: Floats) -> Numeric | None:
         from sksparse import cholmod

@@ -10,8 +10,6 @@ from nestlap.arrays import Floats, Ints
 from nestlap.linalg.supernodes import WIDEST
 from nestlap.runtime.kernels import kernel
 
-#: Right-hand sides that go through the panels together, while their rows stay in cache.
-_TOGETHER = 16
 #: Multiplications that take less time than a call of BLAS.
 _FEW = 100
 
@@ -191,58 +189,65 @@ def substitute(
     row_start: Ints,
     rows: Ints,
     panel_start: Ints,
-    order: Ints,
+    place: Ints,
     right: Floats,
     forward: bool,
-) -> Floats:
-    """For each row b of `right`, L⁻ᵀ b, or if `forward` L⁻ᵀ L⁻¹ b. L is in the given order."""
-    size, out, most = len(order), np.empty_like(right), min(len(right), _TOGETHER)
-    x, work = np.empty(size * most), np.empty(_largest(row_start) * most)
-    for start in range(0, len(right), _TOGETHER):
-        count = min(_TOGETHER, len(right) - start)
-        place = np.empty(size, np.uint64)
-        for i in range(size):
-            place[order[i]] = i * count
-        for i in range(size):
+    out: Floats,
+) -> None:
+    """For each row b of `right`, L⁻ᵀ b, or if `forward` L⁻ᵀ L⁻¹ b. Element i is at `place[i]`."""
+    (count, size), nodes = right.shape, len(first) - 1
+    x, work = np.empty(size * count), np.empty(_largest(row_start) * count)
+    for i in range(size):
+        for k in range(count):
+            x[np.uint64(place[i] * count + k)] = right[k, i]
+    for step in range(0 if forward else nodes, 2 * nodes):
+        node = step if step < nodes else 2 * nodes - 1 - step
+        width, height = first[node + 1] - first[node], row_start[node + 1] - row_start[node]
+        at, own, top = panel_start[node], first[node] * count, row_start[node]
+        if width == 1 and height * count < _FEW:  # a tree's leaves, which can be most nodes
             for k in range(count):
-                x[place[i] + np.uint64(k)] = right[start + k, i]
-        nodes = len(first) - 1
-        for step in range(0 if forward else nodes, 2 * nodes):
-            node = step if step < nodes else 2 * nodes - 1 - step
-            width, height = first[node + 1] - first[node], row_start[node + 1] - row_start[node]
-            at, own, top = panel_start[node], first[node] * count, row_start[node]
-            if width == 1 and height * count < _FEW:  # a tree's leaves, which can be most nodes
-                for k in range(count):
-                    value = x[np.uint64(own + k)]
-                    total = value * panels[np.uint64(at)]
-                    for i in range(1, height):
-                        cell = np.uint64(rows[np.uint64(top + i)] * count + k)
-                        if step < nodes:
-                            x[cell] += panels[np.uint64(at + i)] * value
-                        else:
-                            total += panels[np.uint64(at + i)] * x[cell]
-                    x[np.uint64(own + k)] = total
-            elif step < nodes:
-                multiply(panels, at, x, own, work, 0, (height, width, count), False)
-                for k in range(own, own + width * count):
-                    x[np.uint64(k)] = 0.0
-                for i in range(height):
-                    a, b = np.uint64(rows[top + i] * count), np.uint64(i * count)
-                    if count == 1:
-                        x[a] += work[b]
-                        continue
-                    for lane in range(np.uint64(count)):
-                        x[a + lane] += work[b + lane]
-            else:
-                for i in range(height):
-                    a, b = np.uint64(rows[top + i] * count), np.uint64(i * count)
-                    if count == 1:
-                        work[b] = x[a]
-                        continue
-                    for lane in range(np.uint64(count)):
-                        work[b + lane] = x[a + lane]
-                multiply(panels, at, work, 0, x, own, (width, height, count), True)
-        for i in range(size):
-            for k in range(count):
-                out[start + k, i] = x[place[i] + np.uint64(k)]
-    return out
+                value = x[np.uint64(own + k)]
+                total = value * panels[np.uint64(at)]
+                for i in range(1, height):
+                    cell = np.uint64(rows[np.uint64(top + i)] * count + k)
+                    if step < nodes:
+                        x[cell] += panels[np.uint64(at + i)] * value
+                    else:
+                        total += panels[np.uint64(at + i)] * x[cell]
+                x[np.uint64(own + k)] = total
+        elif step >= nodes:
+            _exchange(x, rows, top, height, count, work, False)
+            multiply(panels, at, work, 0, x, own, (width, height, count), True)
+        elif _any(x, own, width * count):  # a unit vector reaches only its way to the root
+            multiply(panels, at, x, own, work, 0, (height, width, count), False)
+            for k in range(own, own + width * count):
+                x[np.uint64(k)] = 0.0
+            _exchange(x, rows, top, height, count, work, True)
+    for i in range(size):
+        for k in range(count):
+            out[k, i] = x[np.uint64(place[i] * count + k)]
+
+
+@kernel
+def _any(x: Floats, start: int, length: int) -> bool:
+    k = 0
+    while k < length and x[start + k] == 0.0:
+        k += 1
+    return k < length
+
+
+@kernel
+def _exchange(
+    x: Floats, rows: Ints, top: int, height: int, count: int, work: Floats, adding: bool
+) -> None:
+    """Copy a run of `rows` of x, each of `count` numbers, into `work`; or add `work` to them."""
+    for i in range(height):
+        a, b = np.uint64(rows[np.uint64(top + i)] * count), np.uint64(i * count)
+        if count == 1:
+            x[a], work[b] = x[a] + (work[b] if adding else 0.0), x[a]
+        elif adding:
+            for k in range(np.uint64(count)):
+                x[a + k] += work[b + k]
+        else:
+            for k in range(np.uint64(count)):
+                work[b + k] = x[a + k]

@@ -19,8 +19,8 @@ from nestlap.linalg.maps import row_starts
 #: A remainder is factored densely up to the first size, up to the second unless it is a narrow
 #: band, and never past the third.
 _TINY_REST, _SMALL_REST, _LARGEST_REST = 24, 130, 5000
-#: Entries below the diagonal that repay loading Numba.
-_MANY_LINKS = 10_000
+#: Elements, and entries below the diagonal, that together repay loading Numba.
+_MANY_ELEMENTS, _MANY_LINKS = 2000, 10_000
 #: So many vectors are multiplied out one by one, since NumPy is slow along a short axis.
 _FEW_VECTORS = 3
 #: With and without CHOLMOD: the size of the smaller of two crossed terms, and the distinct pairs
@@ -98,7 +98,7 @@ class Pattern:
             squares = (inner.mT @ inner.copy()).reshape(len(vectors), -1)
             entries[:] = squares.take(self.rows * self.inner + self.columns, 1)
             return out
-        if self.entries - self.inner > _MANY_LINKS:
+        if self.inner > _MANY_ELEMENTS and self.entries - self.inner > _MANY_LINKS:
             from nestlap.linalg.links import outer_entries
 
             outer_entries(self.rows, self.columns, np.ascontiguousarray(inner.mT), out)

@@ -9,6 +9,7 @@ from scipy import sparse
 from nestlap.arrays import Bools, Floats, Ints, Sparse
 from nestlap.errors import LimitError
 from nestlap.linalg.maps import entry_rows, ranges
+from nestlap.runtime.executors import in_threads
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000
@@ -18,6 +19,10 @@ WIDEST = 64
 THIN = 300
 #: Nanoseconds that a supernode costs whatever its size, by whether the factor is thin.
 OVERHEAD = {True: 100.0, False: 6000.0}
+#: Right-hand sides that go through the panels together, while their rows stay in cache.
+_TOGETHER = 16
+#: Numbers in the panels, from which such runs repay threads of their own.
+_SHARED = 1_000_000
 
 
 class Layout(NamedTuple):
@@ -86,7 +91,7 @@ class Supernodes:
         last = elimination.amalgamate(fill.parent, fill.counts, OVERHEAD[self.thin])
         moved = np.argsort(elimination.postorder(fill.parent)[last], kind="stable")
         self.order, ends = fill.order[moved], np.flatnonzero(last[moved] == moved)
-        self._counts = fill.counts[moved]
+        self._counts, self._place = fill.counts[moved], np.argsort(self.order)
         self._first, tops = np.append(0, ends + 1), moved[ends]
         owner, by_old = entry_rows(self._first), np.full(len(moved) + 1, -1)
         by_old[moved] = owner
@@ -164,7 +169,15 @@ class Supernodes:
         from nestlap.linalg.panels import substitute
 
         right = np.ascontiguousarray(right, dtype=float)
-        return substitute(panels, *self._panels[0], self.order, right, forward)
+        out, factor = np.empty_like(right), (panels, *self._panels[0], self._place)
+
+        def solve(start: int) -> None:
+            part = slice(start, start + _TOGETHER)
+            substitute(*factor, right[part], forward, out[part])
+
+        starts = range(0, len(right), _TOGETHER)
+        list((in_threads if len(panels) > _SHARED else map)(solve, starts))
+        return out
 
     def selected_inverse(self, panels: Floats) -> Floats:
         """The pattern's entries of (L Lᵀ)⁻¹."""
