@@ -66,7 +66,7 @@ def variance_spectrum(field: Structure) -> tuple[tuple[float, float], ...]:
     odds = np.exp(-np.linspace(low - 1, high + 1, count - 1))
     pencil = Pencil(field.matrix, np.ones(size), nullity)
     # Σ log(1 − phi + phi·γ) = log|R + odds·I| − log|R| + rank·log(1 − phi), off the null space.
-    logs = np.array([pencil.exact_log_det(t) for t in odds]) - nullity * np.log(odds)
+    logs = pencil.exact_log_det(odds) - nullity * np.log(odds)
     logs = np.append(logs - field.rank * np.log1p(odds), 0) - field.log_pseudo_det
     phi = np.append(odds / (1 + odds), 1)
     squared = phi * (field.total_variance - field.rank) - logs

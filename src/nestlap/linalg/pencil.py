@@ -8,6 +8,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats, Sparse
 from nestlap.linalg.cholesky import SparseCholesky
+from nestlap.runtime.executors import in_threads
 
 #: Up to this size, dense algebra costs less than loading the sparse engine.
 DENSE_SIZE = 500
@@ -47,7 +48,7 @@ class Pencil:
         pieces = np.minimum(np.floor(inside), PIECES - 1)
         out = np.zeros(np.shape(t))
         for piece in np.unique(pieces):
-            values = [self._exact(piece + node) for node in NODES]
+            values = self._exact(piece + NODES)
             series = chebyshev.chebfit(2 * NODES - 1, values, DEGREE)
             out = np.where(
                 pieces == piece, chebyshev.chebval(2 * (inside - piece) - 1, series), out
@@ -55,17 +56,24 @@ class Pencil:
         slope = np.where(position < 0, self.nullity, self.size)
         return self._offset + out + slope * WIDTH * (position - inside)
 
-    def exact_log_det(self, t: float) -> float:
-        """log|A + t·B| from a factorisation of its own."""
-        return float(self._offset + self._exact(np.log(t / self._unit) / WIDTH))
+    def exact_log_det(self, t: Floats) -> Floats:
+        """log|A + t·B| from a factorisation for each t."""
+        return self._offset + self._exact(np.log(t / self._unit) / WIDTH)
 
-    def _exact(self, position: float) -> float:
-        if position not in self._known:
-            analysis, values = self._analysis
+    def _exact(self, positions: Floats) -> Floats:
+        analysis, values = self._analysis
+
+        def factored(position: float) -> float:
             shifted = values.copy()
             shifted[analysis.diagonal] += np.exp(WIDTH * position)
-            self._known[position] = analysis.factor(shifted).log_det
-        return self._known[position]
+            return analysis.factor(shifted).log_det
+
+        new = [position for position in positions if position not in self._known]
+        if new and not self._known:  # the first makes the analysis, which the others share
+            self._known[new[0]] = factored(new[0])
+            del new[0]
+        self._known.update(zip(new, in_threads(factored, new), strict=True))
+        return np.array([self._known[position] for position in positions])
 
     @cached_property
     def _analysis(self) -> tuple[SparseCholesky, Floats]:
