@@ -158,6 +158,7 @@ class SuperLU:
         pivots, unit = lu.U.diagonal(), lu.L
         if not (pivots > 0).all() or (lu.perm_r != lu.perm_c).any():
             return None
+        del lu  # with its own copies of L and U
         unit.data *= np.repeat(np.sqrt(pivots), np.diff(unit.indptr))
         rest = np.zeros((len(pivots) - self._lead,) * 2)
         rest[self._cells] = values[self._late]
