@@ -6,7 +6,7 @@ import pytest
 from scipy import linalg, special, stats
 
 import nestlap as nl
-from nestlap.laplace import laplace_for
+from nestlap.laplace import laplace_for, tilted
 from nestlap.laplace.clusters import correlated_rows, row_correlations
 from nestlap.laplace.corrections import expand, refine
 from nestlap.laplace.layers import term_layers
@@ -168,6 +168,20 @@ def test_the_expansion_against_every_pair_of_rows(terms, theta):
     wanted = kurtosis.sum() / 8 + skew @ (correlation / 8 + correlation**3 / 12) @ skew
     assert abs(found.term[0] - wanted) < min(0.04, 2 * found.error[0])
     assert found.non_gaussianity[0] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("family", "size", "sd"), [("binomial", 8, 0.7), ("binomial", 2, 2.5), ("poisson", 3, 1.0)]
+)
+def test_gausss_rule_serves_only_the_rows_that_it_suits(monkeypatch, family, size, sd):
+    mode = laplace_for(one_way(60, size, sd, family)[0]).at(np.log([[sd]]))
+    wanted = tilted.tilt(mode, np.full(60 * size, 3))
+    monkeypatch.setattr(tilted, "_MANY_ROWS", 0)
+    found = tilted.tilt(mode)
+    coarse = found.rule < 0
+    assert coarse.all() if size == 8 else not coarse.all()
+    for a, b, tolerance in zip(found, wanted, (1e-6, 1e-5, 1e-5, 1e-4, 3e-4), strict=False):
+        np.testing.assert_allclose(a[:, coarse], b[:, coarse], rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("all_pairs", [False, True])

@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import nestlap as nl
+from nestlap import likelihoods as lk
 
 
 def table(count=90):
@@ -197,3 +198,15 @@ def test_cbind_gives_the_trials(left, family):
 def test_bad_input_is_named(left, options, message):
     with pytest.raises(nl.NestlapError, match=message):
         nl.Model(f"{left} ~ x", DATA, **options)
+
+
+def test_a_hurdle_gives_many_rows_what_it_gives_each():
+    rng, a = np.random.default_rng(0), nl.Hyperparameter("a", nl.Exponential(1), (0, 1), 0.5)
+    family = lk.Hurdle(lk.Hurdle(lk.Beta(a), a, 1.0), a)
+    y, eta = np.clip(rng.uniform(-0.2, 1.2, 600), 0, 1), rng.normal(size=(3, 2, 600))
+    for precision in np.array([[4.0], [9.0]]), rng.uniform(1, 9, 600):
+        found = family.log_kernel(y, eta, 0.2, 0.3, precision)
+        for rows in np.split(np.arange(600), 6):
+            own = np.broadcast_to(precision, eta.shape)[..., rows]
+            wanted = family.log_kernel(y[rows], eta[..., rows], 0.2, 0.3, own)
+            np.testing.assert_allclose(found[..., rows], wanted, rtol=1e-12)

@@ -124,7 +124,7 @@ def propagate(sites: Sites, tolerance: float = _TOLERANCE) -> Propagated:
         residual = change / damping[:, 0]
         reversal = np.vecdot(shift, previous) < -0.4 * np.vecdot(previous, previous)
         damping = np.where(reversal[:, None], 0.65 * damping, np.minimum(1.15 * damping, 1))
-        sites, tilted, previous = moved, tilt(moved, tilted.level), shift
+        sites, tilted, previous = moved, tilt(moved, tilted.rule), shift
         # A point that needs so much damping is going nowhere, and must not hold up the batch.
         if not (residual[alive & (damping[:, 0] > 0.03)] > tolerance).any():
             break
@@ -137,6 +137,6 @@ def propagate(sites: Sites, tolerance: float = _TOLERANCE) -> Propagated:
         + np.where(alive, 0, np.nan)
     )
     parts = {field.name: getattr(sites, field.name) for field in fields(Sites)}
-    settled = AtFixedPoint(**parts, level=tilted.level)
+    settled = AtFixedPoint(**parts, level=tilted.rule)
     settled.variance = sites.variance
     return Propagated(settled, tilted, np.minimum(residual, 1))

@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
+from numpy.polynomial.hermite_e import hermegauss, hermevander
 
 from nestlap.arrays import Floats, Ints, cube
 from nestlap.laplace.approximation import Sites
@@ -14,6 +14,11 @@ from nestlap.runtime.executors import in_threads
 #: Node spacing, in standard deviations, that suits a nearly Gaussian row.
 COARSE_STEP = 0.75
 _FINEST_LEVEL = 5
+#: Among so many rows, each first tries the level −1, which is Gauss's rule with half the nodes. It
+#: stays there while the two highest Hermite coefficients that the rule sees of ε are this small.
+_MANY_ROWS, _GAUSS_NODES, _SMOOTH = 2000, 9, 5e-4
+#: The level of a line that is integrated together with the others of its row.
+_COUPLED = -2
 #: Numbers in one block of likelihood evaluations, so that its temporaries stay in cache.
 _BLOCK = 40_000
 
@@ -26,10 +31,15 @@ class Tilted(NamedTuple):
     variance: Floats
     skew: Floats
     kurtosis: Floats
-    #: For each row, how many times the node spacing had to be halved.
-    level: Ints
+    #: The level of each row's rule, at which the next `tilt` can start.
+    rule: Ints
     #: For blocks with several predictors, whose lines have no distribution of their own.
     coupled: tuple[RowMoments, ...] = ()
+
+    @property
+    def level(self) -> Ints:
+        """For each row, how many times the node spacing had to be halved."""
+        return np.maximum(self.rule, 0)
 
 
 def blocks(items: Ints, numbers_each: int) -> list[Ints]:
@@ -38,8 +48,13 @@ def blocks(items: Ints, numbers_each: int) -> list[Ints]:
 
 
 @cache
-def _trapezoid(level: int) -> tuple[Floats, Floats, Floats]:
-    """Nodes, log weights, and what turns their masses into raw moments and a subgrid check."""
+def _rule(level: int) -> tuple[Floats, Floats, Floats]:
+    """Nodes, log weights, and what turns their masses into raw moments and checks of the rule."""
+    if level < 0:
+        nodes, weights = hermegauss(_GAUSS_NODES)
+        log_weights, highest = np.log(weights / weights.sum()), hermevander(nodes, len(nodes) - 1)
+        highest = highest[:, -2:].T / np.sqrt(np.exp(log_weights) @ highest[:, -2:] ** 2)[:, None]
+        return nodes, log_weights, np.stack([*(nodes**k for k in range(5)), *highest, 0 * nodes])
     step = COARSE_STEP / 2**level
     reach = round((6 if level == 0 else 9) / step)
     index = np.arange(-reach, reach + 1)
@@ -52,14 +67,15 @@ def _trapezoid(level: int) -> tuple[Floats, Floats, Floats]:
 def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
     """By the trapezoid rule, halving the spacing of a row until every other node agrees."""
     batch, count = sites.eta.shape
-    levels = np.zeros(count, np.intp) if levels is None else levels.copy()
+    coarsest = -int(count >= _MANY_ROWS)
+    levels = np.full(count, coarsest) if levels is None else levels.copy()
     log_mass, raw = np.empty((batch, count)), np.empty((4, batch, count))
-    coupled = tuple(block.moments(levels) for block in CoupledRows.all_of(sites))
+    coupled = tuple(block.moments(levels.clip(0)) for block in CoupledRows.all_of(sites))
     for block in coupled:
-        levels[block.lines] = -1
-    single = np.flatnonzero(levels >= 0) if coupled else slice(None)
-    for level in range(_FINEST_LEVEL + 1):
-        nodes, log_weights, features = _trapezoid(level)
+        levels[block.lines] = _COUPLED
+    single = np.flatnonzero(levels != _COUPLED) if coupled else slice(None)
+    for level in range(coarsest, _FINEST_LEVEL + 1):
+        nodes, log_weights, features = _rule(level)
         for rows in blocks(np.flatnonzero(levels == level), batch * len(nodes)):
             terms = sites.log_ratio(nodes[:, None, None], rows)
             terms += log_weights[:, None, None]
@@ -70,7 +86,7 @@ def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
             sums /= sums[0]
             raw[:, :, rows] = sums[1:5]
             if level < _FINEST_LEVEL:
-                rough = np.hypot(sums[5], sums[6]) > 0.012
+                rough = np.hypot(sums[5], sums[6]) > (_SMOOTH if level < 0 else 0.012)
                 levels[rows] += (rough | ((sums[7] > 3e-5) & (level == 0))).any(axis=0)
     m1, m2, m3, m4 = raw[..., single]
     square = m1 * m1

@@ -15,6 +15,8 @@ from nestlap.priors import Hyperparameter
 #: Below this, log P(y > 0) is linear in eta to rounding, and above it as good as constant.
 _LOWEST, _HIGHEST = -200.0, 620.0
 _ZERO = np.zeros(1)
+#: From this `expense`, and so many rows, it pays to pick out those that need the kernel.
+_DEAR, _MANY_ROWS = 8, 200
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,12 @@ class Hurdle(Likelihood):
         return np.where(y == self.at, 1.0 if self.discrete else 0.5, y)
 
     def log_kernel(self, y: Floats, eta: Floats, prob: Floats, *values: Floats) -> Floats:
-        return np.where(y == self.at, 0.0, self.rest.log_kernel(self._inside(y), eta, *values))
+        inside = y != self.at
+        if self.rest.expense < _DEAR or y.ndim > 1 or inside.sum() < _MANY_ROWS:
+            return np.where(inside, self.rest.log_kernel(self._inside(y), eta, *values), 0.0)
+        rows = np.flatnonzero(inside)
+        given = (a.take(rows, -1) if np.shape(a)[-1:] == y.shape else a for a in (y, eta, *values))
+        return np.where(inside, self.rest.log_kernel(*given).take(inside.cumsum() - 1, -1), 0.0)
 
     def log_constant(self, y: Floats, prob: Floats, *values: Floats) -> Floats:
         rest = np.log1p(-prob) + self.rest.log_constant(self._inside(y), *values)
