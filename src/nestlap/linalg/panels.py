@@ -4,10 +4,12 @@ Where L has the block column [T; B], with T triangular, the panel holds P = [T�
 the product of the matrices that have one such block column, so each step is one product.
 """
 
+from typing import Any
+
 import numpy as np
 
 from nestlap.arrays import Floats, Ints
-from nestlap.linalg.supernodes import WIDEST
+from nestlap.linalg.supernodes import WIDEST, Layout, Root
 from nestlap.runtime.kernels import kernel
 
 #: Multiplications that take less time than a call of BLAS.
@@ -31,7 +33,8 @@ def multiply(
     """
     rows, length, columns = shape
     if rows * length * columns > _FEW:
-        _by_blas(a, b, out, (a_start, b_start, start), shape, transposed)
+        at = np.int64(a_start), np.int64(b_start), np.int64(start)  # or literals compile it anew
+        _by_blas(a, b, out, at, shape, bool(transposed))
         return
     down, along = (1, rows) if transposed else (length, 1)
     for i in range(rows):
@@ -45,7 +48,7 @@ def multiply(
 
 @kernel
 def _by_blas(
-    a: Floats, b: Floats, out: Floats, at: tuple[int, ...], shape: tuple[int, ...], transposed: bool
+    a: Floats, b: Floats, out: Floats, at: tuple[Any, ...], shape: tuple[int, ...], transposed: bool
 ) -> None:
     """Apart from `multiply`, whose small products would pay for counting references to views."""
     rows, length, columns = shape
@@ -92,18 +95,9 @@ def _copy_columns(
 
 
 @kernel
-def reduce_rest(
-    rank: Ints,
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    rest: Floats,
-    first: Ints,
-    row_start: Ints,
-    rows: Ints,
-    panel_start: Ints,
-) -> None:
+def reduce_rest(root: Root, layout: Layout) -> None:
     """Take B Bᵀ from the upper triangle `rest`, for the rows B of the compressed columns in it."""
+    (rank, indptr, indices, data, rest), (first, row_start, rows, panel_start) = root, layout
     lead, slot = len(rank) - len(rest), np.zeros(len(rank), np.int64)
     work, strip = np.empty(_largest(panel_start) + WIDEST), np.empty(WIDEST * len(rest))
     places = np.empty(len(rest), np.uint64)
@@ -132,18 +126,9 @@ def reduce_rest(
 
 
 @kernel
-def load(
-    rank: Ints,
-    indptr: Ints,
-    indices: Ints,
-    data: Floats,
-    rest: Floats,
-    first: Ints,
-    row_start: Ints,
-    rows: Ints,
-    panel_start: Ints,
-) -> Floats:
-    """The panels, from a `supernodes.Root`."""
+def load(root: Root, layout: Layout) -> Floats:
+    """The panels of a library's factor."""
+    (rank, indptr, indices, data, rest), (first, row_start, rows, panel_start) = root, layout
     lead, slot = len(rank) - len(rest), np.zeros(len(rank), np.int64)
     panels, work = np.empty(panel_start[-1]), np.empty(_largest(panel_start) + WIDEST)
     for node in range(len(first) - 1):
@@ -184,17 +169,10 @@ def _largest(starts: Ints) -> int:
 
 @kernel
 def substitute(
-    panels: Floats,
-    first: Ints,
-    row_start: Ints,
-    rows: Ints,
-    panel_start: Ints,
-    place: Ints,
-    right: Floats,
-    forward: bool,
-    out: Floats,
+    panels: Floats, layout: Layout, place: Ints, right: Floats, forward: bool, out: Floats
 ) -> None:
     """For each row b of `right`, L⁻ᵀ b, or if `forward` L⁻ᵀ L⁻¹ b. Element i is at `place[i]`."""
+    first, row_start, rows, panel_start = layout
     (count, size), nodes = right.shape, len(first) - 1
     x, work = np.empty(size * count), np.empty(_largest(row_start) * count)
     for i in range(size):

@@ -129,7 +129,7 @@ class Supernodes:
         """Take the products of the compressed columns from `root.rest`."""
         from nestlap.linalg.panels import reduce_rest
 
-        reduce_rest(*root, *self._panels[0])
+        reduce_rest(tuple(root), tuple(self._panels[0]))
 
     @cached_property
     def _panels(self) -> tuple[Layout, Ints]:
@@ -162,14 +162,14 @@ class Supernodes:
         """See `panels`."""
         from nestlap.linalg.panels import load
 
-        return load(*root, *self._panels[0])
+        return load(tuple(root), tuple(self._panels[0]))
 
     def substituted(self, panels: Floats, right: Floats, forward: bool) -> Floats:
         """For each row b of `right`, L⁻ᵀ b, or if `forward` L⁻ᵀ L⁻¹ b."""
         from nestlap.linalg.panels import substitute
 
         right = np.ascontiguousarray(right, dtype=float)
-        out, factor = np.empty_like(right), (panels, *self._panels[0], self._place)
+        out, factor = np.empty_like(right), (panels, tuple(self._panels[0]), self._place)
 
         def solve(start: int) -> None:
             part = slice(start, start + _TOGETHER)
@@ -184,7 +184,7 @@ class Supernodes:
         from nestlap.linalg.takahashi import selected_inverse
 
         wanted = *index_arrays(self.lower), self.lower.data
-        return selected_inverse(panels, *self._panels[0], *self._descent, *wanted)
+        return selected_inverse(panels, tuple(self._panels[0]), self._descent, wanted)
 
 
 def index_arrays(matrix: Sparse) -> tuple[Ints, Ints]:

@@ -8,29 +8,23 @@ import numpy as np
 
 from nestlap.arrays import Floats, Ints
 from nestlap.linalg.panels import multiply
-from nestlap.linalg.supernodes import WIDEST
+from nestlap.linalg.supernodes import WIDEST, Layout
 from nestlap.runtime.kernels import kernel
 
 
 @kernel
 def selected_inverse(
     panels: Floats,
-    first: Ints,
-    row_start: Ints,
-    rows: Ints,
-    panel_start: Ints,
-    parent: Ints,
-    places: Ints,
-    work_start: Ints,
-    length: int,
-    indptr: Ints,
-    indices: Ints,
-    numbers: Ints,
+    layout: Layout,
+    descent: tuple[Ints, Ints, Ints, int],
+    wanted: tuple[Ints, Ints, Ints],
 ) -> Floats:
-    """The entries of (L Lᵀ)⁻¹ on a pattern in compressed columns, by their `numbers` from 1.
+    """The entries of (L Lᵀ)⁻¹ on a `wanted` pattern in compressed columns, by their numbers there.
 
-    At `work_start`, each panel has its columns of the inverse and then Σ.
+    In the workspace, each panel has its columns of the inverse and then Σ.
     """
+    first, row_start, rows, panel_start = layout
+    (parent, places, work_start, length), (indptr, indices, numbers) = descent, wanted
     out, work, slot = np.empty(len(numbers)), np.empty(length), np.empty(first[-1], np.int64)
     corner = np.empty(WIDEST * WIDEST)
     for node in range(len(first) - 2, -1, -1):
