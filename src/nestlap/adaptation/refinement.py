@@ -91,6 +91,8 @@ class _Refinement:
     def __init__(self, compile_with: Compile, meshes: _Meshes) -> None:
         self._compile, self._meshes = compile_with, meshes
         self._designs: dict[str, Design] = {}
+        #: Under those designs, by the coarseness of each.
+        self._trials: dict[tuple[float, ...], Trial] = {}
 
     def run(self, first: Trial) -> Trial:
         """Each round reads the model at the mode, on a mesh and on one that is twice as coarse.
@@ -106,15 +108,11 @@ class _Refinement:
             return self._trial({})
         peak = self._roughly(peak)
         best, errors, coarseness = first, MeshErrors(), 1.0
-        known: dict[tuple[float, ...], Trial] = {}
         for left in reversed(range(_MOST_ROUNDS)):
-            designs = self._designs.items()
-            built = {name: d.mesh(coarseness, d.domain.most_vertices) for name, d in designs}
-            reached = {name: own for name, (_, own) in built.items()}
-            if tuple(reached.values()) in known:  # the limits leave no finer mesh
+            fine, reached = self._designed([coarseness] * len(self._designs), 1)
+            if fine is best:  # the limits leave no finer mesh
                 break
-            fine = self._trial({name: meshed for name, (meshed, _) in built.items()})
-            limited = min(reached.values()) > 1.1 * coarseness
+            limited = min(reached) > 1.1 * coarseness
             # A coarse mesh takes detail for noise, and under that much noise it looks fine.
             moved = left > _MOST_ROUNDS / 2 and _has_moved(
                 fine.read(peak.point), peak, *_MOVED_ON_FINE
@@ -123,15 +121,12 @@ class _Refinement:
                 peak = higher
                 if not limited:
                     self._design(fine, peak)
-                    known = {}
                     continue
-            coarse = known.get(tuple(2 * own for own in reached.values())) or self._trial(
-                {name: design.mesh(2 * reached[name])[0] for name, design in designs}
-            )
+            coarse, _ = self._designed([2 * own for own in reached], math.inf)
             found = fine.read(peak.point).against(coarse.read(peak.point), peak, FINER)
             if not np.isfinite(found).all():
                 break
-            best, errors, known = fine, found, {tuple(reached.values()): fine}
+            best, errors = fine, found
             shortfall = _shortfall(
                 errors, len(fine.read(peak.point).mean), Costs(fine.joint).laplace
             )
@@ -145,8 +140,7 @@ class _Refinement:
     def _roughly(self, peak: Peak) -> Peak:
         """Follow the mode on coarse meshes, for as long as each new design moves it far."""
         for _ in range(_MOST_ROUNDS // 3):
-            designs = self._designs.items()
-            coarse = self._trial({n: d.mesh(2, d.domain.most_vertices / 2)[0] for n, d in designs})
+            coarse, _ = self._designed([2.0] * len(self._designs), 0.5)
             if not _has_moved(coarse.read(peak.point), peak, *_MOVED_ON_COARSE):
                 break
             self._design(coarse, peak := coarse.peak(peak.point) or peak)
@@ -168,6 +162,7 @@ class _Refinement:
         return (trial, rival) if rival and rival.log_mass > peak.log_mass else None
 
     def _design(self, trial: Trial, peak: Peak) -> None:
+        self._trials = {}
         for each in fields_of(trial.source):
             self._design_one(each, trial, peak)
 
@@ -177,6 +172,16 @@ class _Refinement:
         chosen[name] = chosen[name]._replace(starts=scales.starts)
         if placed.field.automatic:
             self._designs[name] = Design(self._meshes.domains[name], scales)
+
+    def _designed(self, wanted: list[float], share: float) -> tuple[Trial, tuple[float, ...]]:
+        """Within a `share` of the limits on vertices, with the coarseness that each mesh took."""
+        if (reached := tuple(wanted)) not in self._trials:
+            pairs = zip(self._designs.values(), wanted, strict=True)
+            built = [d.mesh(coarseness, share * d.domain.most_vertices) for d, coarseness in pairs]
+            meshes, reached = zip(*built, strict=True)
+            if reached not in self._trials:
+                self._trials[reached] = self._trial(dict(zip(self._designs, meshes, strict=True)))
+        return self._trials[reached], reached
 
     def _trial(self, meshes: dict[str, Meshed]) -> Trial:
         self._meshes.chosen |= meshes

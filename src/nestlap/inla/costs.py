@@ -22,9 +22,9 @@ _CACHED_NUMBERS = 50_000_000
 
 
 def condensing_seconds(elements: int, sites: int) -> tuple[float, float]:
-    """For the table of a field at so many sites, and then for each factor there."""
-    table = 0.02 + 1e-6 * sites * (elements * (1 + sites / 1000) + sites)
-    return table, 4e-11 * sites**3 + 2.5e-8 * sites**2
+    """For the table of a field at so many sites, and then for each factor of a batch there."""
+    table = 0.015 + 5e-7 * sites * (elements * (1 + sites / 1000) + sites)
+    return table, 2e-11 * sites**3 + 1.2e-8 * sites**2
 
 
 class Costs:

@@ -141,7 +141,7 @@ MOST_STORED = 30_000_000
 #: Past this, the table of their precision takes over 150 MB.
 MOST_CONDENSED_SITES = 300
 #: Few sites leave θ wide. A design then takes about so many points, by the dimension.
-WIDE_DESIGN_POINTS = 1, 12, 30, 150
+WIDE_DESIGN_POINTS = 1, 12, 20, 150
 
 
 def condenses(costs: Costs, d: int, elements: int, sites: int) -> bool:
@@ -150,7 +150,7 @@ def condenses(costs: Costs, d: int, elements: int, sites: int) -> bool:
     design = WIDE_DESIGN_POINTS[min(d, 3)]
     points = min(full, max(QUICK_SECONDS[1] / costs.laplace, design))
     table, factor = condensing_seconds(elements, sites)
-    saved = points * (1 if costs.exact else 4) * (costs.factor - factor)
+    saved = points * (1 if costs.exact else 3) * (costs.factor - factor)
     lifting = min(design, WIDE_DESIGN_POINTS[-1] / 2) * costs.factor
     return sites <= MOST_CONDENSED_SITES and saved > table + lifting
 
