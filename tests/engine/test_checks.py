@@ -4,7 +4,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from scipy import interpolate, ndimage, spatial, special, stats
+from scipy import interpolate, ndimage, signal, spatial, special, stats
 
 import nestlap as nl
 from nestlap.inla import evaluator, plan, search
@@ -15,6 +15,8 @@ from nestlap.laplace.layers import term_layers
 from nestlap.laplace.missed_pairs import missed_pairs
 from nestlap.laplace.propagation import propagate
 from nestlap.quadrature import copula, lattice
+from nestlap.quadrature.coordinates import Coordinates
+from nestlap.quadrature.peaks import Peak
 from nestlap.runtime.progress import Progress
 
 explore = import_module("nestlap.inla.explore")
@@ -249,6 +251,22 @@ def test_stations_lie_on_the_ridge_where_a_series_replaces_the_noise():
     assert points[-1, 2] < peak.point[2] - 2
     np.testing.assert_allclose(np.exp(2 * points[:, ::2]).sum(axis=1), y.var(), rtol=0.06)
     assert np.abs(points[1:, 1]).max() < 0.3
+
+
+@pytest.mark.parametrize(("rho", "leads"), [(0.98, False), (0.0, True)])
+def test_a_far_bound_of_heavy_tailed_noise_is_tried_only_if_a_ridge_leads_there(rho, leads):
+    rng = np.random.default_rng(3)
+    series = signal.lfilter([(1 - rho**2) ** 0.5], [1, -rho], rng.normal(size=300))
+    data = {"y": 2 * series + rng.standard_t(30, 300), "t": np.arange(300)}
+    priors = {"t.rho": nl.Fixed(rho), "df": nl.Fixed(30)}
+    joint = nl.Model("y ~ ar1(t)", data, family="student_t", priors=priors).joint
+    own, tried = evaluator.Evaluator(joint, None, Progress()), []
+    with_gradient = own.with_gradient
+    own.with_gradient = lambda theta: tried.append(theta[:, 1].min()) or with_gradient(theta)
+    peak = Peak(np.array([0.6, 0]), own.log_density(np.array([[0.6, 0]]))[0], np.diag([9, 400]))
+    with np.errstate(all="ignore"):
+        search.ledges(own, peak, Coordinates(np.array([-np.inf, -3]), np.full(2, np.inf)))
+    assert (min(tried) == -4) == leads
 
 
 def test_points_that_are_narrower_than_their_proposal_are_doubted(monkeypatch):

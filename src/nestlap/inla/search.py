@@ -1,6 +1,7 @@
 """The search for every mode of the hyperparameter posterior that matters."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -136,6 +137,11 @@ def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> tuple[
         axis = held % d
         replaceable = axis in _replaceable(joint, peak)
         if np.isfinite(near) and (replaceable or 1 / (8 * peak.sd[axis] ** 2) < 2 * DEPTH):
+            # Far from the mode, a field that is not Gaussian has many modes and is slow to solve.
+            far = peak.point[axis] - near > math.sqrt(2 * (DEPTH + THIN_RIDGE)) * peak.sd[axis]
+            wary = replaceable and far and not joint.exact
+            if wary and len(list(_stations(evaluator, peak, axis, 2 * DEPTH))) < len(ARM_STEPS):
+                continue
             start = np.where(np.arange(d) == axis, near, peak.point)
             point, height = _highest_at(evaluator, start, axis, near, None if replaceable else peak)
             if height > peak.log_density - DEPTH:
@@ -156,15 +162,23 @@ def _replaceable(joint: JointDensity, peak: Peak) -> list[int]:
     return joint.parameters.family if saturated else []
 
 
+def _stations(
+    evaluator: Evaluator, peak: Peak, axis: int, depth: float
+) -> Iterator[tuple[Floats, float, float]]:
+    """The ridge as one parameter falls, down to a depth: each point, its height and its step."""
+    point = peak.point
+    for step in ARM_STEPS:
+        point, height = _highest_at(evaluator, point, axis, point[axis] - step)
+        if not height > peak.log_density - depth:
+            return
+        yield point, height, step
+
+
 def arms(evaluator: Evaluator, peak: Peak) -> list[Peak]:
     """Stations on the ridge along which Gaussian noise vanishes. It is too thin to stumble on."""
     found = []
     for axis in _replaceable(evaluator.joint, peak) if evaluator.joint.exact else ():
-        point = peak.point
-        for step in ARM_STEPS:
-            point, height = _highest_at(evaluator, point, axis, point[axis] - step)
-            if not height > peak.log_density - PLATEAU:
-                break
+        for point, height, step in _stations(evaluator, peak, axis, PLATEAU):
             curvature = with_curvature(evaluator.with_gradient, point[None], 1e-3)[2][0]
             along = np.where(np.arange(len(point)) == axis, step, 2) ** -2.0
             found.append(Peak(point, height, curvature + np.diag(along)))
