@@ -94,7 +94,8 @@ MOST_CONVEXITY = 0.25
 # The rule over the hyperparameters.
 
 #: A lattice or Sobol rule on the true density is used at once if it takes less than this. A wide
-#: design would be little quicker, and can miss a thin ridge. The first is for a narrow posterior.
+#: design would be little quicker, and can miss a thin ridge. The first is for a narrow posterior,
+#: and for one of up to twice its width in one or two dimensions, which a design soon covers.
 QUICK_SECONDS = 0.25, 1.0
 #: A narrow posterior keeps the fewest points once one takes this long: in a design, and otherwise.
 FEWEST_FROM_SECONDS = 2e-4, 0.01
@@ -148,7 +149,7 @@ def condenses(costs: Costs, d: int, elements: int, sites: int) -> bool:
     """Whether a fit is quicker with a field of so many elements condensed onto its sites."""
     full = 3 * LEAST_SOBOL_POINTS if d > len(LATTICE_POINTS) else (1, *LATTICE_POINTS)[d]
     design = WIDE_DESIGN_POINTS[min(d, 3)]
-    points = min(full, max(QUICK_SECONDS[1] / costs.laplace, design))
+    points = min(full, max(QUICK_SECONDS[d > 2] / costs.laplace, design))
     table, factor = condensing_seconds(elements, sites)
     saved = points * (1 if costs.exact else 3) * (costs.factor - factor)
     lifting = min(design, WIDE_DESIGN_POINTS[-1] / 2) * costs.factor
@@ -203,7 +204,8 @@ class Plan:
         self._full_seconds = points * self._outline
         self._bearable = self._full_seconds < BEARABLE_SECONDS / 2
         # A wide design's own work grows with the dimension.
-        limit = QUICK_SECONDS[0] if self.narrow else QUICK_SECONDS[1] * max(1, d / 3) ** 3
+        plain = self.narrow or (d < 3 and modes == 1 and peaks[0].sd.max(initial=0) < 2 * NARROW)
+        limit = QUICK_SECONDS[0] if plain else QUICK_SECONDS[1] * max(1, d / 3) ** 3
         self._quick = self._full_seconds < limit
         # A surrogate has one centre and shape, and needs more equations than a quartic has terms.
         suits = modes == 1 and (self.narrow or 3 * math.comb(d + 4, 4) < MOST_EQUATIONS)

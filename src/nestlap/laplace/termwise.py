@@ -129,7 +129,9 @@ def _directions(
     variances, axes = np.linalg.eigh(at.factor.solve(units[None])[0, :, span])
     free = variances > 1e-12 * variances[-1]
     axes, sds = axes[:, free], np.sqrt(variances[free])
-    structures = np.array([(axes * sds).T @ (each @ (axes * sds)) for each in latent.structures()])
+    structures = np.array(
+        [(axes * sds).T @ each.toarray() @ (axes * sds) for each in latent.structures()]
+    )
     shares, turn = np.linalg.eigh(np.tensordot(coefficients, structures, 1))
     turn = turn[:, shares > 1e-10]
     diagonals, ones = np.einsum("kij,ij->kj", structures @ turn, turn), np.ones((len(turn.T), 1, 1))

@@ -119,7 +119,9 @@ class CondensedMatern(LatentModel):
         return self._field.hyperparameters
 
     def structures(self) -> list[Sparse]:
-        return list(map(sparse.csr_array, self._table.precisions))
+        full = sparse.csr_array(np.ones((self.size, self.size)))
+        pattern = full.indices, full.indptr
+        return [sparse.csr_array((each.ravel(), *pattern)) for each in self._table.precisions]
 
     def coefficients(self, sd: Floats, length: Floats) -> list[Floats]:
         kappa2, tau2 = self._field._squared_scales(sd, length)
