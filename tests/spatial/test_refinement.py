@@ -12,6 +12,8 @@ from scipy.spatial.distance import cdist
 from spatial.fields import PENINSULA, field_of, matern, quiet_fit, survey
 
 import nestlap as nl
+from nestlap.adaptation import refinement
+from nestlap.adaptation.trial import Trial
 from nestlap.geometry import sizing
 
 DATA = survey(100)
@@ -66,6 +68,32 @@ def test_the_mesh_follows_the_fitted_range_in_any_units_and_order():
     assert np.isfinite(model.fit().summary().loc["field.range", ["mean", "sd"]]).all()
 
 
+def test_the_coarse_margin_moves_nothing(monkeypatch):
+    priors, readings = fixed(0.6, 0.1), []
+    for growth in sizing.OUTWARD_GROWTH, 0:
+        monkeypatch.setattr(sizing, "OUTWARD_GROWTH", growth)
+        model = nl.Model("y ~ matern(u, v)", survey(40, 0.6, 0.1), priors=priors)
+        readings.append((model.joint.layout.size, Trial(model.source).read(np.zeros(0))))
+    (fewer, found), (more, expected) = readings
+    assert fewer < 0.9 * more
+    assert found.log_density == pytest.approx(expected.log_density, abs=0.02)
+    assert np.abs((found.mean - expected.mean) / expected.sd).max() < 0.01
+
+
+def test_a_search_that_fails_is_not_repeated_on_finer_meshes(monkeypatch):
+    peak, sizes = Trial.peak, []
+
+    def only_at_first(trial, start):
+        sizes.append(trial.joint.layout.size)
+        return peak(trial, start) if len(sizes) == 1 else None
+
+    monkeypatch.setattr(Trial, "peak", only_at_first)
+    monkeypatch.setattr(refinement, "_has_moved", lambda *_: True)
+    monkeypatch.setattr(refinement, "_WORTH_CLIMBING", -np.inf)
+    nl.Model("y ~ matern(u, v)", DATA)
+    assert len(sizes) == 3
+
+
 def test_a_very_rough_field_is_not_taken_for_noise():
     rng = np.random.default_rng(3)
     sites = rng.random((75, 2)).repeat(2, axis=0) + rng.normal(0, 0.01, (150, 2))
@@ -103,6 +131,14 @@ def test_a_shared_field_is_meshed_where_any_part_reads_it():
     fit = nl.JointModel(parts, priors=priors).fit()
     expected = kriged(pd.concat([DATA[:50], far]), np.zeros((0, 2)), 0.4, 0.3)[2]
     assert fit.log_evidence.value == pytest.approx(expected, abs=1)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_mesh_that_misses_its_aim_is_doubted_under_a_wide_posterior(wide):
+    priors = fixed(0.4) | {"field.sd": nl.LogNormal(-3, 1) if wide else nl.LogNormal(0, 0.1)}
+    model = nl.Model("y ~ matern(u, v)", DATA[:12].assign(y=DATA.y[:12] / 10), priors=priors)
+    field_of(model).errors["hyperparameters"] = 0.25
+    assert bool(quiet_fit(model).diagnostics.mesh_doubts) == wide
 
 
 def test_a_mesh_that_meets_its_limit_says_so(monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from nestlap.adaptation.fields import Placed, fields_of
-from nestlap.adaptation.refinement import PROMISED_HYPERPARAMETERS, PROMISED_PREDICTIONS
+from nestlap.adaptation.refinement import AIM, PROMISED_HYPERPARAMETERS, PROMISED_PREDICTIONS
 from nestlap.adaptation.trial import COARSER, MeshErrors, Trial
 from nestlap.arrays import Floats
 from nestlap.compiler import Compiled, Joined, compile_model, compile_parts
@@ -24,6 +24,9 @@ from nestlap.runtime.threads import one_blas_thread
 #: A mesh is too coarse if its edges at the median site are this many times those that an automatic
 #: one starts from. That has been checked, so it is doubted only if the range has moved far.
 _COARSE, _COARSE_IF_AUTOMATIC = 2.5, 4.0
+#: Its errors were measured at the mode. Past this sd of θ they may be larger elsewhere, so one that
+#: its limit kept from the aim is doubted.
+_WIDE = 0.5
 #: It is too tight if a tenth of the sites are within this share of the range from its boundary,
 #: where the variance is 30% too large.
 _TIGHT = 1 / 3
@@ -78,18 +81,26 @@ def mesh_doubts(source: Compiled | Joined | None, posterior: Posterior) -> Itera
     heaviest = posterior.components[posterior.weights.argmax(0, keepdims=True)]
     # Particles have no sites, so their meshes are judged by the range alone.
     precision = np.zeros(1) if heaviest.sampled else heaviest.with_rows(joint).precision
-    yield from doubts_at(fields, joint, rule.weights @ rule.points, precision)
+    share = AIM if (rule.covariance.diagonal() > _WIDE**2).any() else 1
+    yield from doubts_at(fields, joint, rule.weights @ rule.points, precision, share)
 
 
 def doubts_at(
-    fields: Iterable[Placed], joint: JointDensity, theta: Floats, precision: Floats
+    fields: Iterable[Placed],
+    joint: JointDensity,
+    theta: Floats,
+    precision: Floats,
+    share: float = 1,
 ) -> Iterator[str]:
-    """The same at one point θ, where the rows of the likelihood have this precision."""
+    """The same at one point θ, where the rows of the likelihood have this precision.
+
+    An automatic mesh must be within this `share` of what is promised.
+    """
     for placed in fields:
-        yield from _doubts(placed, placed.scales(joint, theta, 0 * theta, precision))
+        yield from _doubts(placed, placed.scales(joint, theta, 0 * theta, precision), share)
 
 
-def _doubts(placed: Placed, scales: Scales) -> Iterator[str]:
+def _doubts(placed: Placed, scales: Scales, share: float) -> Iterator[str]:
     field, mesh = placed.field, placed.field.mesh
     chart = chart_of(placed.points(), mesh.sphere, scales.metric)
     some = slice(None, None, len(scales.sites) // _SITES + 1)
@@ -104,8 +115,8 @@ def _doubts(placed: Placed, scales: Scales) -> Iterator[str]:
     start, length = f"The mesh of {placed.name!r}", f"the fitted range of {scales.range:.3g}"
     if field.automatic:
         errors = MeshErrors(**field.errors)
-        within = errors.predictions < PROMISED_PREDICTIONS
-        if coarse or not (within and errors.hyperparameters < PROMISED_HYPERPARAMETERS):
+        within = errors.predictions < share * PROMISED_PREDICTIONS
+        if coarse or not (within and errors.hyperparameters < share * PROMISED_HYPERPARAMETERS):
             yield (
                 f"{start} stopped refining at {len(mesh):,} vertices, too coarse for {length}. "
                 + f"It may move predictions by {errors.predictions:.2g} sd, and hyperparameters "

@@ -26,7 +26,7 @@ Compile = Callable[..., Compiled | Joined]
 
 #: An automatic mesh is promised within these, in posterior sds, and aims at a share of them.
 PROMISED_PREDICTIONS, PROMISED_HYPERPARAMETERS = 0.2, 0.3
-_AIM = 0.7
+AIM = 0.7
 #: What a rough field loses to a mesh passes for noise, and that error falls slowly. So while a
 #: point takes fewer modelled seconds than this, two meshes must agree twice as well on θ.
 _CHEAP = 0.025
@@ -107,19 +107,19 @@ class _Refinement:
         if not self._designs:
             return self._trial({})
         peak = self._roughly(peak)
-        best, errors, coarseness = first, MeshErrors(), 1.0
+        best, errors, coarseness, lost = first, MeshErrors(), 1.0, False
         for left in reversed(range(_MOST_ROUNDS)):
             fine, reached = self._designed([coarseness] * len(self._designs), 1)
             if fine is best:  # the limits leave no finer mesh
                 break
             limited = min(reached) > 1.1 * coarseness
             # A coarse mesh takes detail for noise, and under that much noise it looks fine.
-            moved = left > _MOST_ROUNDS / 2 and _has_moved(
-                fine.read(peak.point), peak, *_MOVED_ON_FINE
-            )
-            if moved and (higher := fine.peak(peak.point)):
-                peak = higher
-                if not limited:
+            climbs = left > _MOST_ROUNDS / 2 and not lost
+            if climbs and _has_moved(fine.read(peak.point), peak, *_MOVED_ON_FINE):
+                higher = fine.peak(peak.point)
+                # Where a fine mesh has no mode, a finer one would only take longer to say so.
+                peak, lost = higher or peak, not higher
+                if not (limited or lost):
                     self._design(fine, peak)
                     continue
             coarse, _ = self._designed([2 * own for own in reached], math.inf)
@@ -143,7 +143,10 @@ class _Refinement:
             coarse, _ = self._designed([2.0] * len(self._designs), 0.5)
             if not _has_moved(coarse.read(peak.point), peak, *_MOVED_ON_COARSE):
                 break
-            self._design(coarse, peak := coarse.peak(peak.point) or peak)
+            higher = coarse.peak(peak.point)
+            self._design(coarse, peak := higher or peak)
+            if not higher:
+                break
         return peak
 
     def _at_short_ranges(self, peak: Peak) -> tuple[Trial, Peak] | None:
@@ -195,6 +198,6 @@ def _has_moved(reading: Reading, peak: Peak, least: float, least_sds: float) -> 
 
 def _shortfall(errors: MeshErrors, rows: int, seconds: float) -> float:
     """The largest error, over what is aimed at."""
-    hyperparameters = _AIM * PROMISED_HYPERPARAMETERS / (2 if seconds < _CHEAP else 1)
+    hyperparameters = AIM * PROMISED_HYPERPARAMETERS / (2 if seconds < _CHEAP else 1)
     evidence = AIMED_EVIDENCE + AIMED_EVIDENCE_A_ROW * rows
-    return max(np.divide(errors, [_AIM * PROMISED_PREDICTIONS, hyperparameters, evidence]))
+    return max(np.divide(errors, [AIM * PROMISED_PREDICTIONS, hyperparameters, evidence]))

@@ -30,8 +30,8 @@ class Grading:
     """The edges that are wanted, in the `chart`'s space and unit.
 
     They are `edges` at the `sites`, and no longer than `gaps` within `fill` of their hull. Away
-    from both they lengthen by `growth` for each unit of distance. Lattices have the spacing `edge`
-    times a power of 2.
+    from both they lengthen by `growth` for each unit of distance, and by at least `outward` for
+    each unit past that `fill`. Lattices have the spacing `edge` times a power of 2.
     """
 
     chart: Chart
@@ -42,6 +42,7 @@ class Grading:
     fill: float
     growth: float
     margin: float
+    outward: float = 0.0
 
     def lengths(self, places: Floats) -> Floats:
         """At points of the space."""
@@ -50,6 +51,7 @@ class Grading:
         directions, support = self._hull
         beyond = np.maximum((places @ directions - support).max(axis=1) - self.fill, 0)
         lengths = np.minimum(lengths, np.hypot(self.gaps, self.growth * beyond))
+        lengths = np.maximum(lengths, self.outward * beyond)
         return np.minimum(lengths, _LONGEST_ON_SPHERE) if self.closed else lengths
 
     def size(self, plane: Floats) -> Floats:

@@ -23,6 +23,9 @@ EDGES_IN_RANGE = {1: 16.0, 2: 5.0}
 EDGES_IN_DETAIL = 1.4
 #: How much longer edges are for each unit of distance from the sites, and its bound.
 GROWTH, MOST_GROWTH = 0.3, 0.7
+#: And for each unit beyond their hull, in the plane. That part only keeps the boundary away: a
+#: finer one moves no hyperparameter by over 0.02 sd, and would hold half of the vertices.
+OUTWARD_GROWTH = 0.4
 #: Vertices of a field that has no copies, and the fewest that copies leave it.
 MOST_VERTICES, LEAST_VERTICES = 40_000, 500
 #: Few rows do not earn so many.
@@ -155,8 +158,9 @@ class Design:
         gaps = max(edge, coarseness * extent * (6 / spare if on_line else (0.6 / spare) ** 0.5))
         growth = min(GROWTH * coarseness, MOST_GROWTH) / (3 if on_line else 1)
         edges = coarseness * self._edges
+        fill, outward = (extent, 0.0) if on_line else (0.0, OUTWARD_GROWTH)
         grading = Grading(
-            chart, self._sites, edges, edge, gaps, extent * on_line, growth, margin + edge
+            chart, self._sites, edges, edge, gaps, fill, growth, margin + edge, outward
         )
         land, coast = None, NO_LINES
         if domain.barrier is not None:
