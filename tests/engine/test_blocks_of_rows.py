@@ -88,6 +88,10 @@ def test_blocks_are_kept_only_while_they_are_few_and_in_use(monkeypatch, most):
         monkeypatch.setattr(module, "MOST_KEPT_ROWS", most)
     found, expansion = expanded()
     np.testing.assert_allclose(expansion, wanted, rtol=1e-6)
+    assert (
+        found.joint.each_block(lambda block: (block.design.count, block.tall))
+        == [(1250, False)] * 2
+    )
     assert len(found._parts) == 2 * bool(most) and not found.lightened()._parts
 
 

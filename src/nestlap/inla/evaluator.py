@@ -323,14 +323,14 @@ class Evaluator:
         """The rows that share an effect, for each sparse term; finest first."""
         return [layer.clusters for layer in self._engine.layers]
 
-    def unclustered_at(self, theta: Floats, tolerance: float) -> tuple[int, Expansion] | None:
-        """See `Unclustered.within`. Where points are cheap, so are their clusters."""
+    def unclustered_at(self, theta: Floats) -> Unclustered | None:
+        """If its bound is small. Where points are cheap, so are their clusters."""
         if self.costs.cheap:
             return None
         mode = self._engine.at(theta[None])
         assert isinstance(mode, AtMode)
         found = Unclustered(mode)
-        return found.within(tolerance) if found.non_gaussianity[0] < plan.MOST_BOUND[0] else None
+        return found if found.non_gaussianity[0] < plan.MOST_BOUND[0] else None
 
     def confirms_expansion(self, theta: Floats, tolerance: float) -> bool:
         """For rows with several predictors: whether EP agrees with it at one point."""

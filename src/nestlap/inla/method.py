@@ -48,7 +48,9 @@ def _without_clusters(
     evaluator: Evaluator, peak: Peak, design: Floats, with_gradient: bool
 ) -> tuple[Method, Corrected | None] | None:
     """The expansion, if bounds alone show that it holds."""
-    if not (found := evaluator.unclustered_at(design[0], _tolerance(evaluator, peak.sd))):
+    bounds = evaluator.unclustered_at(design[0])
+    found = bounds and bounds.within(_tolerance(evaluator, np.minimum(peak.sd, bounds.widest)))
+    if not found:
         return None
     term, error, size, drift = map(float, np.ravel(found[1]))
     method = Method("expansion", size, unclustered=found[0])

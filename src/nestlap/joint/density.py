@@ -243,8 +243,9 @@ class JointDensity:
 
     @property
     def tall(self) -> bool:
-        """Whether the rows are many enough to make several blocks."""
-        return self.design.count > block_rows(self.pattern) and not self.coupled
+        """Whether the rows are many enough to make several blocks. A block is not cut again."""
+        whole = self.rows.start is None and not self.coupled
+        return whole and self.design.count > block_rows(self.pattern)
 
     def each_block(self, function: Callable[["JointDensity"], _Result]) -> list[_Result]:
         """Apply a function to the same field under one run of the rows at a time.

@@ -15,16 +15,21 @@ from nestlap.laplace.mode import AtMode
 
 #: The pairs of draws that show their own noise. More would take longer than clusters do.
 _MOST_PAIRS = 4
+#: A sum over pairs that is sure to be less than this is not worth drawing.
+_NEGLIGIBLE = 0.02
 
 
 class Unclustered:
     def __init__(self, mode: AtMode) -> None:
         self._mode, (parts, self._thirds) = mode, zip(*mode.each_block(_bounds), strict=True)
-        own, bound, skew, kurtosis = np.stack(parts, axis=1)
+        own, bound, leverage, skew, kurtosis = np.stack(parts, axis=1)
         self._own, self._bound = own.sum(axis=0), bound.sum(axis=0)
         self._shifted = 0.5 * np.vecdot(mode.shift, mode.skew_score)
         #: A bound on that of any combination of the field. It is infinite unless all w ≥ 0.
         self.non_gaussianity = skew.max(axis=0) + kurtosis.max(axis=0) / 2
+        #: An sd in θ past which nothing is added to how far the term can move it. A scale that is
+        #: less certain than this governs fewer of the directions over which the term is spread.
+        self.widest = 1.5 * np.sqrt(2 * mode.joint.dimension) / leverage.sum(axis=0)
         # As large as the error that the clusters' expansion allows for its next terms.
         self._later = self.non_gaussianity * (np.abs(self._own) + self._shifted + self._bound) / 4
 
@@ -36,7 +41,7 @@ class Unclustered:
         """At one point: how many pairs of draws keep the term so accurate, if a few do."""
         if not self._later[0] < tolerance:
             return None
-        if self._bound[0] < tolerance / 4:
+        if self._bound[0] < min(tolerance / 4, _NEGLIGIBLE):
             return 0, self.expansion(0)
         each = self._drawn(_MOST_PAIRS)
         # So few draws can understate their noise several times over.
@@ -55,7 +60,7 @@ class Unclustered:
 
 
 def _bounds(part: AtMode) -> tuple[Floats, Floats]:
-    """The fourth derivatives' part of the term, the three bounds, and the third derivatives."""
+    """The term from fourth derivatives, the bounds and the leverage; and the third derivatives."""
     joint, variance, third = part.joint, part.variance, part.third
     # A forward difference is out by far less than the terms that are left out.
     moved = joint.likelihood.derivatives(joint.y, part.eta + NUDGE * part.sd, *part.setting.family)
@@ -65,6 +70,7 @@ def _bounds(part: AtMode) -> tuple[Floats, Floats]:
     figures = (
         np.vecdot(fourth, variance) / (8 * NUDGE),
         np.vecdot(skew, variance) / 12,
+        np.vecdot(part.precision, variance),
         np.where(part.precision.min(-1) < 0, np.inf, (skew * inverse).max(-1)),
         np.abs(fourth * inverse).max(-1) / NUDGE,
     )
