@@ -13,7 +13,7 @@ from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
-from nestlap.laplace import Approximation, AtMode, Sites, laplace_for
+from nestlap.laplace import Approximation, AtMode, Newton, Sites, laplace_for
 from nestlap.laplace.clusters import Layer, Partition, correlated_rows, row_correlations
 from nestlap.laplace.corrections import Expansion, coupled_expansion, expand, refine
 from nestlap.laplace.layers import term_layers
@@ -128,7 +128,10 @@ class _Engine:
         gradient = found.gradient()
         if follow:
             self.laplace.follow(found)
-            self.latest = {theta.tobytes(): found.lightened()}
+            light = found.lightened()
+            if isinstance(self.laplace, Newton) and self.laplace.holds(found.factor):
+                light.factor = found.factor
+            self.latest = {theta.tobytes(): light}
             self._expansions = {}
         return found.log_density, gradient
 

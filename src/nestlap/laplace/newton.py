@@ -101,6 +101,10 @@ class Newton:
             elif self._inexact and len(good) == 1:
                 self._old_mode, self._old_factor = (mode.setting, mode.x, mode.floor), mode.factor
 
+    def holds(self, factor: Factor) -> bool:
+        """Whether later searches start from this factor, so that dropping it would free nothing."""
+        return factor is self._old_factor
+
     def _stale_factor(self, setting: Setting) -> Factor | None:
         if self._old_gram is not None:
             return self.joint.factor(setting.coefficients, self._old_gram)
