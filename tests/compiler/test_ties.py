@@ -97,6 +97,19 @@ def test_student_t_stays_proper_at_any_share_of_ties_in_any_units(share):
     )
 
 
+@pytest.mark.parametrize(
+    ("term", "rows", "levels", "times"), [("rw1", 90, 45, 3), ("iid", 60, 40, 2)]
+)
+def test_a_spike_on_repeated_rows_is_doubted_and_not_followed(term, rows, levels, times):
+    rng, g = np.random.default_rng(rows), np.arange(rows) % levels
+    data = pd.DataFrame({"g": g, "x": rng.normal(size=rows)})
+    data["y"] = data["x"] + np.sin(g / 5) + 0.5 * rng.standard_t(4, rows)
+    with pytest.warns(nl.DoubtWarning):
+        fit = nl.fit(f"y ~ x + {term}(g)", pd.concat([data] * times), family="student_t")
+    assert fit.log_evidence.error > 15
+    assert 0.1 < fit.summary().loc["sigma", "q0.5"] < 0.5
+
+
 @pytest.mark.parametrize("decimals", [1, 12])
 def test_the_limit_on_sigma_leaves_ordinary_fits_alone(decimals):
     rng = np.random.default_rng(1)

@@ -44,6 +44,9 @@ class Method:
     #: Whether Laplace's density over θ is a fair guide to the corrected one. Rows of negative
     #: curvature can put spikes into it, and a large correction can cancel its cliffs.
     near_laplace: bool = True
+    #: How far that density rises above its modes where some rows are fitted exactly. The field has
+    #: countless modes there, which no rule can follow, so a design counts that mass as lost.
+    spike: float = 0.0
     head_start: HeadStart | None = None
     #: How many pairs of draws make up, at each θ, for what the layers of clusters miss.
     pairs: int = 0

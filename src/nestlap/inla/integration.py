@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Bools, Floats
 from nestlap.errors import ConvergenceError
 from nestlap.inla import plan
 from nestlap.inla.axes import Axes
@@ -39,6 +39,8 @@ class Integral(NamedTuple):
     uneven: bool = False
     #: Whether it was given up, since Laplace's density is no guide to the corrected one.
     far_from_laplace: bool = False
+    #: The height of a spike on which it was given up; see `Method.spike`.
+    spike: float = 0.0
 
     @property
     def suits_expansion(self) -> bool:
@@ -67,7 +69,9 @@ class Integrator:
         self, evaluator: Evaluator, method: Method, axes: Axes, budget: plan.Plan, peaks: list[Peak]
     ) -> None:
         self._evaluator, self._method, self._axes, self._plan = evaluator, method, axes, budget
-        self._peaks, by_design = peaks, budget.by_design(method.near_laplace)
+        self._peaks = self._first_peaks = peaks
+        self._spike, by_design = method.spike, budget.by_design(method.near_laplace)
+        by_design |= method.spike > 0
         self._surrogate = Surrogate(evaluator, axes.coordinates, peaks[0], by_design)
         self._rules = Rules(
             self._surrogate,
@@ -118,7 +122,9 @@ class Integrator:
             settled = budget.passes(done.errors, done.left, len(self._counts), tried, name)
             passed = settled and (tried >= wanted or not self._counts[-1])
             rule, spare = done.rule, budget.most_points(name, surrogate.by_design) - tried
-            if self._left_design(rule, done.of_likelihood if spare <= 0 else None):
+            if self._spike:  # more points could not remove the doubt
+                self._ridge, spare = self._axes.check.of_lost_mass(self._spike), 0
+            elif self._left_design(rule, done.of_likelihood if spare <= 0 else None):
                 stale, spare = True, tried
             if stale or not fine:
                 # A design's new rule has yet to be checked. The others only gain points.
@@ -135,6 +141,13 @@ class Integrator:
 
     def _given_up(self, done: _Round, may_stray: bool) -> Integral | None:
         """What there is so far, if another method for the field would do better."""
+        if not (self._surrogate.by_design or self._method.near_laplace):
+            self._on_spike(
+                self._evaluator.log_density(done.rule.points[[done.rule.weights.argmax()]])
+            )
+            if self._spike:
+                parts = done.rule, self._first_peaks, done.errors, self._kept, np.zeros(0)
+                return Integral(*parts, "given up", spike=self._spike)
         # An expansion that has begun to fail would only lead the rule further astray.
         astray = self._method.name == "expansion" and not (may_stray or plan.is_near(done.errors))
         if astray and not (so_far := self._integral(done.rule, done.errors)).suits_expansion:
@@ -183,9 +196,18 @@ class Integrator:
         self._searched = True
         points, thin = ledges(self._evaluator, self._peaks[0], self._axes.coordinates)
         self._ridge = self._axes.check.of_lost_mass(thin)
-        if len(points):
-            self._absorb(self._evaluator.corrected(points, self._method, True))
-        return bool(len(points))
+        if not len(points):
+            return False
+        found = self._evaluator.corrected(points, self._method, True)
+        self._absorb(found.take(np.flatnonzero(~self._on_spike(found.laplace))))
+        return True
+
+    def _on_spike(self, laplace: Floats) -> Bools:
+        """Which of these log densities lie on one. The highest is remembered."""
+        rise = laplace - max(peak.log_density for peak in self._first_peaks)
+        spikes = (rise > plan.DEPTH) & (not self._method.near_laplace)
+        self._spike = float(rise[spikes].max(initial=self._spike))
+        return spikes
 
     def _left_design(self, rule: Rule, of_likelihood: Errors | None) -> bool:
         """For a rule on the true density, if a ridge or these errors are worth one."""

@@ -76,6 +76,8 @@ def better_method(
     evaluator: Evaluator, method: Method, integral: Integral, design: Floats
 ) -> Method | None:
     """None if what the pilot saw of an expansion holds over the whole posterior too."""
+    if integral.spike:
+        return replace(method, spike=integral.spike)
     if method.name != "expansion":
         return replace(method, near_laplace=False) if integral.far_from_laplace else None
     if method.constant is not None:
