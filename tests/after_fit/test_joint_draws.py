@@ -6,7 +6,8 @@ import pytest
 from pytest import approx
 
 import nestlap as nl
-from nestlap.posterior.draws import draw_theta
+from nestlap.posterior import LatentMarginals
+from nestlap.posterior.draws import Sampler, draw_theta
 from nestlap.quadrature.rule import Rule
 
 SHARES = [0.05, 0.5, 0.95]
@@ -94,3 +95,13 @@ def test_fitted_rows_new_rows_and_draws_agree_on_separated_levels(family, separa
     drawn = fit.posterior_predictive(20_000, 1, new_data=rows, scale="link")
     for found in fit.predict().loc[rows.index, limits], drawn.quantile([0.025, 0.5, 0.975]).T:
         assert np.abs((found.to_numpy() - new) / widths).max() < 0.12
+
+
+@pytest.mark.parametrize(("events", "needed"), [(1, True), (4, True), (300, False)])
+def test_draws_take_as_many_trajectories_as_their_tails_need(events, needed):
+    """Under a flat prior, a Poisson rate is a gamma variable."""
+    options = {"family": "poisson", "priors": {"Intercept": nl.Flat()}}
+    fit = nl.Model("y ~ 1", {"y": [events, 0, 0]}, **options).fit(strategy="ep")
+    assert bool(Sampler(LatentMarginals(fit.posterior))._trajectories) == needed
+    truth = np.log(np.random.default_rng(0).gamma(events, 1 / 3, 200_000))
+    assert_alike(fit.draws(20_000, seed=1)["Intercept"], truth, 0.1)

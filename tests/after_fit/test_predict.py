@@ -23,6 +23,17 @@ def test_new_rows_and_groups_match_a_refit(family):
     against_refit("y ~ x + (1 | g)", cases.table(family), NEW, **cases.options(family))
 
 
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_guessed_brackets_against_plain_bisection(monkeypatch, family):
+    data = cases.table("poisson").assign(y=lambda table: 50 * table["y"] + 50)
+    fit, found = quiet_fit("y ~ x + (1 | g)", data, family=family), []
+    for nodes in 10**9, 30, 3:
+        monkeypatch.setattr(observations, "_FEW_NODES", nodes)
+        found.append(fit.predict(NEW, scale="observation"))
+    for guessed in found[1:]:
+        assert_close(guessed, found[0], 0.01)
+
+
 @pytest.mark.parametrize("family", ["poisson", "binomial", "negative_binomial"])
 def test_counting_up_against_bisection(monkeypatch, family):
     fit = quiet_fit("y ~ x + (1 | g)", cases.table(family), **cases.options(family))

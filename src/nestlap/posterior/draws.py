@@ -29,9 +29,10 @@ _VALUES = np.linspace(-10, 10, 801)
 class Sampler:
     """Draws θ from the rule, and the field from the nearest component, carried to that θ."""
 
-    def __init__(self, marginals: LatentMarginals, trajectories: int = 3) -> None:
+    def __init__(self, marginals: LatentMarginals, trajectories: int | None = None) -> None:
+        """`trajectories` are Hamiltonian, for each draw; by default as many as a pilot shows."""
         self._marginals, self._posterior = marginals, marginals.posterior
-        self._joint, self._trajectories = self._posterior.joint, trajectories
+        self._joint, self._stated = self._posterior.joint, trajectories
 
     def blocks(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
         """Positions among the draws, with θ and the field (prior mean included) at each."""
@@ -57,19 +58,29 @@ class Sampler:
             part, positions = posterior.full_components[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
-            chain = Hamiltonian(sites, self._trajectories) if sites and part.propagated else None
+            chain = Hamiltonian(sites) if sites and part.propagated and self._trajectories else None
             transport = Transport(joint, part, factor) if theta.shape[1] else None
             for block in np.array_split(positions, -(-len(positions) // size)):
                 x = factor.draw(rng, len(block))[0]
                 if sites:
                     x = _skewed_by_rows(x, sites, part.third)
-                    x = chain.move(x, rng) if chain else x
+                    x = chain.move(x, self._trajectories, rng) if chain else x
                 elif part.third.size:
                     self._shape_elements(x, k)
                     if part.propagated and not joint.coupled:
                         self._shape_directions(x, k, factor)
                 x = transport(x, theta[block]) if transport else x + part.mean
                 yield block, theta[block], joint.with_mean(theta[block], x)
+
+    @cached_property
+    def _trajectories(self) -> int:
+        """The pilot is at a component that is further from Gaussian than nine tenths of them."""
+        if self._stated is not None:
+            return self._stated
+        components, weights = self._posterior.components, self._posterior.weights
+        order = np.argsort(np.abs(components.kurtosis).sum(axis=1))
+        chosen = order[np.searchsorted(np.cumsum(weights[order]), [0.9])]
+        return Hamiltonian(components[chosen].sites(self._joint)).needed_trajectories()
 
     def _particles(
         self, count: int, rng: np.random.Generator

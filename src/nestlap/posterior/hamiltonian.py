@@ -12,19 +12,29 @@ from nestlap.arrays import Floats
 from nestlap.laplace import Sites
 
 _FEWEST_STEPS, _MOST_STEPS = 3, 24
+#: Past each of these kicks, in sds of a row's predictor, draws take one more trajectory. Below the
+#: first, their third cumulants alone put a 95% limit within about 0.03 sd.
+_KICKS = 0.2, 0.35, 0.55
+_PILOT_DRAWS = 128
 
 
 class Hamiltonian:
     """Moves many draws at once. They are given as departures from the mean of `sites`."""
 
-    def __init__(self, sites: Sites, trajectories: int = 3) -> None:
-        self._trajectories = trajectories
+    def __init__(self, sites: Sites) -> None:
         self._sites, self._joint, self._steps = sites, sites.joint, _FEWEST_STEPS
 
-    def move(self, x: Floats, rng: np.random.Generator) -> Floats:
+    def needed_trajectories(self) -> int:
+        """By how hard the remainder pushes Gaussian draws, in the row where it pushes most."""
+        factor = self._sites.factor
+        x = factor.draw(np.random.default_rng(0), _PILOT_DRAWS)[0]
+        kicks = self._joint.design.times(factor.solve(self._gradient(x)[None])[0]) / self._sites.sd
+        return int(np.searchsorted(_KICKS, np.sqrt((kicks**2).mean(axis=0).max())))
+
+    def move(self, x: Floats, trajectories: int, rng: np.random.Generator) -> Floats:
         """A few quarter turns, each accepted or refused by Metropolis' rule."""
         done, height = 0, self._log_ratio(x)
-        while done < self._trajectories:
+        while done < trajectories:
             proposal, kicks = self._trajectory(x, self._sites.factor.draw(rng, len(x))[0])
             reached = self._log_ratio(proposal)
             log_odds = np.nan_to_num(kicks + reached - height, nan=-np.inf)

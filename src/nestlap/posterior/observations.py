@@ -9,6 +9,7 @@ from nestlap.arrays import Bools, Floats, Ints
 from nestlap.likelihoods import Likelihood
 from nestlap.posterior.nodes import normal_rules, sharpness, skewed
 from nestlap.posterior.targets import Targets
+from nestlap.quadrature.adaptive import thinned
 from nestlap.quadrature.marginal import QUANTILES
 from nestlap.quadrature.mixture import Mixture, SkewMixture, highest
 from nestlap.quadrature.rule import Rule
@@ -21,6 +22,8 @@ _MOST_CELLS = 3_000
 _MOST_PARTICLES = 30_000
 #: The quantiles of smaller counts come from adding up probabilities.
 _MOST_COUNTED = 60
+#: Past ten times so many nodes, so many show where to look: this far either side, in normal scores.
+_FEW_NODES, _BRACKETS = 2000, (-0.025, 0.025, -0.2, 0.2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +112,23 @@ class _Predictive:
             out[-1, higher], best = atom, np.where(higher, mass, best)
         return out
 
-    def quantiles(self, mean: Floats, sd: Floats, known: Floats) -> Floats:
-        """By bisection from Cantelli's bounds, and last by interpolation of normal scores."""
-        discrete, count = self.likelihood.discrete, len(mean)
-        rows, share = np.tile(np.arange(count), len(QUANTILES)), np.repeat(QUANTILES, count)
+    def _thinned(self) -> "_Predictive":
+        kept, mass = thinned(self.mass.ravel(), _FEW_NODES)
+        eta = self.eta.reshape(-1, self.mass.size, self.eta.shape[-1])[:, kept]
+        family = tuple(values[kept % len(values)] for values in self.family)
+        return replace(self, eta=eta, mass=mass, family=family)
+
+    def quantiles(self, mean: Floats, sd: Floats, known: Floats, shift: float = 0.0) -> Floats:
+        """By bisection from Cantelli's bounds, and last by interpolation of normal scores.
+
+        Those of the quantiles are moved by `shift`.
+        """
+        discrete, count, guesses = self.likelihood.discrete, len(mean), []
+        if self.mass.size > 10 * _FEW_NODES:
+            few = self._thinned()
+            guesses = [few.quantiles(mean, sd, known, each).ravel() for each in _BRACKETS]
+        rows, goal = np.tile(np.arange(count), len(QUANTILES)), np.repeat(QUANTILES, count)
+        share = special.ndtr(goal := special.ndtri(goal) + shift)
         mean = np.nan_to_num(mean, posinf=1e100)[rows]
         sd = 1.05 * np.where(np.isfinite(sd[rows]), sd[rows], 1e6 * (1 + np.abs(mean)))
         odds = np.sqrt(share / (1 - share))
@@ -120,7 +136,7 @@ class _Predictive:
         if discrete:
             ends = np.stack([np.ceil(ends[0]) - 1, np.floor(ends[1])])
         ends = np.where(np.isnan(known.ravel()), ends, known.ravel())
-        scores, goal = np.full(ends.shape, np.nan), special.ndtri(share)
+        scores = np.full(ends.shape, np.nan)
         for _ in range(400):
             gap = ends[1] - ends[0]
             done = gap <= 1 if discrete else scores[1] - scores[0] < 0.06
@@ -128,6 +144,9 @@ class _Predictive:
             if not len(open_):
                 break
             middle = ends[:, open_].mean(axis=0)
+            if guesses:
+                guess, (low, high) = guesses.pop(0)[open_], ends[:, open_]
+                middle = np.where((low < guess) & (guess < high), guess, middle)
             middle = np.floor(middle) if discrete else middle
             score = special.ndtri(np.clip(self.cdf(middle, rows[open_], mean[open_]), 0, 1))
             side = (score >= goal[open_]).astype(np.intp)

@@ -6,8 +6,6 @@ becomes Tu/√ρ. T is taken as a polynomial in H⁻¹D, which needs no new fact
 short steps, and for any step in a scale wherever the prior or the data alone decide.
 """
 
-from itertools import pairwise
-
 import numpy as np
 from scipy import special
 
@@ -28,9 +26,8 @@ class Transport:
     def __init__(self, joint: JointDensity, part: Components, factor: Factor) -> None:
         self._joint = joint
         self._theta, self._mean, self._factor = part.theta, part.mean, factor
-        self._coefficients = joint.parameters.at(part.theta).coefficients
+        self._coefficients = joint.parameters.at(part.theta, factoring=False).coefficients
         self._traces = joint.traces(part.covariance)
-        self._terms = np.cumsum([0, *(len(term.latent.structures()) for term in joint.terms)])
         #: H⁻¹Sₖm for every structure.
         self._pulls = self._solved(joint.precision.times(np.eye(joint.precision.count), part.mean))
         count = len(joint.parameters.of_rows)
@@ -45,7 +42,7 @@ class Transport:
         joint, step = self._joint, (theta - self._theta)[:, self._joint.parameters.of_rows]
         ratio = np.exp(step @ self._growth)[:, None]
         path = step * special.exprel(self._bend * step)
-        coefficients = joint.parameters.at(theta).coefficients
+        coefficients = joint.parameters.at(theta, factoring=False).coefficients
         force, gain = self._force(coefficients / ratio)
         x = departures / np.sqrt(ratio)
         x += self._mean
@@ -65,7 +62,7 @@ class Transport:
     def _force(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """The coefficients of H(T − I), and 1/√r − 1 for a term that is r times as precise."""
         force, gain = self._coefficients - coefficients, np.zeros_like(coefficients)
-        for term in (slice(*ends) for ends in pairwise(self._terms)):
+        for term, _ in self._joint.precision.terms:
             traces = self._traces[0, term]
             if (before := self._coefficients[0, term] @ traces) > 0:
                 root = np.sqrt(np.abs(coefficients[:, term] @ traces) / before)[:, None]
