@@ -237,7 +237,9 @@ class JointDensity:
     @cached_property
     def _runs(self) -> list[tuple[slice, Products]]:
         """Of equal lengths, and even in number, so that two cores finish together."""
-        pairs = math.ceil(self.design.count / (3 * block_rows(self.pattern)))
+        cells = self.design.cells  # each block may have to go through all of them
+        rows = max(block_rows(self.pattern), 8 * cells.design.count if cells else 0)
+        pairs = math.ceil(self.design.count / (3 * rows))
         blocks = self.design.blocks(math.ceil(self.design.count / (2 * pairs)))
         return [(rows, Products(design, self.pattern)) for rows, design in blocks]
 
