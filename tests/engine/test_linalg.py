@@ -318,6 +318,10 @@ def test_compiled_passes_over_a_tall_design(border, lengths):
     np.testing.assert_allclose(products.variances(covariance)[0], np.vecdot(a @ gram, a))
     wanted = (a @ gram)[design.rows, design.columns]
     np.testing.assert_allclose(products.with_own_columns(covariance)[0], wanted, atol=1e-6)
+    for own in covariance, covariance * (np.arange(pattern.length) < pattern.entries):
+        cubes = products.with_own_columns(own)[0] ** 3 * weights[design.rows]
+        found = products.cubes_by_column(own, weights[None])[0]
+        np.testing.assert_allclose(found, np.bincount(design.columns, cubes), rtol=1e-8)
     wanted = (a @ gram)[:, -border:].T
     np.testing.assert_allclose(products.with_border(covariance)[0], wanted, atol=1e-6)
     for rows, block in design.blocks(50_000):  # a compiled view, and a short remainder

@@ -8,7 +8,7 @@ import nestlap as nl
 from nestlap.inla import costs, evaluator, plan
 from nestlap.laplace import laplace_for
 from nestlap.laplace.clusters import row_correlations
-from nestlap.laplace.unclustered import Unclustered
+from nestlap.laplace.unclustered import Draws, Unclustered
 
 
 def model_of(terms, family, rows=450):
@@ -43,7 +43,7 @@ def test_the_bounds_hold_and_the_draws_give_the_term(terms, family):
     found = Unclustered(mode)
     sizes = (correlation**3 @ skew) ** 2 + np.abs(correlation**4 @ kurtosis) / 2
     assert sizes.max() < found.non_gaussianity[0]
-    bounded, drawn = found.expansion(0), found.expansion(500)
+    bounded, drawn = found.expansion(Draws()), found.expansion(Draws(500))
     assert abs(bounded.term[0] - wanted) < bounded.error[0]
     noise, pairs = found._drawn(500).std() / 500**0.5, skew @ correlation**3 @ skew / 12
     assert abs(drawn.term[0] - wanted) < 4 * noise + 1e-3 * pairs < pairs / 2

@@ -300,6 +300,9 @@ def test_methods_broadcast_over_nodes_and_points(case):
         whole = np.array(method(y, eta, *batch))
         np.testing.assert_allclose(whole[..., 2, 1, :], method(y, eta[2, 1], *last))
     assert family.draw(np.random.default_rng(0), y, eta, *batch).shape == eta.shape
+    total, derivatives = family.summed(y, eta, *batch)
+    np.testing.assert_allclose(total, family.log_kernel(y, eta, *batch).sum(-1))
+    np.testing.assert_array_equal(derivatives, family.derivatives(y, eta, *batch))
 
 
 @pytest.mark.parametrize("size", [1e-8, 1, 1e8])

@@ -21,7 +21,7 @@ from nestlap.laplace.missed_pairs import missed_pairs
 from nestlap.laplace.propagation import HeadStart, propagate
 from nestlap.laplace.row_pairs import misses, second_order, shifted_sites
 from nestlap.laplace.termwise import Termwise
-from nestlap.laplace.unclustered import Unclustered
+from nestlap.laplace.unclustered import Draws, Unclustered
 from nestlap.quadrature.peaks import LAST_STEP
 from nestlap.runtime.executors import Workers
 from nestlap.runtime.progress import Progress
@@ -50,8 +50,8 @@ class Method:
     head_start: HeadStart | None = None
     #: How many pairs of draws make up, at each θ, for what the layers of clusters miss.
     pairs: int = 0
-    #: If the expansion does without clusters: how many pairs of draws it takes instead.
-    unclustered: int | None = None
+    #: If the expansion does without clusters: what it takes instead.
+    unclustered: Draws | None = None
 
     @property
     def varies(self) -> bool:
@@ -146,7 +146,7 @@ class _Engine:
             self._expansions[theta.tobytes()] = found
         return found
 
-    def _expanded(self, mode: AtMode, unclustered: int | None) -> Expansion:
+    def _expanded(self, mode: AtMode, unclustered: Draws | None) -> Expansion:
         if unclustered is not None:
             found = Unclustered(mode)
             if (found.non_gaussianity < plan.MOST_BOUND[1]).all():

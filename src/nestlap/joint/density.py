@@ -270,9 +270,9 @@ class JointDensity:
         """Aᵀ diag(weights) A on the pattern, for each row of weights."""
         return self.sum_blocks(lambda block: block.products.gram(weights[:, block.rows]))
 
-    def variances(self, covariance: Floats) -> Floats:
+    def variances(self, covariance: Floats, least: float = 0) -> Floats:
         """Of each observed row's predictor."""
-        parts = self.each_block(lambda block: block.products.variances(covariance))
+        parts = self.each_block(lambda block: block.products.variances(covariance, least))
         return np.concatenate(parts, axis=-1) if self.tall else parts[0]
 
     @cached_property

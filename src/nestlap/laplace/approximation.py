@@ -110,7 +110,7 @@ class Sites(Approximation):
     @unlocked_property
     def variance(self) -> Floats:
         """Of each row's predictor."""
-        return np.maximum(self.joint.variances(self.factor.covariance), 1e-100)
+        return self.joint.variances(self.factor.covariance, 1e-100)
 
     @unlocked_property
     def sd(self) -> Floats:

@@ -123,8 +123,7 @@ class Newton:
 
         def under(block: JointDensity) -> _Point:
             eta = block.predictor(x, setting.offset)
-            kernel = likelihood.log_kernel(block.y, eta, *setting.family).sum(-1)
-            slopes = likelihood.derivatives(block.y, eta, *setting.family)
+            kernel, slopes = likelihood.summed(block.y, eta, *setting.family)
             if runs[0] is known:
                 known[block.rows.start] = eta, slopes
             rows = [np.zeros((len(x), 0))] * 4 if joint.tall else [eta, *slopes]

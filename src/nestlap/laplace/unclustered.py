@@ -6,6 +6,8 @@ sum over all pairs of rows lies between 0 and Σ tᵢ²·vᵢ² / 12wᵢ. Where 
 few draws give that sum, or else its own bound shows that it is next to nothing.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nestlap.arrays import Floats
@@ -17,6 +19,14 @@ from nestlap.laplace.mode import AtMode
 _MOST_PAIRS = 4
 #: A sum over pairs that is sure to be less than this is not worth drawing.
 _NEGLIGIBLE = 0.02
+
+
+class Draws(NamedTuple):
+    """How many pairs each point takes. With none, the sum is put at half of its bound."""
+
+    pairs: int = 0
+    #: The error of the sum, as a share of its bound.
+    noise: float = 0.5
 
 
 class Unclustered:
@@ -37,25 +47,29 @@ class Unclustered:
         mode, third = self._mode, np.concatenate(self._thirds, axis=1)
         return pair_sums(mode.joint, mode.whole_factor(), third, count).each
 
-    def within(self, tolerance: float) -> tuple[int, Expansion] | None:
-        """At one point: how many pairs of draws keep the term so accurate, if a few do."""
+    def within(self, tolerance: float) -> tuple[Draws, Expansion] | None:
+        """At one point: the draws that keep the term so accurate, if a few do."""
         if not self._later[0] < tolerance:
             return None
         if self._bound[0] < min(tolerance / 4, _NEGLIGIBLE):
-            return 0, self.expansion(0)
+            return Draws(), self.expansion(Draws())
         each = self._drawn(_MOST_PAIRS)
         # So few draws can understate their noise several times over.
-        needed = (8 * each.std(ddof=1) / tolerance) ** 2
-        return (max(int(needed) + 1, 2), self._with(each)) if needed < _MOST_PAIRS else None
+        spread = each.std(ddof=1)
+        if not (needed := (8 * spread / tolerance) ** 2) < _MOST_PAIRS:
+            return None
+        count = int(needed) + 1
+        draws = Draws(count, float(spread / self._bound[0]) / count**0.5)
+        return draws, self._with(each.mean(axis=1), draws.noise)
 
-    def expansion(self, count: int) -> Expansion:
-        return self._with(self._drawn(count) if count else np.outer(self._bound, [0, 1]))
+    def expansion(self, draws: Draws) -> Expansion:
+        pairs = self._drawn(draws.pairs).mean(axis=1) if draws.pairs else self._bound / 2
+        return self._with(pairs, draws.noise)
 
-    def _with(self, each: Floats) -> Expansion:
-        pairs, noise = each.mean(axis=1), each.std(axis=1, ddof=1) / each.shape[1] ** 0.5
+    def _with(self, pairs: Floats, noise: float) -> Expansion:
         term = self._own + self._shifted + pairs
         size = np.max(np.abs([term, self._own, self._shifted]), axis=0) + 2 * self._later
-        error = noise + self._later + 1e-3
+        error = noise * self._bound + self._later + 1e-3
         return Expansion(term, error, self.non_gaussianity, drift_of(self._mode, size))
 
 

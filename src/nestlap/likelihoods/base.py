@@ -87,6 +87,7 @@ class Likelihood(ABC):
                 "log_cdf",
                 "with_first",
                 "in_constant_only",
+                "summed",
             ] * ("log_kernel" in vars(cls))
             for name in set(stale) - set(vars(cls)):
                 setattr(cls, name, vars(Likelihood)[name])
@@ -112,6 +113,10 @@ class Likelihood(ABC):
     @abstractmethod
     def derivatives(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Derivatives:
         """The first three derivatives of the log density in `eta`."""
+
+    def summed(self, y: Floats, eta: Floats, /, *values: Any) -> tuple[Floats, Derivatives]:
+        """The sum of `log_kernel` over the rows, and `derivatives`. The two may share work."""
+        return self.log_kernel(y, eta, *values).sum(-1), self.derivatives(y, eta, *values)
 
     def score(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The first derivative alone, for the samplers."""

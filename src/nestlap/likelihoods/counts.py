@@ -50,6 +50,10 @@ class Poisson(Counts):
         second = -np.exp(eta)
         return Derivatives(y + second, second, second)
 
+    def summed(self, y: Floats, eta: Floats, *values: Floats) -> tuple[Floats, Derivatives]:
+        found = self.derivatives(y, eta)
+        return np.vecdot(y, eta) + found.second.sum(-1), found
+
     def moments(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         mean = np.exp(eta)
         return mean, mean

@@ -36,6 +36,10 @@ class Exponential(Likelihood):
         second = -self.cumulative_hazard(y[0], eta, shape)
         return Derivatives(y[1] + second, second, second)
 
+    def summed(self, y: Floats, eta: Floats, *values: Floats) -> tuple[Floats, Derivatives]:
+        found = self.derivatives(y, eta, *values)
+        return np.vecdot(y[1], eta) + found.second.sum(-1), found
+
     def in_support(self, y: Floats) -> Bools:
         return np.isfinite(y[0]) & (y[0] > 0) & ((y[1] == 0) | (y[1] == 1))
 

@@ -98,6 +98,9 @@ class Design:
             own = self.columns[entries], self.values[entries], self.dense[:, rows]
             block = Design(indptr - indptr[0], *own, self.inner)
             block.large = self.large
+            # Unless they are few, a block may have far fewer cells than the whole.
+            if (cells := vars(self).get("cells")) and 16 * cells.design.count < block.count:
+                block.cells = Cells(cells.design, cells.labels[rows])
             yield rows, block
 
     def toarray(self) -> Floats:

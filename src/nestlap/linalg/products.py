@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, cube
 from nestlap.linalg.design import MOST_COLUMNS, Cells, Design
 from nestlap.linalg.maps import LinearMap, entry_rows, ranges, row_starts
 from nestlap.linalg.pattern import Pattern
@@ -87,7 +87,7 @@ class Products:
             covariances(*self._compressed, a.T.copy(), b.copy(), result, contract)
         return out[:, 0] if contract else out
 
-    def variances(self, covariance: Floats) -> Floats:
+    def variances(self, covariance: Floats, least: float = 0) -> Floats:
         """The diagonal of A Σ Aᵀ."""
         entries, cross, corner = self.pattern.split(covariance)
         if self._by_cell:
@@ -98,7 +98,7 @@ class Products:
         else:
             out = self._border_pass(2 * cross, corner, contract=True)
             self._inner.add_variances(entries, out)
-        return np.maximum(out, 0, out=out)
+        return np.maximum(out, least, out=out)
 
     def with_border(self, covariance: Floats) -> Floats:
         """The covariance of each border element with each row: (batch, border, rows)."""
@@ -127,6 +127,17 @@ class Products:
         for k, column in enumerate(design.dense):
             out += cross[:, k].take(columns, axis=1) * design.at_entries(column)
         return out
+
+    def cubes_by_column(self, covariance: Floats, weights: Floats) -> Floats:
+        """For each sparse element, Σ weight·Cov(element, row)³ over the rows that have it."""
+        design = self.design
+        if (by_cell := self._by_cell) and not self.pattern.split(covariance)[1].any():
+            sums = [
+                np.bincount(by_cell.cells.labels, w, by_cell.cells.design.count) for w in weights
+            ]
+            return by_cell.products.cubes_by_column(covariance, np.array(sums))
+        cubes = cube(self.with_own_columns(covariance))
+        return design.sum_by_column(cubes * design.at_entries(weights))
 
 
 @dataclass(eq=False)
@@ -244,7 +255,7 @@ class _Square:
     def _squares(self, entries: Floats) -> Iterator[Floats]:
         square = np.zeros(self._windows.size**2)
         for own in entries:
-            square[self._below] = square[self._above] = own
+            square[self._below] = square[self._above] = own[: len(self._below)]
             yield square
 
     def fill_gram(self, weights: Floats, entries: Floats) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 from nestlap.arrays import Bools, Floats, Ints, cube, distinct_rows
 from nestlap.inla.components import Components
 from nestlap.inla.posterior import Posterior
-from nestlap.joint import JointDensity
 from nestlap.laplace import Sites
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
@@ -86,12 +85,9 @@ class Shapes:
 
     def _third(self, covariance: Floats, part: Components) -> Floats:
         """The third cumulant of each sparse element, from its own rows."""
-
-        def under(block: JointDensity) -> Floats:
-            design, cubes = block.design, cube(block.products.with_own_columns(covariance))
-            return design.sum_by_column(cubes * design.at_entries(part.third_under(block)))
-
-        return self._joint.sum_blocks(under)
+        return self._joint.sum_blocks(
+            lambda block: block.products.cubes_by_column(covariance, part.third_under(block))
+        )
 
     def refined(
         self, targets: Products, mean: Floats, sd: Floats
