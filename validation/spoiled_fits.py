@@ -104,7 +104,9 @@ def judge(case: tuple[str, int], cache: Path | None) -> list[dict[str, Any]]:
     warnings.simplefilter("ignore")
     (kind, seed), results = case, []
     name, model = MODELS[kind](seed)
-    wanted = cached_reference(model.fit(), kind, seed, cache)
+    wanted = cached_reference(whole := model.fit(), kind, seed, cache)
+    if max(scores(whole, wanted).values()) > 1:  # the short reference may be what misses
+        wanted = cached_reference(whole, kind, seed, cache, long=True)
     for spoiler in SPOILERS:
         result = {"seed": seed, "model": name, "spoiler": spoiler.__name__}
         try:

@@ -23,6 +23,7 @@ from nestlap.joint.sharing import share_analysis
 from nestlap.likelihoods import Likelihood
 from nestlap.mcmc import LogPosterior, Settings, standardised
 from nestlap.ml import maximise
+from nestlap.posterior.checks import checked
 from nestlap.posterior.refinement import posterior_of
 from nestlap.results.fit import Fit
 from nestlap.results.likelihood_fit import LikelihoodFit, check_options
@@ -119,7 +120,7 @@ class _Routes(Specification):
         return prior_rows(self, rows, n, seed, scale)
 
     def _fit(self, strategy: str, executor: Executor | None) -> Fit:
-        fit = Fit(self, posterior_of(self.joint, strategy, executor))
+        fit = Fit(self, checked(posterior_of(self.joint, strategy, executor)))
         for doubt in fit.diagnostics.doubts:
             kind = MeshWarning if doubt in fit.diagnostics.mesh_doubts else DoubtWarning
             warnings.warn(doubt, kind, stacklevel=3)

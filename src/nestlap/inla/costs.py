@@ -67,6 +67,11 @@ class Costs:
         self.row_numbers = design.count * (8 + pattern.border) + len(design.values)
         #: Numbers that one draw of the field, with its rows, works through.
         self.draw = design.count + pattern.solver.numbers / 20
+        #: The seconds of the field's check: before its first draw, and for each.
+        self.check = (
+            2e-3 + self.laplace,
+            3e-8 * (self.draw + design.count * joint.likelihood.expense**0.5),
+        )
         #: Numbers that a fit keeps for each point.
         stored = pattern.length + pattern.size + (0 if self.exact else 4 * design.count)
         self.stored: int = stored + (whole.stored if whole else 0)

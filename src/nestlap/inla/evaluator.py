@@ -286,6 +286,11 @@ class Evaluator:
     def termwise(self, theta: Floats, wanted: Bools) -> Termwise:
         return Termwise(self.joint, wanted, lambda: self._engine.laplace.at(theta[None]))
 
+    def at(self, theta: Floats) -> Approximation:
+        """Laplace's approximation at one batch. Of its factor, only the covariance may be left."""
+        self.evaluations += len(theta) * (theta.tobytes() not in self._engine.latest)
+        return self._engine.at(theta)
+
     def rebalanced(self, theta: Floats) -> Floats:
         """A better start than this one, for the price of one evaluation."""
         found = self._engine.laplace.at(theta[None])

@@ -9,7 +9,7 @@ from nestlap.errors import ModelError, listing
 from nestlap.inla.axes import Axes, axis_design
 from nestlap.inla.condensed import condensed
 from nestlap.inla.evaluator import Evaluator
-from nestlap.inla.field_check import FieldCheck, check_field
+from nestlap.inla.field_check import check_field
 from nestlap.inla.importance import can_sample, needs_sampling, sampled_posterior
 from nestlap.inla.integration import Integrator
 from nestlap.inla.method import better_method, choose_method
@@ -58,7 +58,9 @@ def _approximated(evaluator: Evaluator, strategy: str) -> Posterior:
         method, design = better, axis_design(integral.peaks[0], axes.coordinates)
         integral = Integrator(evaluator, method, axes, plan, peaks).integrate(design, None)
     found, weights = integral.found, integral.weights
-    field = check_field(evaluator, method, found, weights) if method.name == "ep" else FieldCheck()
+    field = check_field(evaluator, method, found, weights)
+    if method.name == "expansion" and field.fails(evaluator.joint.design.count):
+        return _approximated(evaluator, "ep")
     accuracy = Accuracy(
         method=method.name,
         integration=integral.description,
@@ -66,6 +68,7 @@ def _approximated(evaluator: Evaluator, strategy: str) -> Posterior:
         integration_error=integral.errors.log_mass,
         approximation_error=float(weights @ found.error) + math.hypot(*field.evidence),
         quantile_errors=integral.errors.quantiles,
+        sd_miss=integral.sd_miss,
         fresh_points=integral.fresh_points,
         failed_mass=integral.failed_mass,
         pareto_k=integral.pareto_k,

@@ -36,13 +36,14 @@ def is_inflated(rule: Rule) -> bool:
 
 
 def _inflated(rule: Rule, known: Floats, surrogate: Surrogate) -> Floats:
-    """The heaviest points far up that tail, unless one so far is known."""
+    """The heaviest points at stages up that tail, unless one like them is known."""
     if rule.inflation is None or not is_inflated(rule):
         return rule.points[:0]
     shares = rule.weights * rule.relative_inflation
     ends = np.quantile(rule.inflation, plan.INFLATED_ENDS, weights=shares, method="inverted_cdf")
     if len(known):
-        ends = ends[np.log(ends) > surrogate.log_inflation(known).max() + 0.5]
+        above = surrogate.log_inflation(known) - np.log(ends)[:, None]
+        ends = ends[~((above > -0.5) & (above < plan.PLAIN_INFLATION / 2)).any(axis=1)]
     alike = (rule.inflation >= ends[:, None]) & (rule.inflation < 2 * ends[:, None])
     return rule.points[np.unique((shares * alike).argmax(axis=1))]
 

@@ -41,6 +41,8 @@ class Integral(NamedTuple):
     far_from_laplace: bool = False
     #: The height of a spike on which it was given up; see `Method.spike`.
     spike: float = 0.0
+    #: The share by which the `weights` miss the sd that the rule gives a coefficient.
+    sd_miss: float = 0.0
 
     @property
     def suits_expansion(self) -> bool:
@@ -319,7 +321,10 @@ class Integrator:
             found.theta, rule, self._axes.growth, np.exp(inflation) if inflated else None
         )
         checks = description, tuple(filter(None, self._counts)), failed_mass, shape
-        return Integral(rule, self._peaks, errors, found, weights, *checks)
+        miss = 0.0
+        if inflated and rule.inflation is not None:
+            miss = math.sqrt(weights @ np.exp(inflation) / (rule.weights @ rule.inflation)) - 1
+        return Integral(rule, self._peaks, errors, found, weights, *checks, sd_miss=miss)
 
 
 def _outgrown(before: Rule, after: Rule) -> bool:

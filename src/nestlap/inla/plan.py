@@ -17,6 +17,8 @@ from nestlap.quadrature.peaks import Peak
 
 #: A fit is promised within these. A check that finds more raises a doubt.
 PROMISED_QUANTILE, PROMISED_EVIDENCE, PROMISED_EVIDENCE_A_ROW = 0.1, 0.05, 0.0005
+#: So are a mean, which a shift of the whole posterior moves as far as the quantiles, and an sd.
+PROMISED_MEAN = PROMISED_SD = 0.05
 #: A fit refines until its check finds less than this share of the promise. The rest is left for
 #: the field's approximation, and for the luck of the check itself.
 AIM = 0.3
@@ -47,6 +49,16 @@ PLATEAU = 10.0
 THIN_RIDGE = 40.0
 #: Steps in the log of the noise along such a ridge. It bends most at first, and then straightens.
 ARM_STEPS = 0.25, 0.3, 0.5, 1.0
+#: A term with so many effective parameters for each row leaves no wave of note in the noise.
+ROUGH_SHARE = 0.15
+#: A smooth term is tried at these shares of the way to a rough one: if points are dear, or cheap.
+ROUGHER_SHARES = (0.75,), (0.5, 0.75, 1.0)
+#: In its log sd, a shorter way than the first leaves no room for a mode, and one needs the second.
+ROUGHER_STEPS = 0.5, 2.0
+#: From so many hyperparameters, a rule has a thousand points, and one more climb adds about 4%.
+MANY_POINTS_FROM = 3
+#: By chance, a rougher term seldom gains this much in the log likelihood less its parameters.
+ROUGHER_GAIN = 2.0
 
 # The field's method.
 
@@ -56,14 +68,42 @@ MOST_NON_GAUSSIANITY = 0.1
 MOST_BOUND = 0.08, 0.3
 #: Expectation propagation has failed at a point where a sweep still moves a row by so many sds.
 MOST_RESIDUAL = 0.05
-#: Its check takes this many draws of the field, and more up to this many rows' predictors, which
-#: take about as long as a few of its points.
-LEAST_FIELD_DRAWS, FIELD_CHECK_ROWS = 256, 1_000_000
+#: The field's check takes at least the first number of draws, as a rule the second, and the third
+#: before it may fail.
+FIELD_DRAWS = 32, 256, 1024
+#: After EP it takes more, up to this many rows' predictors: as long as a few points take.
+FIELD_CHECK_ROWS = 1_000_000
+#: A small model may take so many times more, while the check's own error is past the promise.
+UNSURE_FIELD = 4
+#: An expansion whose next terms are small is checked only within this share of the fit's time.
+CHECK_SHARE = 0.05
 #: Pairs of draws that test the layers of clusters at the mode, and that mend them at every point:
 #: the fewest and most of each, and numbers that take about one point of the expansion, and of EP.
 PAIRS, PAIR_NUMBERS = ((4, 32), (8, 256)), (100_000, 1_000_000)
+#: Pairs of draws that show which marginals are at risk, fewest and most, within so many numbers.
+SCREEN_PAIRS, SCREEN_NUMBERS = (12, 48), 60_000
+#: So many of each term are looked at. Their short profiles may read so many lines in all.
+SUSPECTS, SHORT_PROFILES = 16, 1200
+#: So many are then made in full. The rows that they leave out move them by about so many sds.
+MOST_PROFILES, PROFILE_ERROR = 3, 0.02
+#: A relative variance of this size moves a 95% limit by 0.1 sd.
+LEAST_RISK = 0.1
+#: So may a skewness of 0.7 where three moments give the shape, and one of 1.4 in a table.
+SKEW_RISKS = 0.2, 0.05
+#: A profile's fewest and most draws, within so many predictors. More rows leave no usable weights.
+PROFILE_DRAWS, PROFILE_NUMBERS, MOST_PROFILE_ROWS = (128, 1024), 200_000, 200
 #: A sampled miss counts past this many standard errors, which chance gives once in a hundred.
 CHANCE = 2.5
+#: Starts for other modes of the field, of each kind: where points are dear, and cheap.
+OTHER_STARTS = 2, 6
+#: A row is an outlier past so many median residuals, which is 2.7 sds of normal noise.
+OUTLIER = 4.0
+#: Outliers that a fit follows inflate its noise, so other modes are sought this far below in θ.
+SMALLER_NOISE = 1.0
+#: Modes are apart past so many sds. A rule, or a profile, reaches those that are nearer.
+APART = 4.0
+#: Laplace's share of a mode is rough, so a marginal's may differ by this much in normal scores.
+MODE_SCORES = 0.5
 
 # Importance sampling of small, hard fields.
 
@@ -132,8 +172,8 @@ PAST_KNEE = 4.0
 MOST_INFLATION = 1e5
 #: The moments of θ settle that mean, unless this share of it comes from such a rise in the log.
 INFLATED_SHARE, PLAIN_INFLATION = 0.01, 2.0
-#: The field is kept at points past these shares of that mean.
-INFLATED_ENDS = 0.8, 0.98
+#: The field is kept at points past these shares of that mean. With a gap, no weights match it.
+INFLATED_ENDS = 0.1, 0.35, 0.8, 0.98
 #: Numbers that a fit may keep of the latent field, over all its points.
 MOST_STORED = 30_000_000
 

@@ -12,7 +12,7 @@ from nestlap.inla import plan
 from nestlap.inla.axes import reachable_bounds
 from nestlap.inla.components import Components
 from nestlap.inla.costs import Costs
-from nestlap.inla.field_check import FieldCheck
+from nestlap.inla.field_check import FieldCheck, MarginalCheck, OtherMode
 from nestlap.inla.particles import enlarged
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
@@ -40,6 +40,10 @@ class Accuracy:
     #: Of the rule's weights, if they are importance weights on the true density.
     pareto_k: float = math.nan
     field: FieldCheck = FieldCheck()  # noqa: RUF009 (a tuple)
+    marginals: MarginalCheck = MarginalCheck()  # noqa: RUF009
+    other_mode: OtherMode = OtherMode()  # noqa: RUF009
+    #: The share by which the kept points miss the sd that the rule gives a coefficient.
+    sd_miss: float = 0.0
     non_gaussianity: float = 0.0
     correction: float = 0.0
     #: The sd of the correction over θ: about how many sds it moved the hyperparameters.

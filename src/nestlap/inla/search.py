@@ -9,6 +9,7 @@ from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.plan import (
+    APART,
     ARM_STEPS,
     DEPTH,
     MINOR_MODE,
@@ -18,6 +19,7 @@ from nestlap.inla.plan import (
     RUNAWAY,
     THIN_RIDGE,
 )
+from nestlap.inla.rougher import rougher_starts
 from nestlap.joint import JointDensity
 from nestlap.priors import Hyperparameter
 from nestlap.quadrature.coordinates import Coordinates
@@ -42,6 +44,11 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
         peaks = climb(evaluator.searching, np.array([start + 1, start - 1, favoured]), cheap)
     if not peaks:
         raise _no_mode_error(joint)
+    if starts := rougher_starts(evaluator, peaks[0].point):
+        found = climb(evaluator.searching, np.array(starts), False, known=peaks)  # most lead back
+        if starts := [f.point for f in found if peaks[0].distance(f.point) > APART**2]:
+            found = climb(evaluator.searching, np.array(starts), cheap, known=peaks)
+        peaks = distinct(peaks + [f for f in found if _adds_to(peaks[0], f)], DEPTH)
     visited: list[Peak] = []
     while (fresh := [peak for peak in peaks if peak not in visited]) and len(visited) < 32:
         visited += fresh
@@ -70,6 +77,12 @@ def _curvature_at(start: Floats, peaks: list[Peak]) -> Floats:
     peak = min(peaks, key=lambda peak: np.count_nonzero(peak.point - start))
     same = peak.point == start
     return peak.curvature * np.outer(same, same) + np.diag(~same)
+
+
+def _adds_to(peak: Peak, other: Peak) -> bool:
+    """Whether the other is a mode that matters, and that a rule around this one may not reach."""
+    apart = peak.distance(other.point) > APART**2
+    return bool(other.converged and apart and other.log_mass > peak.log_mass - MINOR_MODE)
 
 
 def _broadened(evaluator: Evaluator, peak: Peak) -> Peak:

@@ -294,6 +294,10 @@ class JointDensity:
         """tr(Σ Sₖ) for every structure."""
         return self._prior_maps[1].times(covariance)
 
+    def effective_size(self, coefficients: Floats, covariance: Floats) -> Floats:
+        """How many of the field's directions the data decide, and not the prior."""
+        return self.dimension - np.vecdot(coefficients, self.traces(covariance))
+
     def floored(self, precision: Floats, floor: Floats) -> Floats:
         """The rows' precisions, made safe at each point whose `floor` is 0 and not −∞."""
         if floor.all():

@@ -18,6 +18,8 @@ from nestlap.quadrature.check import pareto_k
 
 #: The variance of the log weights in one run. Their mean's variance grows as its exponential.
 _RUN_VARIANCE = 1.0
+#: The most draws from which the runs are chosen.
+_PILOT = 64
 #: Numbers in one block of draws, and in the part of it that the rows take at once.
 _BLOCK, _CACHED = 500_000, 40_000
 
@@ -35,8 +37,10 @@ class Sampled(NamedTuple):
 
 def sample_density(points: Sequence[Sites], clusters: Sequence[Partition], draws: int) -> Sampled:
     """Each of `points` is one θ. `clusters` are the ways to group the rows, finest first."""
-    runs = _runs(_log_ratios(points[-1], min(draws, 64), None), points[-1], clusters)
-    sums = np.array([_log_ratios(sites, draws, runs) for sites in points])
+    pilot = _log_ratios(points[-1], min(draws, _PILOT), None)
+    runs = _runs(pilot, points[-1], clusters)
+    last = runs.sum(pilot) if draws <= _PILOT else _log_ratios(points[-1], draws, runs)
+    sums = np.array([*(_log_ratios(sites, draws, runs) for sites in points[:-1]), last])
     log_means = log_sum_exp(sums, 1) - np.log(draws)
     shares = np.exp(sums - log_means[:, None]) - 1
     # The log of a mean is biased downwards by half of its variance.
@@ -66,9 +70,12 @@ def _log_ratios(sites: Sites, draws: int, runs: Partition | None) -> Floats:
 
 def _runs(ratios: Floats, sites: Sites, clusters: Sequence[Partition]) -> Partition:
     """Of the ways to cut the rows, the one that keeps the most dependence within its runs."""
+    whole = Partition(np.zeros(ratios.shape[1], np.intp))
+    if whole.sum(ratios).var() < _RUN_VARIANCE:
+        return whole
     # A draw far below the rest has no weight, however far that is.
     ratios = np.maximum(ratios - np.median(ratios, axis=0), -2)
-    candidates = [Partition(np.zeros(ratios.shape[1], np.intp))]
+    candidates = [whole]
     for partition in clusters:
         variances = partition.sum(ratios).var(axis=0)
         if (count := round(variances.sum() / _RUN_VARIANCE)) > 1:

@@ -209,9 +209,15 @@ class Newton:
             worse[again] = ~(shorter.value >= floor[again])
         return trial, worse
 
-    def at(self, theta: Floats, offset: Floats | None = None) -> AtMode:
+    def at(
+        self, theta: Floats, offset: Floats | None = None, start: Floats | None = None
+    ) -> AtMode:
         setting = self.joint.parameters.at(theta)._replace(offset=offset)
-        found = self._search(setting, self._start(theta, setting), self.tolerance, _MOST_STEPS)
+        if start is None:
+            first = self._start(theta, setting)
+        else:
+            first = _Start(self._point(setting, start.copy()), None)
+        found = self._search(setting, first, self.tolerance, _MOST_STEPS)
         point, factor, gram, floor, step = found.final or self._step(
             setting, self._point(setting, found.x)
         )

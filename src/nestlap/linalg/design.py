@@ -70,6 +70,15 @@ class Design:
         inner.sum_duplicates()
         return Design(inner.indptr, inner.indices, inner.data, dense, self.inner)
 
+    def padded(self, sets: Ints) -> "Design":
+        """With a zero in each column that a row lacks, and that another of the same set has."""
+        own = sparse.csr_array((self.values, self.columns, self.indptr), self.sparse.shape)
+        shared = sparse.csr_array(
+            (np.ones(len(self.columns)), (sets[self.rows], self.columns)), own.shape
+        )
+        both = sparse.csr_array(own + 1j * shared[sets])
+        return Design(both.indptr, both.indices, both.data.real.copy(), self.dense, self.inner)
+
     def above(self, other: "Design") -> "Design":
         """These rows, and then the other's."""
         indptr = np.append(self.indptr, self.indptr[-1] + other.indptr[1:])

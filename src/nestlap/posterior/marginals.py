@@ -26,8 +26,9 @@ _Mixtures: TypeAlias = Iterator[tuple[Ints | slice, Mixture]]
 class LatentMarginals:
     """Targets are rows of a design, whose pairs of columns must lie in the model's pattern."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior, self._joint = posterior, posterior.joint
+    def __init__(self, posterior: Posterior, times: int = 1) -> None:
+        """Methods are chosen as if there were so many `times` the targets."""
+        self.posterior, self._joint, self._times = posterior, posterior.joint, times
 
     def summary(self, targets: Design, offset: Floats | float = 0.0) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
@@ -103,7 +104,7 @@ class LatentMarginals:
 
     @cached_property
     def shapes(self) -> Shapes:
-        return Shapes(self.posterior)
+        return Shapes(self.posterior, self._times)
 
     @cached_property
     def _pooled(self) -> tuple[Floats, Floats] | None:

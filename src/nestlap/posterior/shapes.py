@@ -14,6 +14,7 @@ from nestlap.arrays import Bools, Floats, Ints, cube, distinct_rows
 from nestlap.inla.components import Components
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites
+from nestlap.laplace.profile import widths
 from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, LinearMap, Products
 from nestlap.linalg.dense import inverse_root
@@ -37,8 +38,8 @@ _MOST_TABLES = 16
 
 
 class Shapes:
-    def __init__(self, posterior: Posterior) -> None:
-        self._posterior, self._joint = posterior, posterior.joint
+    def __init__(self, posterior: Posterior, times: int = 1) -> None:
+        self._posterior, self._joint, self._times = posterior, posterior.joint, times
         self._components = posterior.components
         self._conditionals: dict[tuple[int, int], tuple[Floats, Floats]] = {}
         self._dense: dict[tuple[int, int], DenseSkew] = {}
@@ -46,7 +47,7 @@ class Shapes:
     def skewness(self, targets: Products, sd: Floats, pooled: bool) -> Floats:
         """To first order in the third derivatives. It varies slowly, so one point may serve."""
         posterior, joint, design = self._posterior, self._joint, targets.design
-        pairs, batches = joint.design.count * design.count, posterior.batches()
+        pairs, batches = joint.design.count * design.count * self._times, posterior.batches()
         # Effects that are independent given the coefficients need only their own rows.
         entangled = joint.pattern.entries > joint.pattern.inner and posterior.costs.cheap
         all_rows = entangled and pairs <= _ALL_PAIRS // 4
@@ -85,18 +86,31 @@ class Shapes:
 
     def _third(self, covariance: Floats, part: Components) -> Floats:
         """The third cumulant of each sparse element, from its own rows."""
+        if self._joint.coupled:
+            return self._whole_rows.cubes_by_column(covariance, part.third_under(self._joint))
         return self._joint.sum_blocks(
             lambda block: block.products.cubes_by_column(covariance, part.third_under(block))
         )
+
+    @cached_property
+    def _whole_rows(self) -> Products:
+        """The lines, each with the columns of its whole row. The skewness of one comes from all."""
+        return Products(self._joint.design.padded(self._joint.units), self._joint.pattern)
+
+    def reads_all_rows(self, targets: Design) -> bool:
+        """Whether `refined` holds each of them against every row, or goes by regression."""
+        pairs = self._joint.design.count * targets.count * len(self._components) * self._times
+        dense = not len(targets.values)
+        # The coefficients keep their real tails whatever that costs.
+        few = dense and targets.count <= len(targets.dense)
+        return few or pairs <= _ALL_PAIRS * (1 + 2 * dense)
 
     def refined(
         self, targets: Products, mean: Floats, sd: Floats
     ) -> Iterator[tuple[Ints | slice, Mixture]]:
         """After expectation propagation."""
         design, weights, rows = targets.design, self._posterior.weights, self._joint.design.count
-        pairs, dense = rows * design.count * len(weights), not len(design.values)
-        # The coefficients keep their real tails whatever that costs.
-        if pairs <= _ALL_PAIRS * (1 + 2 * dense) or (dense and design.count <= len(design.dense)):
+        if self.reads_all_rows(design):
             size = max(1, _ALL_PAIRS // (rows * len(weights)))
             for start in range(0, design.count, size):
                 block = np.arange(start, min(start + size, design.count))
@@ -109,10 +123,10 @@ class Shapes:
         # Each target inherits, by regression, the corrections of the elements that it contains.
         first, second, third = (
             np.zeros((3, *sd.shape))
-            if dense
+            if not len(design.values)
             else (
                 _through_elements(targets, self._components.covariance, cumulant, order)
-                for order, cumulant in enumerate(self._element_cumulants, 1)
+                for order, cumulant in enumerate(self._inherited(design), 1)
             )
         )
         wider = np.sqrt(np.maximum(sd**2 + second, sd**2 / 4))
@@ -195,6 +209,11 @@ class Shapes:
         batches = self._posterior.batches(20 * self._joint.design.count)
         return [(batch, self._components[batch].sites(self._joint)) for batch in batches]
 
+    def widths(self, vectors: Floats) -> Floats:
+        """Factors for the sds of combinations, for rows that move together even given them."""
+        part = self._components[self._heaviest]
+        return widths(part.sites(self._joint), part.third[0], vectors)
+
     def _against_all_rows(
         self, targets: Design, mean: Floats, sd: Floats
     ) -> Iterator[tuple[Ints, Mixture]]:
@@ -210,6 +229,10 @@ class Shapes:
         skew = np.vecdot(cubes, row_skew)
         kurtosis = np.vecdot(cubes * correlation, components.kurtosis[:, None])
         shaped = weights @ (np.abs(skew) + np.abs(kurtosis)) > 0.2
+        sums = targets.lengths > joint.design.lengths.max() + 1
+        if (wider := sums | self._posterior.accuracy.marginals.widened).any():
+            sd = sd.copy()
+            sd[:, wider] *= self.widths(vectors[wider])
         if len(plain := np.flatnonzero(~shaped)):
             yield plain, SkewMixture(weights, mean[:, plain], sd[:, plain], skew[:, plain])
         if len(chosen := np.flatnonzero(shaped)):
@@ -221,9 +244,16 @@ class Shapes:
             low, high = (mean[:, chosen] + sd[:, chosen] * end for end in (low, high))
             yield chosen, TableMixture(weights, low, high, table)
 
+    def _inherited(self, targets: Design) -> Floats:
+        """A few targets that stand for many need only their own elements."""
+        return self._every_element if self._times == 1 else self._element_cumulants(targets.columns)
+
     @cached_property
-    def _element_cumulants(self) -> Floats:
-        """How each sparse element's own rows change its first three cumulants."""
+    def _every_element(self) -> Floats:
+        return self._element_cumulants(np.arange(self._joint.layout.inner))
+
+    def _element_cumulants(self, wanted: Ints) -> Floats:
+        """How each sparse element's own rows change its first three cumulants, if it is wanted."""
         design, components = self._joint.design, self._components
         sd = np.sqrt(np.maximum(components.covariance[:, : design.inner], 1e-200))
         correlation = np.concatenate(
@@ -234,7 +264,7 @@ class Shapes:
             [self._third(components.covariance[b], components[b]) for b, _ in self._sites]
         )
         weights = self._posterior.weights
-        chosen = np.flatnonzero(weights @ np.abs(out[2] / cube(sd)) > 0.2)
+        chosen = np.intersect1d(np.flatnonzero(weights @ np.abs(out[2] / cube(sd)) > 0.2), wanted)
         order = np.argsort(design.columns, kind="stable")
         for block in np.array_split(chosen, 1 + len(chosen) * len(weights) // 20_000):
             if not len(block):

@@ -51,7 +51,7 @@ class Targets:
         if design.lengths.max() > _LONG:
             size = max(1, 2_000_000 // max(joint.layout.size, joint.design.count))
             for block in np.array_split(positions, -(-design.count // size)):
-                yield block, _by_solves(posterior, design.take(block), offset[block])
+                yield block, _by_solves(self.marginals, design.take(block), offset[block])
             return
         rows, columns = design.needed_entries()
         far = int((joint.pattern.locate(rows, columns) < 0).sum())
@@ -64,8 +64,9 @@ class Targets:
                 yield block[chosen], mixture
 
 
-def _by_solves(posterior: Posterior, design: Design, offset: Floats) -> Mixture:
+def _by_solves(marginals: LatentMarginals, design: Design, offset: Floats) -> Mixture:
     """From each target's covariance with the whole field, and so with every row."""
+    posterior = marginals.posterior
     joint, vectors, parts = posterior.joint, design.toarray(), []
     for batch in posterior.batches(design.count * (joint.layout.size + joint.design.count)):
         part = posterior.full_components[batch]
@@ -76,4 +77,7 @@ def _by_solves(posterior: Posterior, design: Design, offset: Floats) -> Mixture:
             third = np.vecdot(cube(joint.design.times(solved)), part.third[:, None])
         mean = design.times(joint.with_mean(part.theta, part.mean)) + offset
         parts.append((mean, np.sqrt(variance), third / variance**1.5))
-    return SkewMixture(posterior.weights, *map(np.concatenate, zip(*parts, strict=True)))
+    mean, sd, skew = map(np.concatenate, zip(*parts, strict=True))
+    if posterior.components.propagated:
+        sd *= marginals.shapes.widths(vectors)
+    return SkewMixture(posterior.weights, mean, sd, skew)

@@ -120,6 +120,11 @@ def weights_for(
         weights = _tilted(np.log(start), features[: len(points)] / scale, ridge)
         if special.rel_entr(weights, start / start.sum()).sum() < _MOST_TILT:
             break
+    if inflation is not None and ridge > _RIDGES[0]:
+        # Its mean rests on a few light points, so it need not give way with the other moments.
+        feature = _tail_features(inflation, rule)[:, :1]
+        feature = feature[: len(points)] / (rule.weights @ feature[len(points) :]) - 1
+        weights = _tilted(np.log(weights + 1e-300), feature, _RIDGES[0])
     return weights
 
 

@@ -78,6 +78,18 @@ class Diagnostics(Shown):
                 "The data say little about some effects, so the posterior is far from Gaussian. "
                 f"Sampling the field moves {self._field_misses}. {_CHECK}"
             )
+        if (mode := accuracy.other_mode).fails:
+            doubts.append(
+                f"The data can be read with other rows as the outliers. That gives a second mode, "
+                f"with {self._element(mode.term, mode.position)} near {mode.value:.3g}, whose "
+                f"{mode.share:.0%} of the posterior the fit leaves out, as model.sample() may. "
+                "Look for rows that form a group of their own, and model it or leave it out."
+            )
+        if accuracy.marginals.fails:
+            doubts.append(
+                "The data say little about some effects, and their marginals are far from "
+                f"Gaussian. The exact density moves {self._marginal_miss}. {_CHECK}"
+            )
         if unbounded := self._unbounded():
             doubts.append(
                 f"The data bound {listing(unbounded)} on one side only, and the fit cuts short the "
@@ -95,6 +107,12 @@ class Diagnostics(Shown):
                 f"uncertain by {self.integration_error:.2g}, and their quantiles by up to "
                 f"{self._worst_quantile:.2g} sd. More informative priors or fewer terms would "
                 f"help. {_CHECK}"
+            )
+        elif abs(accuracy.sd_miss) > plan.PROMISED_SD:
+            doubts.append(
+                "The sd of a coefficient rests on a far tail of the hyperparameters, as where a "
+                f"term may be constant, and is off by {accuracy.sd_miss:+.0%}. Read its quantiles, "
+                "or give that term more informative priors."
             )
         elif accuracy.pareto_k > plan.MOST_PARETO_K and shortfall > plan.AIM:
             doubts.append(
@@ -139,6 +157,16 @@ class Diagnostics(Shown):
         field = self._posterior.accuracy.field
         text = "the log evidence by {:.2g} ± {:.2g}".format(*field.evidence)
         return text + " and θ by {:.2g} ± {:.2g} sd".format(*field.shift) * bool(field.shift[1])
+
+    @property
+    def _marginal_miss(self) -> str:
+        worst = self._posterior.accuracy.marginals
+        name = self._element(worst.term, worst.position)
+        return "a quantile of {} by {:.2g} ± {:.2g} sd".format(name, *worst.miss)
+
+    def _element(self, name: str, position: int) -> str:
+        terms = (term for term in self._model.joint.terms if term.name == name)
+        return next((repr(str(self._model.labels(t)[position])) for t in terms), "a fitted row")
 
     @cached_property
     def quantile_errors(self) -> pd.DataFrame:
@@ -214,6 +242,10 @@ class Diagnostics(Shown):
                 f"non-Gaussianity {accuracy.non_gaussianity:.2g}, which leaves the log evidence "
                 f"± {self.remaining_error:.2g}"
             )
+        if profiles := accuracy.marginals.profiles:
+            checks["marginals"] = f"the worst of {profiles} profiles moves {self._marginal_miss}"
+        if accuracy.other_mode.sought:
+            checks["other modes"] = f"{accuracy.other_mode.share:.2g} of the posterior"
         if self.mesh_errors:
             checks["mesh"] = str(self.mesh_errors)
         return checks | {"failed mass": f"{accuracy.failed_mass:.2g}"}

@@ -15,7 +15,7 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.inla import Posterior
 from nestlap.inla.components import Components
-from nestlap.inla.field_check import FieldCheck
+from nestlap.inla.field_check import FieldCheck, MarginalCheck, OtherMode
 from nestlap.inla.posterior import Accuracy
 from nestlap.joint import JointDensity
 from nestlap.quadrature.coordinates import Coordinates
@@ -42,7 +42,11 @@ _ACCURACY = {
     "fresh points": "fresh_points",
     "Pareto k": "pareto_k",
     "field check": "field",
+    "marginal check": "marginals",
+    "other mode": "other_mode",
+    "sd miss": "sd_miss",
 }
+_CHECKS = {"field": FieldCheck, "marginals": MarginalCheck, "other_mode": OtherMode}
 
 
 class _Restored(Posterior):
@@ -115,7 +119,7 @@ def restore(joint: JointDensity, section: Mapping[str, Any]) -> Posterior:
     theta = coordinates(joint, names, points["values"])
     components = Components.of(theta, mean, mean[:, :0], **{name: sites[name] for name in SITES})
     figures = {_ACCURACY[key]: value for key, value in section["accuracy"].items()}
-    figures["field"] = FieldCheck(*figures.get("field", ()))
+    figures |= {name: kind(*figures.get(name, ())) for name, kind in _CHECKS.items()}
     accuracy = Accuracy(**figures)
     peaks, tails = _peaks(joint, names, section["modes"]), integration["tail indices"][order]
     return _Restored(joint, rule, peaks, tails, points["weights"], components, accuracy)
