@@ -51,7 +51,7 @@ def test_rows_come_back_from_a_well_conditioned_basis(seed):
     assert len(first) == len(np.unique(design.toarray(), axis=0))
     assert (weights[sets] @ basis).toarray() == pytest.approx(design.toarray(), abs=1e-9)
     assert basis.shape[0] < len(first)
-    assert np.linalg.cond(basis.toarray()) < 1e4
+    assert np.linalg.cond(basis.toarray()) < 50
 
 
 @pytest.mark.parametrize("arguments", FIELDS)
@@ -118,3 +118,20 @@ def test_only_few_sites_on_a_large_mesh_are_condensed():
     ]:
         joint = nl.Model(formula, rows.reset_index(drop=True), context=CONTEXT).joint
         assert is_condensed(condensed(joint, Costs(joint))) == expected
+
+
+@pytest.mark.parametrize("arguments", ["u, mesh=L", "u, v, mesh=M"])
+def test_close_sites_lose_no_digits_at_long_ranges(arguments, monkeypatch):
+    monkeypatch.setattr(plan, "condenses", lambda *_: True)
+    table = survey(60).assign(count=np.arange(60) % 4 + 3)
+    table.loc[:9, ["u", "v"]] = table[["u", "v"]][10:20].to_numpy()
+    table.loc[:9, ["u", "v"]] += np.geomspace(3e-6, 3e-3, 10)[:, None]
+    context = CONTEXT | {"L": nl.Mesh(np.linspace(-1, 2, 600))}
+    model = nl.Model(f"count ~ 0 + matern({arguments})", table, family="poisson", context=context)
+    joint, theta = model.joint, np.random.default_rng(0).uniform([0, 0], [2, 5], (60, 2))
+    with np.errstate(all="ignore"):
+        found, expected = (
+            laplace_for(each, inexact=False).outline(theta)[0]
+            for each in (condensed(joint, Costs(joint)), joint)
+        )
+    assert found == pytest.approx(expected, abs=0.02)

@@ -9,9 +9,9 @@ from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.cholesky import SparseCholesky
 from nestlap.linalg.dense import inverse_root
 
-#: Rows that are this close to a combination of others would make the precision ill-conditioned,
-#: and rows that are this close are such a combination.
-_NEARLY, _EXACTLY = 1e-3, 1e-11
+#: Rows that are this close to a combination of others would cost the precision its digits at long
+#: ranges, and rows that are this close are such a combination.
+_NEARLY, _EXACTLY = 0.15, 1e-11
 #: The step in log s of the table, and how many of its entries are read for one value. Together
 #: they miss the variance by 0.2% in the worst direction, and the log determinant by about 0.001.
 _STEP, _STENCIL = 2 / 3, 8
