@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import nestlap as nl
-from nestlap.inla import plan
+from nestlap.inla import evaluator, plan
 from nestlap.laplace import laplace_for, propagation
 from nestlap.laplace.termwise import Termwise
 from nestlap.quadrature.peaks import Peak, climb
@@ -75,3 +75,37 @@ def test_a_climb_is_dropped_only_on_its_way_to_a_known_peak(cheap):
     known = [Peak(np.array([2.0]), 0.0, np.array([[32.0]]))]
     found = climb(two_peaks, np.array([[3.0], [-1.0]]), cheap, known=known)
     assert [peak.point[0] for peak in found] == pytest.approx([-2], abs=0.15)
+
+
+def many_groups(seed):
+    rng = np.random.default_rng(seed)
+    g, h = np.arange(2400) % 300, rng.integers(120, size=2400)
+    y = rng.normal(size=300)[g] + 0.7 * rng.normal(size=120)[h] + rng.normal(size=2400)
+    return nl.Model("y ~ 1 + (1 | g) + (1 | h)", {"y": y, "g": g, "h": h})
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_narrow_design_that_checks_one_side_by_the_other_agrees_with_a_lattice(seed, monkeypatch):
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
+    few = many_groups(seed).fit()
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (np.inf, np.inf))
+    wanted = many_groups(seed).fit()
+    assert len(few.posterior.accuracy.fresh_points) == 1 and len(few.posterior.weights) < 10
+    assert "lattice" in wanted.diagnostics.integration
+    for table in (lambda fit: fit.summary()), (lambda fit: fit.latent("h")):
+        gaps = (table(few) - table(wanted))[["sd", "q0.025", "q0.5", "q0.975"]]
+        assert gaps.abs().div(table(wanted)["sd"], axis=0).max(axis=None) < 0.02
+    assert abs(few.log_evidence.value - wanted.log_evidence.value) < few.log_evidence.error
+
+
+def test_a_side_that_the_other_does_not_predict_takes_more_points(monkeypatch):
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
+    model, corrected = many_groups(0), evaluator._Engine.corrected
+    peak = model.fit().posterior.peaks[0]
+
+    def with_a_cliff(self, theta, *rest):
+        found, below = corrected(self, theta, *rest), (peak.point - theta)[:, 0] / peak.sd[0]
+        return found._replace(correction=-0.1 * np.maximum(below, 0) ** 3)
+
+    monkeypatch.setattr(evaluator._Engine, "corrected", with_a_cliff)
+    assert len(model.fit().posterior.accuracy.fresh_points) > 1

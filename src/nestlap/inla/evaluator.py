@@ -85,7 +85,7 @@ class Corrected(NamedTuple):
     def theta(self) -> Floats:
         return self.components.theta
 
-    def take(self, points: Ints) -> "Corrected":
+    def take(self, points: Ints | slice) -> "Corrected":
         return Corrected(self.components[points], *(part[points] for part in self[1:]))
 
     def succeeded(self, most_residual: float) -> Bools:

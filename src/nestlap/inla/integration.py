@@ -88,6 +88,8 @@ class Integrator:
         self._found: Corrected | None = None
         #: How many points each round has taken.
         self._counts: list[int] = []
+        #: So many of the last points are kept from the surrogate, to check it in the first round.
+        self._held_back = 0
 
     def integrate(self, design: Floats, pilot: Corrected | None) -> Integral:
         """`pilot` is the field at the points of `design`, if that is known already."""
@@ -96,6 +98,9 @@ class Integrator:
             pilot = self._evaluator.corrected(design, self._method, surrogate.by_design)
         if pilot is None:
             return self._refined()
+        halved = surrogate.by_design and self._plan.halves_design
+        if halved and pilot.succeeded(plan.MOST_RESIDUAL).all():
+            self._held_back = design.shape[1]
         self._absorb(pilot)
         if not design.size:
             rule, none = Rule(design, pilot.laplace + pilot.correction), self._axes.check.none
@@ -112,15 +117,16 @@ class Integrator:
     def _refined(self) -> Integral:
         surrogate, budget, name = self._surrogate, self._plan, self._method.name
         # A wide design's first surrogate is crude, so it gets only half of the points.
-        crude = surrogate.by_design and not budget.narrow
+        crude, halved = surrogate.by_design and not budget.narrow, bool(self._held_back)
         rule, own, fine = self._rule(budget.narrow or not (crude or self._method.varies))
-        wanted = budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
+        wanted = 0 if halved else budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
         count = (wanted - len(self._tried)) // (1 + crude)
         while True:
             done = self._round(rule, count)
-            if given_up := self._given_up(done, may_stray=len(self._counts) <= crude):
+            first = (crude or halved) and len(self._counts) == 1  # which is expected to find much
+            if given_up := self._given_up(done, first):
                 return given_up
-            tried, stale = len(self._tried), self._is_stale(rule, done)
+            tried, stale = len(self._tried), self._is_stale(rule, done, first)
             settled = budget.passes(done.errors, done.left, len(self._counts), tried, name)
             passed = settled and (tried >= wanted or not self._counts[-1])
             rule, spare = done.rule, budget.most_points(name, surrogate.by_design) - tried
@@ -132,16 +138,17 @@ class Integrator:
                 # A design's new rule has yet to be checked. The others only gain points.
                 passed &= not (stale or surrogate.by_design)
                 self._climb()
-                rule, own, fine = self._rule(not stale or spare <= 0)
+                rule, own, fine = self._rule(budget.narrow or not stale or spare <= 0)
             if passed or spare <= 0:
                 errors = own.plus(done.errors).plus(self._strays(rule)).plus(self._ridge)
                 uneven = done.errors.worst > plan.PROMISED_QUANTILE > done.of_likelihood.worst
                 return self._integral(rule, errors)._replace(uneven=uneven)
-            count = max(wanted - len(self._tried), 0 if settled else tried // 2)
+            gently = settled or budget.gains(len(self._counts) + 1)
+            count = max(wanted - len(self._tried), 0 if gently else tried // 2)
             if 1.5 * count > spare:  # a last round of few points might pass by luck
                 count = spare
 
-    def _given_up(self, done: _Round, may_stray: bool) -> Integral | None:
+    def _given_up(self, done: _Round, first: bool) -> Integral | None:
         """What there is so far, if another method for the field would do better."""
         if not (self._surrogate.by_design or self._method.near_laplace):
             self._on_spike(
@@ -151,17 +158,17 @@ class Integrator:
                 parts = done.rule, self._first_peaks, done.errors, self._kept, np.zeros(0)
                 return Integral(*parts, "given up", spike=self._spike)
         # An expansion that has begun to fail would only lead the rule further astray.
-        astray = self._method.name == "expansion" and not (may_stray or plan.is_near(done.errors))
+        astray = self._method.name == "expansion" and not (first or plan.is_near(done.errors))
         if astray and not (so_far := self._integral(done.rule, done.errors)).suits_expansion:
             return so_far
         if self._is_far_from_laplace():
             return self._integral(done.rule, done.errors)._replace(far_from_laplace=True)
         return None
 
-    def _is_stale(self, before: Rule, done: _Round) -> bool:
+    def _is_stale(self, before: Rule, done: _Round, first: bool) -> bool:
         """Whether reweighting was not enough, so that the rule must be made again."""
         near = plan.is_near(done.errors)
-        searches = not (near and self._plan.narrow and len(self._counts) < 3)
+        searches = not ((near or first) and self._plan.gains(len(self._counts)))
         return (searches and self._found_ledges()) or not near or _outgrown(before, done.rule)
 
     def _is_far_from_laplace(self) -> bool:
@@ -242,19 +249,23 @@ class Integrator:
         found = found if good.all() else found.take(np.flatnonzero(good))
         self._found = found if self._found is None else Corrected.joined([self._found, found])
         if self._tried.size:
-            self._surrogate.fit(self._kept)
+            self._surrogate.fit(self._kept.take(slice(-self._held_back or None)))
 
     def _round(self, rule: Rule, count: int) -> _Round:
         surrogate, check, known = self._surrogate, self._axes.check, self._tried[~self._failed]
-        count = max(count, rule.points.shape[1] + 1)
+        held, self._held_back = self._held_back, 0
+        count = 0 if held else max(count, rule.points.shape[1] + 1)
         fresh = fresh_points(rule, count, self._tried, known, surrogate, self._axes)
-        self._counts.append(len(fresh))
-        if not len(fresh):  # every point of the rule has been worked out
+        self._counts.append(held + len(fresh))
+        if not self._counts[-1]:  # every point of the rule has been worked out
             return _Round(rule, *[check.none] * 3)
         self._evaluator.progress.stage("Checking")
         points = np.concatenate([self._tops, rule.points])
         before = surrogate.parts(points)
-        self._absorb(self._evaluator.corrected(fresh, self._method, surrogate.by_design))
+        if len(fresh):
+            self._absorb(self._evaluator.corrected(fresh, self._method, surrogate.by_design))
+        else:
+            surrogate.fit(self._kept)
         after = surrogate.parts(points)
         lifts, changes = np.split((after - before)[:2], [len(self._peaks)], axis=1)
         self._lift(lifts.sum(axis=0))

@@ -22,8 +22,10 @@ PROMISED_MEAN = PROMISED_SD = 0.05
 #: A fit refines until its check finds less than this share of the promise. The rest is left for
 #: the field's approximation, and for the luck of the check itself.
 AIM = 0.3
-#: Each of two rounds makes the rule of a narrow posterior at least this many times better.
+#: Each of its first rounds makes the rule of a narrow posterior at least this many times better.
 NARROW_GAIN = 2.5
+#: In more dimensions, weights on points two sds along each axis cannot give θ its variance.
+MOST_HALVED = 4
 #: Points that failed may hold this much of the mass: under half of what lies past a 95% limit.
 MOST_FAILED_MASS = 0.01
 #: Past this, importance weights have no usable mean (Vehtari and others, 2024).
@@ -266,13 +268,22 @@ class Plan:
         """Whether to begin with a design, the one rule that can do without Laplace's density."""
         return self._suits and not (self._quick and near_laplace)
 
+    @property
+    def halves_design(self) -> bool:
+        """Whether one side of each axis may check what the other predicts, with no more points."""
+        return self.narrow and 0 < self._d <= MOST_HALVED
+
+    def gains(self, rounds: int) -> bool:
+        """Whether a round of this number makes the rule `NARROW_GAIN` times better."""
+        return self.narrow and rounds <= 2 + (self._suits and self.halves_design)
+
     def passes(self, before: Errors, left: Errors, rounds: int, points: int, method: str) -> bool:
         """Whether to stop, given the rule's errors before a round and what is known to be left.
 
         Once the points have taken the time that refining is worth, it is enough to avoid a doubt.
         """
         spent = points * self._seconds(method) > REFINING_SECONDS
-        gained = self.narrow and rounds < 3 and good_enough(left)
+        gained = self.gains(rounds) and good_enough(left)
         return shortfall(before) <= (NARROW_GAIN if spent or gained else 1)
 
     @property

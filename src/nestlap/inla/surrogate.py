@@ -167,7 +167,7 @@ def _frame(u: Floats, depths: Floats, before: Frame) -> Frame:
     """
     apart, d = u - u.mean(axis=0), u.shape[1]
     covariance = apart.T @ apart / len(u) * np.clip(d / (2 * depths.mean() + 1e-9), 0.25, 4)
-    share = 1 if len(u) <= d else 0.05
+    share = 1 if len(u) <= d + 1 else 0.05
     return Frame(u.mean(axis=0), (1 - share) * covariance + share * before.covariance)
 
 
@@ -180,7 +180,9 @@ def _shares(u: Floats, rough: Floats, gradient: Floats, weights: Floats) -> Floa
     columns = np.concatenate([rough, gradient[None]]).T * weights.T[..., None]
     bases = np.linalg.qr(linear * weights.T[..., None])[0]
     bent = (columns - bases @ (bases.mT @ columns)).reshape(u.size, -1)
-    return np.linalg.lstsq(bent[:, :-1], bent[:, -1])[0].clip(0, 1.5)
+    terms, rest = bent[:, :-1], bent[:, -1] - bent[:, :-1].sum(axis=1)
+    ridged = terms.T @ terms + plan.SLOPE_NOISE**2 * np.eye(len(rough))  # all, if nothing shows
+    return np.clip(1 + np.linalg.solve(ridged, terms.T @ rest), 0, 1.5)
 
 
 def _with_gradient(function: LogDensity, theta: Floats) -> tuple[Floats, Floats]:

@@ -11,6 +11,9 @@ from nestlap.arrays import Floats
 
 #: Past this sd, a log density has walls and plateaus, at which a very smooth kernel would ring.
 _WIDE = 0.7
+#: Below this sd it is nearly a cubic, which few points show better than a kernel does. The cubic
+#: levels off at so many sds, so that it never outgrows the quadratic.
+_CUBIC, _CUBIC_REACH = 0.25, 7.0
 #: Relative to the kernel's variance; it keeps the equations well conditioned.
 _JITTER = 1e-10
 #: Points that are predicted at a time, so that their distances stay in cache.
@@ -37,8 +40,9 @@ class Frame(NamedTuple):
 class Process:
     """Gaussian-process regression about a fitted trend.
 
-    With gradients the trend is a concave quadratic, and without them it is linear. `noise` holds
-    the sd of each value and then of each derivative, the latter for a step of one sd.
+    With gradients the trend is a concave quadratic, with cubic terms in a narrow region. Without
+    them it is linear. `noise` holds the sd of each value and then of each derivative, the latter
+    for a step of one sd.
     """
 
     def __init__(
@@ -53,13 +57,16 @@ class Process:
         self._centre, self._whitening = frame.centre, np.linalg.inv(frame.axes)
         z = self.standard(points)
         slopes = np.zeros((len(z), 0)) if gradients is None else gradients @ frame.axes.T
+        basis, self._cubic = _trend_basis(z, gradients is not None), None
+        if gradients is not None and frame.sd.max() < _CUBIC:
+            self._cubic, fitted = _cubic_part(z, values, slopes, noise, basis, frame.sd)
+            values, slopes = values - fitted[:, 0], slopes - fitted[:, 1:]
         self._fit_trend(z, values, slopes, noise[:, 0])
         if gradients is not None:
             slopes = slopes - self._slope - z @ self._hessian
         residuals = np.column_stack([values - self._trend(z), slopes])
         # The departure from a quadratic grows with the sd, and a kernel's with 1/length³.
         stretch = np.clip((0.5 / frame.sd) ** (1 / 3), 1, 4)
-        basis = _trend_basis(z, gradients is not None)
         kernels = _KERNELS[bool(frame.sd.max() > _WIDE)]
         fit = cache(
             lambda k: _fit(kernels[k][0], z, kernels[k][1] * stretch, residuals, noise, basis)
@@ -96,6 +103,9 @@ class Process:
     def __call__(self, points: Floats) -> Floats:
         z, nodes = self.standard(points), self._nodes
         out, scaled = self._trend(z), z / self._lengths
+        if self._cubic is not None:
+            near = _drawn_in(z)
+            out += np.einsum("ij,ij->i", near**2 @ self._cubic, near)
         own, slopes = self._coefficients[:, 0], self._coefficients[:, 1:]
         table = np.column_stack([np.vecdot(slopes, nodes), slopes]) if slopes.size else slopes
         for start in range(0, len(z), size := max(1, _BLOCK // len(nodes))):
@@ -145,6 +155,35 @@ def _trend_basis(z: Floats, with_gradients: bool) -> Floats:
     (i, j), slopes = np.triu_indices(z.shape[1] + 1), np.eye(z.shape[1] + 1)[1:]
     derivatives = slopes[:, i] * linear[:, None, j] + slopes[:, j] * linear[:, None, i]
     return np.concatenate([linear[:, None, i] * linear[:, None, j], derivatives], axis=1)
+
+
+def _drawn_in(z: Floats) -> Floats:
+    return _CUBIC_REACH * np.tanh(z / _CUBIC_REACH)
+
+
+def _cubic_part(
+    z: Floats, values: Floats, slopes: Floats, noise: Floats, quadratic: Floats, sd: Floats
+) -> tuple[Floats, Floats]:
+    """The coefficients of zᵢ²·zⱼ beside any quadratic, and their values and slopes at the points.
+
+    A log density bends on a scale of about 1, so they are of about the size of the sds.
+    """
+    near, unit = _drawn_in(z), np.eye(z.shape[1])
+    i, j = np.indices(unit.shape).reshape(2, -1)
+    first, second = near[:, None, i], near[:, None, j]
+    bends = first * (2 * second * unit[:, i] + first * unit[:, j])
+    bends *= 1 - (near[..., None] / _CUBIC_REACH) ** 2
+    cubes = np.concatenate([first**2 * second, bends], axis=1)
+    observed = np.column_stack([values - values[0], slopes])[..., None]
+    quartic = np.vecdot(z * sd, z * sd) * np.vecdot(z, z) / 12
+    table = np.concatenate([cubes, quadratic, observed], axis=-1)
+    table /= np.hypot(noise, quartic[:, None])[..., None]
+    prior = (
+        np.eye(len(i), table.shape[-1]) / (np.maximum(sd[i], sd[j]) / (2 + 2 * (i != j)))[:, None]
+    )
+    table = np.vstack([*table, prior])
+    coefficients = np.linalg.lstsq(table[:, :-1], table[:, -1])[0][: len(i)]
+    return coefficients.reshape(unit.shape), cubes @ coefficients
 
 
 def _fit(
