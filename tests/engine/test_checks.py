@@ -277,3 +277,18 @@ def test_points_that_are_narrower_than_their_proposal_are_doubted(monkeypatch):
     spoil(monkeypatch, copula, "_student_points", lambda standard: standard / 3)
     with pytest.warns(nl.DoubtWarning, match="hard to integrate"):
         model.fit()
+
+
+def test_refining_stops_where_the_field_keeps_failing(monkeypatch):
+    """The failures are planted: everywhere but at the first few points."""
+    seen, real = [], evaluator.Corrected.succeeded
+
+    def succeeded(found, most_residual):
+        seen.append(len(found.laplace))
+        return real(found, most_residual) & ((len(seen) == 1) | (np.arange(seen[-1]) == 0))
+
+    monkeypatch.setattr(evaluator.Corrected, "succeeded", succeeded)
+    monkeypatch.setattr(plan.Plan, "passes", lambda *_: False)
+    model = nl.Model("incidence ~ (1 | herd)", nl.datasets.cbpp(), family="negative_binomial")
+    with pytest.warns(nl.DoubtWarning):
+        assert len(model.fit(strategy="ep").posterior.accuracy.fresh_points) == 2

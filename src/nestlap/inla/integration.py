@@ -121,8 +121,13 @@ class Integrator:
         rule, own, fine = self._rule(budget.narrow or not (crude or self._method.varies))
         wanted = 0 if halved else budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
         count = (wanted - len(self._tried)) // (1 + crude)
+        sound = rule
         while True:
             done = self._round(rule, count)
+            sound = rule if self._failed_share(1) < 1 - plan.HOPELESS_SHARE else sound
+            if len(self._counts) > 1 and self._failed_share(2) > plan.HOPELESS_SHARE:
+                # Later rules have gone where nothing is known, and as much mass may lie there.
+                return self._integral(sound, done.errors.plus(self._axes.check.of_lost_mass(0)))
             first = (crude or halved) and len(self._counts) == 1  # which is expected to find much
             if given_up := self._given_up(done, first):
                 return given_up
@@ -164,6 +169,11 @@ class Integrator:
         if self._is_far_from_laplace():
             return self._integral(done.rule, done.errors)._replace(far_from_laplace=True)
         return None
+
+    def _failed_share(self, rounds: int) -> float:
+        """Of the points of the last rounds."""
+        count = sum(self._counts[-rounds:])
+        return float(self._failed[-count:].mean()) if count else 0.0
 
     def _is_stale(self, before: Rule, done: _Round, first: bool) -> bool:
         """Whether reweighting was not enough, so that the rule must be made again."""

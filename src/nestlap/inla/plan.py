@@ -28,6 +28,8 @@ NARROW_GAIN = 2.5
 MOST_HALVED = 4
 #: Points that failed may hold this much of the mass: under half of what lies past a 95% limit.
 MOST_FAILED_MASS = 0.01
+#: Failed points teach a rule nothing, so it stops once two rounds have had this share of them.
+HOPELESS_SHARE = 0.7
 #: Past this, importance weights have no usable mean (Vehtari and others, 2024).
 MOST_PARETO_K = 0.7
 
