@@ -155,11 +155,9 @@ class Integrator:
 
     def _given_up(self, done: _Round, first: bool) -> Integral | None:
         """What there is so far, if another method for the field would do better."""
-        if not (self._surrogate.by_design or self._method.near_laplace):
-            self._on_spike(
-                self._evaluator.log_density(done.rule.points[[done.rule.weights.argmax()]])
-            )
-            if self._spike:
+        if not (self._surrogate.by_design or self._evaluator.costs.exact):
+            top = done.rule.points[[done.rule.weights.argmax()]]
+            if self._on_spike(top, self._evaluator.log_density(top)).any():
                 parts = done.rule, self._first_peaks, done.errors, self._kept, np.zeros(0)
                 return Integral(*parts, "given up", spike=self._spike)
         # An expansion that has begun to fail would only lead the rule further astray.
@@ -218,13 +216,14 @@ class Integrator:
         if not len(points):
             return False
         found = self._evaluator.corrected(points, self._method, True)
-        self._absorb(found.take(np.flatnonzero(~self._on_spike(found.laplace))))
+        self._absorb(found.take(np.flatnonzero(~self._on_spike(found.theta, found.laplace))))
         return True
 
-    def _on_spike(self, laplace: Floats) -> Bools:
-        """Which of these log densities lie on one. The highest is remembered."""
+    def _on_spike(self, points: Floats, laplace: Floats) -> Bools:
+        """Which lie on one, where a likelihood is not concave. The highest is remembered."""
         rise = laplace - max(peak.log_density for peak in self._first_peaks)
-        spikes = (rise > plan.DEPTH) & (not self._method.near_laplace)
+        spikes = (rise > plan.DEPTH) & (not self._evaluator.costs.exact)
+        spikes[spikes] = [not self._evaluator.propagation(p).near_laplace for p in points[spikes]]
         self._spike = float(rise[spikes].max(initial=self._spike))
         return spikes
 
