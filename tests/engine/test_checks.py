@@ -292,3 +292,12 @@ def test_refining_stops_where_the_field_keeps_failing(monkeypatch):
     model = nl.Model("incidence ~ (1 | herd)", nl.datasets.cbpp(), family="negative_binomial")
     with pytest.warns(nl.DoubtWarning):
         assert len(model.fit(strategy="ep").posterior.accuracy.fresh_points) == 2
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_sliced_proposal_has_a_density_where_a_slice_ends_high(side):
+    def integrand(points):
+        return -(np.maximum(side * points, 0) ** 2).sum(axis=1) / 2, np.zeros(len(points))
+
+    proposal = copula.Copula.sliced(Peak(np.zeros(2), 0.0, 1e4 * np.eye(2)), integrand)
+    assert np.isfinite(proposal.log_density(proposal.draw(1024, 0))).all()

@@ -95,7 +95,9 @@ class Copula:
         heights = np.fmin(np.fmax(heights - heights[:, _SLICE_POINTS, None], -30), 3)
         grid, heights = refine_table(grid, heights, 8)
         masses = np.exp(heights) * np.cosh(reach * grid)
-        below = (masses.cumsum(axis=1) - masses / 2) / masses.sum(axis=1, keepdims=True)
+        # From exactly 0 to 1, or else knots would coincide at a heavy end.
+        below = masses.cumsum(axis=1) - (masses + masses[:, :1]) / 2
+        below /= below[:, -1:]
         # The 95% limits gain from a wider proposal, as far as the dimension can afford one.
         shares = special.ndtr((1 + 1 / max(d, 4)) * _KNOTS)
         found = np.array([np.interp(shares, row, grid) for row in below])
