@@ -29,6 +29,16 @@ def test_the_termwise_likelihood_is_exact_for_one_term_under_known_noise(formula
     assert np.ptp(likelihood - rough(theta)[0]) < 1e-4  # a smooth's trend has a second structure
 
 
+def test_convex_rows_do_not_raise_the_termwise_likelihood_without_limit():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.poisson(3, 60) * (rng.random(60) > 0.15), "t": np.arange(60)}
+    joint = nl.Model("y ~ ar1(t)", data, family="zero_inflated_poisson").joint
+    point = np.array([-1.0, 0, -3])
+    rough = Termwise(joint, np.ones(3, bool), lambda: laplace_for(joint).at(point[None]))
+    near, far = rough(point + np.array([[0, 0, 0], [7, 0, 0]]))[0]
+    assert far < near
+
+
 def test_a_design_of_several_smooths_agrees_with_a_rule_on_the_true_density(monkeypatch):
     rng = np.random.default_rng(1)
     u = rng.random((3, 400))

@@ -42,7 +42,9 @@ class _Term:
         self.latent, (self._counts, self._structures, precision, scatter) = latent, classes
         sizes, axes = np.linalg.eigh(precision - np.tensordot(coefficients, self._structures, 1))
         self._gram = axes * np.maximum(sizes, 0)[:, None] @ axes.mT
-        self._squares = precision @ scatter @ precision
+        # A site that slopes but does not bend would rise without limit as the prior widens.
+        bent = axes * (sizes > 0)[:, None] @ axes.mT @ precision
+        self._squares = bent @ scatter @ bent.mT
 
     def log_likelihood(self, values: list[Floats]) -> Floats:
         coefficients = np.column_stack(np.broadcast_arrays(*self.latent.coefficients(*values)))
