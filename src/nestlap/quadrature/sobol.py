@@ -84,7 +84,8 @@ class Sample:
         guards = [Copula.around(peak, 1.2) for peak in (*peaks[:7], *stations)]
         # A variance that another can stand in for has a long, low plateau, far out in its own sds.
         guards.append(Copula.around(first, np.where(first.sd > 0.1, 1.3 + 0.5 / first.sd, 1.5)))
-        self._widest = guards[-1]
+        #: One is wider than the posterior and one narrower, so that both cannot pass by luck.
+        self._known = guards[-1], Copula.around(first, 1.2 * 0.25 ** (1 / len(first.point)))
         #: A guide shows more than slices through the first peak would.
         self._to_slice = first if guide is None else None
         self._add([(proposal, size) for proposal in guards])
@@ -105,8 +106,9 @@ class Sample:
         self._points = np.hstack([self._points.T, points.T]).T
 
     def _known_integral(self, check: Check) -> Errors:
-        """Replicates share any fault of the weights. A proposal's own integral, 1, shows it."""
-        miss = abs(float(log_sum_exp(self._widest.log_density(self._points) - self._mixture, 0)))
+        """Replicates share any fault of the weights. Densities whose integral is 1 show it."""
+        heights = [each.log_density(self._points) for each in self._known]
+        miss = float(np.abs(log_sum_exp(np.array(heights) - self._mixture, 1)).max())
         return check.of_lost_mass(log(miss)) if miss > _BY_CHANCE else check.none
 
     def rule(
