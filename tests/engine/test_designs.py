@@ -33,7 +33,7 @@ def test_convex_rows_do_not_raise_the_termwise_likelihood_without_limit():
     rng = np.random.default_rng(0)
     data = {"y": rng.poisson(3, 60) * (rng.random(60) > 0.15), "t": np.arange(60)}
     joint = nl.Model("y ~ ar1(t)", data, family="zero_inflated_poisson").joint
-    point = np.array([-1.0, 0, -3])
+    point = np.array([-1.0, 0, -1.5])
     rough = Termwise(joint, np.ones(3, bool), lambda: laplace_for(joint).at(point[None]))
     near, far = rough(point + np.array([[0, 0, 0], [7, 0, 0]]))[0]
     assert far < near
