@@ -197,7 +197,9 @@ class Newton:
 
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
         """Shorten each step until it does not lose; also says which never got there."""
-        floor = point.value - 1e-11 * np.abs(point.value) - 1e-6
+        # Under a nearly singular prior, rounding in the value can hide what a short step gains.
+        short = np.abs(np.vecdot(point.score, step)) < _INEXACT
+        floor = point.value - 1e-11 * np.abs(point.value) - np.where(short, _INEXACT, 1e-6)
         trial = self._moved(setting, point, step)
         worse = ~(trial.value >= floor) & np.isfinite(point.value)
         for attempt in range(1, 20):
