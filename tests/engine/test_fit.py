@@ -282,3 +282,12 @@ def test_many_small_binary_groups_against_quadrature(groups, size, sd):
     spread = np.sqrt(mass @ (sds - mass @ sds) ** 2)
     assert fit.marginal("g.sd").mean() == pytest.approx(mass @ sds, abs=0.05 * spread)
     assert fit.marginal("g.sd").std() == pytest.approx(spread, rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["gamma", "beta"])
+def test_repeated_rows_that_a_large_term_fits_exactly_are_refused(family):
+    rng = np.random.default_rng(0)
+    g = np.arange(150) % 50
+    data = {"y": rng.beta(3, 3, 50)[g], "g": g}
+    with pytest.raises(nl.ModelError, match="fits the response exactly"):
+        nl.fit("y ~ 1 + (1 | g)", data, family=family)

@@ -9,6 +9,7 @@ from nestlap.arrays import Floats
 from nestlap.errors import ConvergenceError, ModelError, listing
 from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.plan import (
+    AIM,
     APART,
     ARM_STEPS,
     DEPTH,
@@ -16,6 +17,7 @@ from nestlap.inla.plan import (
     NARROW,
     PLATEAU,
     PROBE,
+    PROMISED_EVIDENCE,
     RUNAWAY,
     THIN_RIDGE,
 )
@@ -62,7 +64,7 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
             found = [f for f in found if all(p.distance(f.point) > 1 for p in visited)]
             peaks = distinct(peaks + found, DEPTH)
     best = max(peaks, key=lambda peak: peak.log_density)
-    _check_noise(joint, best)
+    _check_noise(evaluator, best)
     peaks = [
         peak if peak.converged else _broadened(evaluator, peak)
         for peak in peaks
@@ -101,8 +103,13 @@ def _broadened(evaluator: Evaluator, peak: Peak) -> Peak:
     raise _unsettled_error(joint, peak)
 
 
-def _check_noise(joint: JointDensity, peak: Peak) -> None:
+def _check_noise(evaluator: Evaluator, peak: Peak) -> None:
     """When a model fits exactly, only rounding stops the noise from falling to zero."""
+    joint = evaluator.joint
+    if (np.abs(peak.point - joint.parameters.start)[joint.parameters.family] >= RUNAWAY).any():
+        heights = evaluator.log_density(peak.point + 1e-6 * np.arange(8)[:, None])
+        if not np.ptp(heights) < AIM * PROMISED_EVIDENCE:
+            check_not_runaway(joint, peak.point)
     if joint.equal_noise and len(joint.parameters.family) == 1:
         sigma = joint.parameters.family_values(peak.point[None])[0].item()
         if sigma < 1e-14 * np.abs(joint.likelihood.start(joint.y)).max():
