@@ -9,7 +9,7 @@ import pytest
 import shapely
 from scipy import stats
 from scipy.spatial.distance import cdist
-from spatial.fields import PENINSULA, field_of, matern, quiet_fit, survey
+from spatial.fields import PENINSULA, covariance, field_of, matern, quiet_fit, survey
 
 import nestlap as nl
 from nestlap.adaptation import refinement
@@ -78,6 +78,13 @@ def test_the_coarse_margin_moves_nothing(monkeypatch):
     assert fewer < 0.9 * more
     assert found.log_density == pytest.approx(expected.log_density, abs=0.02)
     assert np.abs((found.mean - expected.mean) / expected.sd).max() < 0.01
+
+
+def test_an_uncertain_range_keeps_the_field_s_sd_in_its_upper_tail():
+    sites = POINTS.to_numpy()[:30]
+    scales = sizing.Scales(0.25, 0.9, sites, np.ones(30))
+    mesh = sizing.Design(sizing.Domain("field", sites), scales).mesh(0.5**0.5)[0].mesh
+    assert covariance(on(mesh), sites[:1], 1.0, 5.0).item() ** 0.5 < 1.3
 
 
 def test_a_search_that_fails_is_not_repeated_on_finer_meshes(monkeypatch):

@@ -26,6 +26,8 @@ GROWTH, MOST_GROWTH = 0.3, 0.7
 #: And for each unit beyond their hull, in the plane. That part only keeps the boundary away: a
 #: finer one moves no hyperparameter by over 0.02 sd, and would hold half of the vertices.
 OUTWARD_GROWTH = 0.4
+#: Past this sd of its log, the range may be so long that the margin's mass sets the field's level.
+KNOWN_RANGE = 0.45
 #: Vertices of a field that has no copies, and the fewest that copies leave it.
 MOST_VERTICES, LEAST_VERTICES = 40_000, 500
 #: Few rows do not earn so many.
@@ -158,9 +160,9 @@ class Design:
         gaps = max(edge, coarseness * extent * (6 / spare if on_line else (0.6 / spare) ** 0.5))
         growth = min(GROWTH * coarseness, MOST_GROWTH) / (3 if on_line else 1)
         edges = coarseness * self._edges
-        fill, outward = (extent, 0.0) if on_line else (0.0, OUTWARD_GROWTH)
+        outward = OUTWARD_GROWTH * (not on_line and scales.spread < KNOWN_RANGE)
         grading = Grading(
-            chart, self._sites, edges, edge, gaps, fill, growth, margin + edge, outward
+            chart, self._sites, edges, edge, gaps, extent * on_line, growth, margin + edge, outward
         )
         land, coast = None, NO_LINES
         if domain.barrier is not None:
