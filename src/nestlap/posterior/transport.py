@@ -18,6 +18,8 @@ from nestlap.linalg import Factor
 _STEP = 1e-4
 #: Below this relative change of scale, the second order moves no sd by more than 1.5%.
 _SHORT = 0.1
+#: Rows' curvatures at their means may differ by this share from those over an sd to either side.
+_MOST_BEND = 1.0
 
 
 class Transport:
@@ -36,6 +38,8 @@ class Transport:
         self._velocity: Floats = np.zeros((count, joint.layout.size))
         if count and (joint.copies or not joint.equal_noise):
             self._follow_likelihood()
+            if part.propagated and not joint.coupled:
+                self._discount(part)
 
     def __call__(self, departures: Floats, theta: Floats) -> Floats:
         """The field, given each draw's departure from the component's mean."""
@@ -84,6 +88,16 @@ class Transport:
         low, centre, high = self._scores(self._velocity)[0] * per_ratio
         second = np.vecdot(self._velocity, low - 2 * centre + high) / _STEP**2
         self._bend = np.clip(np.nan_to_num(second / np.vecdot(self._velocity, force)), -1, 1)
+
+    def _discount(self, part: Components) -> None:
+        """Sites that have smoothed over a likelihood's sharp peak do not move as the peak does."""
+        joint, family = self._joint, self._joint.parameters.family_values(part.theta)
+        eta, sd = joint.predictor(part.mean), np.sqrt(joint.variances(part.covariance))
+        around = eta + sd * np.array([[-1], [0], [1]])
+        slopes, second, _ = joint.likelihood.derivatives(joint.y, around, *family)
+        secants = (slopes[0] - slopes[2]) / (2 * sd[0])
+        if np.abs(secants + second[1]) @ sd[0] ** 2 > _MOST_BEND * np.abs(secants) @ sd[0] ** 2:
+            self._growth, self._velocity = 0 * self._growth, 0 * self._velocity
 
     def _solved(self, force: Floats) -> Floats:
         return self._factor.solve(force[None])[0]

@@ -115,9 +115,11 @@ def weights_for(
     features = np.concatenate(groups, axis=1)
     features -= rule.weights @ features[len(points) :]
     scale = np.sqrt(rule.weights @ features[len(points) :] ** 2) + 1e-9
+    # A point so far out gets no weight anyway, and its square would swamp the ridge.
+    features = np.clip(features[: len(points)] / scale, -1e4, 1e4)
     # Moments that the points cannot have would drive all the weight to a few of them.
     for ridge in _RIDGES:
-        weights = _tilted(np.log(start), features[: len(points)] / scale, ridge)
+        weights = _tilted(np.log(start), features, ridge)
         if special.rel_entr(weights, start / start.sum()).sum() < _MOST_TILT:
             break
     if inflation is not None and ridge > _RIDGES[0]:
