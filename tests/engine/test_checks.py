@@ -301,3 +301,28 @@ def test_a_sliced_proposal_has_a_density_where_a_slice_ends_high(side):
 
     proposal = copula.Copula.sliced(Peak(np.zeros(2), 0.0, 1e4 * np.eye(2)), integrand)
     assert np.isfinite(proposal.log_density(proposal.draw(1024, 0))).all()
+
+
+@pytest.mark.parametrize(("size", "family"), [(2, "poisson"), (8, "binomial")])
+def test_groups_with_slopes_get_the_density_that_quadrature_gives(size, family):
+    rng = np.random.default_rng(size)
+    g, x = np.arange(800) // size, rng.normal(size=800)
+    eta = 1.5 * rng.normal(size=800)[g] + rng.normal(size=800)[g] * x
+    y = (
+        rng.poisson(np.exp(eta / 1.5))
+        if family == "poisson"
+        else rng.random(800) < special.expit(eta)
+    )
+    sds = np.array([1.5, 1.0]) / (1.5 if family == "poisson" else 1)
+    priors = {"g.sd[Intercept]": nl.Fixed(sds[0]), "g.sd[x]": nl.Fixed(sds[1])}
+    fit = nl.fit("y ~ 0 + (1 + x || g)", {"y": y, "x": x, "g": g}, family=family, priors=priors)
+    z = np.linspace(-6, 6, 97)
+    nodes = sds[0] * z[:, None, None] + sds[1] * z[:, None] * x
+    rows = (
+        stats.poisson.logpmf(y, np.exp(nodes))
+        if size == 2
+        else special.log_expit((2 * y - 1) * nodes)
+    )
+    weights = np.outer(*[stats.norm.pdf(z) * (z[1] - z[0])] * 2)
+    wanted = np.log(np.tensordot(weights, np.exp(rows.reshape(97, 97, -1, size).sum(-1)), 2)).sum()
+    assert fit.log_evidence.value == pytest.approx(wanted, abs=plan.promised_evidence(800))

@@ -353,11 +353,11 @@ class Evaluator:
         return bool(evidence[0] < tolerance and mean[0] < plan.AIM * plan.PROMISED_QUANTILE)
 
     def missed_at(self, theta: Floats, count: int) -> Floats | None:
-        """Estimates of what the layers miss at one point. None for independent groups alone."""
-        layers = self._engine.layers
-        if self.joint.coupled or (
-            len(layers) < 2 and not any(layer.neighbours for layer in layers)
-        ):
+        """Estimates of what the layers miss at one point. None for one set of intercepts alone."""
+        layers, design = self._engine.layers, self.joint.design
+        alone = len(layers) < 2 and not any(layer.neighbours for layer in layers)
+        intercepts = len(design.values) <= design.count and (design.values == 1).all()
+        if self.joint.coupled or (alone and intercepts):
             return None
         return self._engine.missed(self._engine.at(theta[None]), count)[0]
 

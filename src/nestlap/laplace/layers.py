@@ -45,6 +45,8 @@ def term_layers(joint: JointDensity) -> list[Layer]:
         layers.append(Layer(clusters, shared.loadings))
         if len(entries):
             layers[-1].neighbours = _Neighbours(shared.means, span, entries, cluster_of).pull
+        elif clusters.count < design.count and _has_slopes(design, span):
+            shared.has_slopes = True
         elif clusters.count < design.count and not (
             len(outside) or term.latent.constraints().shape[0]
         ):
@@ -60,6 +62,12 @@ def term_layers(joint: JointDensity) -> list[Layer]:
         cells = [Partition(keys + other.labels) for other in finer]
         layer.overlap = min(cells, key=lambda partition: partition.count, default=None)
     return layers
+
+
+def _has_slopes(design: Design, span: slice) -> bool:
+    """Whether rows have several elements of a term."""
+    inside = (design.columns >= span.start) & (design.columns < span.stop)
+    return bool(inside.sum() > design.count)
 
 
 def _gaussian_blocks(joint: JointDensity) -> list[slice]:
@@ -165,7 +173,7 @@ class _SharedPart:
 
     def __init__(self, joint: JointDensity, clusters: Partition) -> None:
         self._joint, self._clusters, design = joint, clusters, joint.design
-        self._alone = clusters.count == design.count
+        self._alone, self.has_slopes = clusters.count == design.count, False
         if self._alone:
             rows = np.argsort(clusters.labels)
             in_order = (rows == np.arange(len(rows))).all()
@@ -216,5 +224,15 @@ class _SharedPart:
         shared = self._weights(sites.joint).times(with_own)
         for k, means in enumerate(self.means.design.dense):
             shared += sites.with_border[:, k] * clusters.spread(means, rows)
-        scale = np.sqrt(np.maximum(self.means.variances(sites.factor.covariance), 1e-100))
-        return np.clip(shared / (sites.sd * clusters.spread(scale, rows)), -1, 1)
+        variance = np.maximum(self.means.variances(sites.factor.covariance), 1e-100)
+        variance = clusters.spread(variance, rows)
+        loadings = np.clip(shared / (sites.sd * np.sqrt(variance)), -1, 1)
+        if not self.has_slopes:
+            return loadings
+        # A row is itself part of z, which would tie together even two rows that slopes set free.
+        means = self._sparse[self._cells(sites.joint)]
+        own = design.sum_by_row(with_own * ((design.values - means) * (means != 0)))
+        others = np.maximum(clusters.spread(clusters.sizes, rows) - 1, 1)
+        variance -= (own - shared + variance) / others
+        apart = (shared - own / others) / (sites.sd * np.sqrt(np.maximum(variance, 1e-100)))
+        return np.clip(apart, -np.abs(loadings), np.abs(loadings)) * (variance > 0)
