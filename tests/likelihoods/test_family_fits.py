@@ -100,3 +100,15 @@ def test_reversing_ordinal_levels_changes_only_signs():
 def test_bad_responses_are_named(response, options, message):
     with pytest.raises(nl.NestlapError, match=message):
         compile_model(f"{response} ~ x", DATA, **options)
+
+
+@pytest.mark.parametrize("family", ["gamma", "beta"])
+def test_a_kernel_keeps_its_digits_at_a_huge_precision(family):
+    y = np.random.default_rng(0).uniform(0.2, 0.8, 200)
+    likelihood = nl.Model("y ~ 1", {"y": y}, family=family).joint.likelihood
+    variance = 1.0 if family == "gamma" else 1 / (y * (1 - y))
+    at_best, beside = (
+        likelihood.log_kernel(y, likelihood.start(y)[None] + step, np.array([[1e20]]))
+        for step in (0, 1e-10)
+    )
+    assert np.abs(at_best - beside - 0.5 / variance).max() < 1e-3

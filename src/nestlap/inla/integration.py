@@ -14,7 +14,7 @@ from nestlap.inla.axes import Axes
 from nestlap.inla.evaluator import Corrected, Evaluator, Method
 from nestlap.inla.fresh import fresh_points, is_inflated
 from nestlap.inla.rules import Rules
-from nestlap.inla.search import arms, check_proper, ledges
+from nestlap.inla.search import arms, check_not_runaway, check_proper, ledges
 from nestlap.inla.surrogate import Surrogate
 from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.peaks import Peak, climb, distinct
@@ -129,7 +129,7 @@ class Integrator:
                 # Later rules have gone where nothing is known, and as much mass may lie there.
                 return self._integral(sound, done.errors.plus(self._axes.check.of_lost_mass(0)))
             first = (crude or halved) and len(self._counts) == 1  # which is expected to find much
-            if given_up := self._given_up(done, first):
+            if given_up := self._given_up(done, fine, first):
                 return given_up
             tried, stale = len(self._tried), self._is_stale(rule, done, first)
             settled = budget.passes(done.errors, done.left, len(self._counts), tried, name)
@@ -153,16 +153,20 @@ class Integrator:
             if 1.5 * count > spare:  # a last round of few points might pass by luck
                 count = spare
 
-    def _given_up(self, done: _Round, first: bool) -> Integral | None:
+    def _given_up(self, done: _Round, fine: bool, first: bool) -> Integral | None:
         """What there is so far, if another method for the field would do better."""
         if not (self._surrogate.by_design or self._evaluator.costs.exact):
             top = done.rule.points[[done.rule.weights.argmax()]]
             if self._on_spike(top, self._evaluator.log_density(top)).any():
                 parts = done.rule, self._first_peaks, done.errors, self._kept, np.zeros(0)
                 return Integral(*parts, "given up", spike=self._spike)
-        # An expansion that has begun to fail would only lead the rule further astray.
-        astray = self._method.name == "expansion" and not (first or plan.is_near(done.errors))
-        if astray and not (so_far := self._integral(done.rule, done.errors)).suits_expansion:
+        # An expansion that has begun to fail is not worth another rule.
+        again = not (first or (fine and plan.is_near(done.errors)))
+        if (
+            again
+            and self._method.name == "expansion"
+            and not (so_far := self._integral(done.rule, done.errors)).suits_expansion
+        ):
             return so_far
         if self._is_far_from_laplace():
             return self._integral(done.rule, done.errors)._replace(far_from_laplace=True)
@@ -319,6 +323,11 @@ class Integrator:
         self._evaluator.progress.stage("Integrating")
         rule, errors = self._rules.rule(self._peaks, fine)
         check_proper(self._evaluator.joint, rule, self._peaks[0])
+        above = rule.log_mass > self._peaks[0].log_mass + plan.DEPTH
+        if above and self._method.near_laplace and not self._surrogate.by_design:
+            check_not_runaway(
+                self._evaluator.joint, rule.mean
+            )  # a way that the search did not take
         return rule, errors, fine or (not self._surrogate.by_design and plan.good_enough(errors))
 
     def _integral(self, rule: Rule, errors: Errors) -> Integral:

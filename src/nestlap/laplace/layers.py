@@ -232,7 +232,7 @@ class _SharedPart:
         # A row is itself part of z, which would tie together even two rows that slopes set free.
         means = self._sparse[self._cells(sites.joint)]
         own = design.sum_by_row(with_own * ((design.values - means) * (means != 0)))
-        others = np.maximum(clusters.spread(clusters.sizes, rows) - 1, 1)
+        others = clusters.spread(np.maximum(clusters.sizes - 1.0, 1), rows)
         variance -= (own - shared + variance) / others
         apart = (shared - own / others) / (sites.sd * np.sqrt(np.maximum(variance, 1e-100)))
         return np.clip(apart, -np.abs(loadings), np.abs(loadings)) * (variance > 0)

@@ -28,7 +28,7 @@ class Gamma(Likelihood):
     def log_kernel(self, y: Floats, eta: Floats, shape: Floats) -> Floats:
         # With log y kept here the bracket is near 0 at a good fit, however large the shape.
         log_ratio = np.log(y) - eta
-        return shape * (log_ratio + 1 - np.exp(log_ratio))
+        return shape * (log_ratio - np.expm1(log_ratio))
 
     def log_constant(self, y: Floats, shape: Floats) -> Floats:
         return -gamma_remainder(shape) - np.log(y)

@@ -87,11 +87,12 @@ class Beta(_BetaShapes):
         def side(log_p: Floats, log_y: Floats) -> tuple[Floats, Floats]:
             floored = np.maximum(log_p, LOG_FLOOR)
             p = np.exp(floored)
-            return (log_p - log_y) * p, log_p - floored - gamma_remainder(precision * p)
+            # The added y − p cancels between the sides, and leaves each of second order.
+            divergence = p * (log_p - log_y + np.expm1(log_y - floored))
+            return divergence, log_p - floored - gamma_remainder(precision * p)
 
         log_p, log_q = self._log_sides(eta)
         (up, above), (down, below) = side(log_p, np.log(y)), side(log_q, np.log1p(-y))
-        # Summed before the precision multiplies it, so that its rounding is the same at every θ.
         return above + below - precision * (up + down)
 
     def log_constant(self, y: Floats, precision: Floats) -> Floats:
