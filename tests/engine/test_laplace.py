@@ -196,3 +196,16 @@ def test_refinement_mends_a_large_error(family, size, sd, all_pairs):
     sites = refine(mode, clusters if all_pairs else layers).sites
     assert sites.log_density[0] == pytest.approx(exact, abs=0.01)
     np.testing.assert_allclose(sites.x[0], means, atol=0.01)
+
+
+def test_a_start_on_the_wall_of_the_likelihood_is_given_up_for_a_fresh_one():
+    rng = np.random.default_rng(0)
+    g = np.arange(200) % 20
+    data = {"y": rng.poisson(np.exp(rng.normal(size=20)[g])), "g": g}
+    joint = nl.Model("y ~ 1 + (1 | g)", data, family="poisson").joint
+    newton, theta = laplace_for(joint), np.array([[0.0], [0.5]])
+    wanted, astray = newton.at(theta).log_density, newton.at(theta)
+    astray.x[1] += 200
+    newton.follow(astray)
+    assert newton.at(theta).log_density == pytest.approx(wanted)
+    assert newton.outline(theta)[0] == pytest.approx(wanted, abs=1e-2)

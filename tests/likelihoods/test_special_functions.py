@@ -5,6 +5,7 @@ import pytest
 from scipy import special
 
 from nestlap.likelihoods.special import gamma_remainder, remainder_derivatives
+from nestlap.likelihoods.tails import beta_cdf
 from nestlap.likelihoods.tweedie_series import log_series
 
 
@@ -37,3 +38,10 @@ def test_the_tweedie_series_against_all_of_its_terms(shared):
     wanted = special.logsumexp(terms, axis=0)
     allowed = 2e-14 * (1 + rates) * (1 + shapes) + 1e-14 * np.abs(wanted)
     assert (np.abs(log_series(rates, shapes) - wanted) < allowed).all()
+
+
+@pytest.mark.parametrize(("a", "b"), [(3, 5), (9e4, 1e7), (1.1e5, 1.2e5), (1.1e5, 1e8), (3e8, 1e6)])
+def test_the_beta_cdf_at_large_shapes(a, b):
+    shares = np.array([1e-9, 1e-3, 0.025, 0.3, 0.5, 0.9, 0.999])
+    x = special.betaincinv(a, b, shares)
+    assert np.abs(beta_cdf(np.array(a, float), np.array(b, float), x) - shares).max() < 1e-6

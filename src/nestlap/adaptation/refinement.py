@@ -65,6 +65,7 @@ class _Meshes:
         return False
 
 
+@one_blas_thread()
 def refined(compile_with: Compile) -> tuple[JointDensity, Compiled | Joined]:
     """The model, on meshes that suit its fitted fields."""
     meshes = _Meshes()
@@ -81,7 +82,7 @@ def refined(compile_with: Compile) -> tuple[JointDensity, Compiled | Joined]:
     for each in fields:
         if len(each.scopes) > 1:
             meshes.widen(each.name, each.points())
-    with one_blas_thread(), np.errstate(all="ignore"), warnings.catch_warnings():
+    with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", NestlapWarning)  # the first compilation has given them
         trial = _Refinement(compile_with, meshes).run(Trial(source))
     return trial.joint, trial.source

@@ -113,6 +113,12 @@ class _Engine:
     def at(self, theta: Floats) -> Approximation:
         return self.latest.get(theta.tobytes()) or self.laplace.at(theta)
 
+    def factored_at(self, theta: Floats) -> Approximation:
+        """With all of its factor."""
+        found = self.latest.get(theta.tobytes())
+        held = found and isinstance(self.laplace, Newton) and self.laplace.holds(found.factor)
+        return found if found and held else self.laplace.at(theta)
+
     def outline(self, theta: Floats) -> Floats:
         return np.column_stack(self.laplace.outline(theta))
 
@@ -284,7 +290,7 @@ class Evaluator:
         return self.outline(theta[None])[0, 1:]
 
     def termwise(self, theta: Floats, wanted: Bools) -> Termwise:
-        return Termwise(self.joint, wanted, lambda: self._engine.laplace.at(theta[None]))
+        return Termwise(self.joint, wanted, lambda: self._engine.factored_at(theta[None]))
 
     def at(self, theta: Floats) -> Approximation:
         """Laplace's approximation at one batch. Of its factor, only the covariance may be left."""

@@ -261,6 +261,7 @@ class Integrator:
         self._failed = np.append(self._failed, ~good)
         found = found if good.all() else found.take(np.flatnonzero(good))
         self._found = found if self._found is None else Corrected.joined([self._found, found])
+        self._plan.note_levels(self._found.components.level)
         if self._tried.size:
             self._surrogate.fit(self._kept.take(slice(-self._held_back or None)))
 

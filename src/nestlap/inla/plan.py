@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, Ints
 from nestlap.inla.costs import Costs, condensing_seconds
 from nestlap.quadrature.check import Errors
 from nestlap.quadrature.peaks import Peak
@@ -70,6 +70,8 @@ ROUGHER_GAIN = 2.0
 MOST_NON_GAUSSIANITY = 0.1
 #: A bound on it, up to which the expansion needs no clusters of rows: at the mode, and anywhere.
 MOST_BOUND = 0.08, 0.3
+#: The modelled cost of EP allows rows this many times the nodes of a nearly Gaussian one.
+USUAL_NODES = 3.0
 #: Expectation propagation has failed at a point where a sweep still moves a row by so many sds.
 MOST_RESIDUAL = 0.05
 #: The field's check takes at least the first number of draws, as a rule the second, and the third
@@ -238,7 +240,7 @@ class Plan:
         axes_are_reported: bool,
         has_plateau: Callable[[], bool],
     ) -> None:
-        self._costs, self._d = costs, (d := len(peaks[0].point))
+        self._costs, self._d, self._effort = costs, (d := len(peaks[0].point)), 1.0
         self.on_lattice = axes_are_reported and 0 < d <= len(LATTICE_POINTS)
         modes = sum(peak.log_mass > peaks[0].log_mass - MINOR_MODE for peak in peaks)
         self.narrow = modes == 1 and peaks[0].sd.max(initial=0) < NARROW
@@ -336,11 +338,15 @@ class Plan:
         if by_design and self._bearable and method != "ep":
             seconds = min(seconds, self._full_seconds / 5)  # with gradients, half of the full rule
         equations = MOST_EQUATIONS // (self._d + 1 if by_design else 4)
-        least = 10 * self._d * (self._d + 1)
+        least = 10 * self._d * (self._d + 1) / self._effort
         affordable = max(seconds / self._seconds(method), least)
         most = min(affordable, equations, MOST_STORED / self._costs.stored)
         return max(int(most), 6 * self._d + 4)
 
+    def note_levels(self, levels: Ints) -> None:
+        """Of the rows' quadratures at the points so far. Each level doubles a row's nodes."""
+        self._effort = max(float(np.exp2(levels).mean()) / USUAL_NODES, 1) if levels.size else 1
+
     def _seconds(self, method: str) -> float:
         costs = self._costs
-        return costs.lifting + (costs.refined if method == "ep" else costs.laplace)
+        return costs.lifting + (costs.refined * self._effort if method == "ep" else costs.laplace)

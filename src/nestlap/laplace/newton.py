@@ -216,10 +216,10 @@ class Newton:
     ) -> AtMode:
         setting = self.joint.parameters.at(theta)._replace(offset=offset)
         if start is None:
-            first = self._start(theta, setting)
+            found = self._modes(theta, setting, self.tolerance)
         else:
             first = _Start(self._point(setting, start.copy()), None)
-        found = self._search(setting, first, self.tolerance, _MOST_STEPS)
+            found = self._search(setting, first, self.tolerance, _MOST_STEPS)
         point, factor, gram, floor, step = found.final or self._step(
             setting, self._point(setting, found.x)
         )
@@ -236,15 +236,22 @@ class Newton:
         """That of `at`, which a batch gives for less if nothing else is wanted."""
         if self._inexact:
             return self.at(theta).log_density
-        setting = self.joint.parameters.at(theta)
-        return self._search(
-            setting, self._start(theta, setting), self.tolerance, _MOST_STEPS
-        ).log_density
+        return self._modes(theta, self.joint.parameters.at(theta), self.tolerance).log_density
 
     def outline(self, theta: Floats) -> tuple[Floats, Floats]:
         """The log density to about three decimals, and the variances of the dense elements."""
-        setting = self.joint.parameters.at(theta)
-        return self._search(setting, self._start(theta, setting), _OUTLINE, _MOST_STEPS)[1:3]
+        return self._modes(theta, self.joint.parameters.at(theta), _OUTLINE)[1:3]
+
+    def _modes(self, theta: Floats, setting: Setting, tolerance: float) -> _Found:
+        """The way from a known mode can end on a wall of the likelihood, and then starts afresh."""
+        found = self._search(setting, self._start(theta, setting), tolerance, _MOST_STEPS)
+        if self._known is None or not len(failed := np.flatnonzero(np.isnan(found.log_density))):
+            return found
+        apart = setting.take(failed)
+        again = self._search(apart, self._cold_start(len(failed), apart), tolerance, _MOST_STEPS)
+        for whole, part in zip(found[:3], again, strict=False):
+            whole[failed] = part
+        return again if len(failed) == len(theta) else found._replace(final=None)
 
     def _step(self, setting: Setting, point: _Point) -> _Step:
         factor, gram, floor = self._factor(setting, point)

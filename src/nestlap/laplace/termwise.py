@@ -66,7 +66,8 @@ class Termwise:
             if not any(h.name in names for h in term.latent.hyperparameters):
                 continue
             blocks = None if joint.layout.is_dense(term.name) else _common_block(term.latent)
-            if blocks is None and term.latent.size > _LARGEST:
+            too_large = blocks is None and term.latent.size > _LARGEST
+            if too_large or np.isnan(at().log_density[0]):
                 continue
             coefficients = at().setting.coefficients[0, own]
             if blocks is None:

@@ -6,7 +6,6 @@ Each log density is a function of a plus one of b, so the two sides are worked a
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from nestlap.arrays import Bools, Floats
 from nestlap.likelihoods.base import Derivatives, Likelihood
@@ -20,7 +19,7 @@ from nestlap.likelihoods.special import (
     remainder_derivatives,
     rising_derivatives,
 )
-from nestlap.likelihoods.tails import beta_below, log_beta_tail
+from nestlap.likelihoods.tails import beta_below, beta_cdf, log_beta_tail
 from nestlap.priors import Hyperparameter
 
 #: Past so many successes, quadrature is quicker than adding up their probabilities.
@@ -124,7 +123,7 @@ class Beta(_BetaShapes):
         return rng.beta(*self._shapes(eta, precision))
 
     def cdf(self, y: Floats, eta: Floats, precision: Floats) -> Floats:
-        return special.betainc(*self._shapes(eta, precision), y)
+        return beta_cdf(*self._shapes(eta, precision), y)
 
     def log_cdf(self, y: Floats, eta: Floats, precision: Floats, *, upper: bool = False) -> Floats:
         a, b = self._shapes(eta, precision)

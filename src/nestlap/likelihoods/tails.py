@@ -12,6 +12,8 @@ from scipy import special
 from nestlap.arrays import Floats
 
 _SMALLEST, _TERMS = 1e-280, 30
+#: Past this, a logit's first three cumulants give a beta's distribution within 1e-6.
+_LARGE_SHAPE = 1e5
 
 
 def log_gamma_tail(a: Floats, x: Floats, upper: bool) -> Floats:
@@ -22,6 +24,18 @@ def log_gamma_tail(a: Floats, x: Floats, upper: bool) -> Floats:
     above, small = np.array(1 - below), below > 0.99  # Q itself takes several times as long
     above[small] = special.gammaincc(*(np.broadcast_to(v, small.shape)[small] for v in (a, x)))
     return _log(above, _far_above, a, x)
+
+
+def beta_cdf(a: Floats, b: Floats, x: Floats) -> Floats:
+    """I(x; a, b). SciPy is slow at large shapes, where the logit is nearly normal."""
+    a, b, x = np.broadcast_arrays(a, b, x)
+    large = np.minimum(a, b) > _LARGE_SHAPE
+    out = np.array(special.betainc(np.where(large, 1, a), np.where(large, 1, b), x))
+    one, other = 1 / a[large], 1 / b[large]
+    z = (special.logit(x[large]) - np.log(other / one) + (one - other) / 2) / np.sqrt(one + other)
+    skew, z = (other - one) / np.sqrt(one + other), z.clip(-40, 40)
+    out[large] = special.ndtr(z - skew * (z**2 - 1) / 6)
+    return out
 
 
 def log_beta_tail(a: Floats, b: Floats, x: Floats) -> Floats:

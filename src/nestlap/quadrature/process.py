@@ -59,8 +59,11 @@ class Process:
         slopes = np.zeros((len(z), 0)) if gradients is None else gradients @ frame.axes.T
         basis, self._cubic = _trend_basis(z, gradients is not None), None
         if gradients is not None and frame.sd.max() < _CUBIC:
-            self._cubic, fitted = _cubic_part(z, values, slopes, noise, basis, frame.sd)
-            values, slopes = values - fitted[:, 0], slopes - fitted[:, 1:]
+            # Along the principal axes, a ridge's own skewness is a single term.
+            self._turn, sds, _ = np.linalg.svd(frame.axes)
+            turned = z @ self._turn, values, slopes @ self._turn
+            self._cubic, fitted = _cubic_part(*turned, noise, sds)
+            values, slopes = values - fitted[:, 0], slopes - fitted[:, 1:] @ self._turn.T
         self._fit_trend(z, values, slopes, noise[:, 0])
         if gradients is not None:
             slopes = slopes - self._slope - z @ self._hessian
@@ -104,7 +107,7 @@ class Process:
         z, nodes = self.standard(points), self._nodes
         out, scaled = self._trend(z), z / self._lengths
         if self._cubic is not None:
-            near = _drawn_in(z)
+            near = _drawn_in(z @ self._turn)
             out += np.einsum("ij,ij->i", near**2 @ self._cubic, near)
         own, slopes = self._coefficients[:, 0], self._coefficients[:, 1:]
         table = np.column_stack([np.vecdot(slopes, nodes), slopes]) if slopes.size else slopes
@@ -162,7 +165,7 @@ def _drawn_in(z: Floats) -> Floats:
 
 
 def _cubic_part(
-    z: Floats, values: Floats, slopes: Floats, noise: Floats, quadratic: Floats, sd: Floats
+    z: Floats, values: Floats, slopes: Floats, noise: Floats, sd: Floats
 ) -> tuple[Floats, Floats]:
     """The coefficients of zᵢ²·zⱼ beside any quadratic, and their values and slopes at the points.
 
@@ -176,7 +179,7 @@ def _cubic_part(
     cubes = np.concatenate([first**2 * second, bends], axis=1)
     observed = np.column_stack([values - values[0], slopes])[..., None]
     quartic = np.vecdot(z * sd, z * sd) * np.vecdot(z, z) / 12
-    table = np.concatenate([cubes, quadratic, observed], axis=-1)
+    table = np.concatenate([cubes, _trend_basis(z, True), observed], axis=-1)
     table /= np.hypot(noise, quartic[:, None])[..., None]
     prior = (
         np.eye(len(i), table.shape[-1]) / (np.maximum(sd[i], sd[j]) / (2 + 2 * (i != j)))[:, None]
