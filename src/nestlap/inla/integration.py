@@ -183,12 +183,15 @@ class Integrator:
         searches = not ((near or first) and self._plan.gains(len(self._counts)))
         return (searches and self._found_ledges()) or not near or _outgrown(before, done.rule)
 
+    @property
+    def _correction_is_large(self) -> bool:
+        return bool(np.ptp(self._kept.correction) > plan.MOST_CORRECTION_RANGE)
+
     def _is_far_from_laplace(self) -> bool:
         """Whether a design, which follows expectation propagation itself, would do better."""
         method, rules_out = self._method, self._searched or not self._plan.by_design(False)
-        far = np.ptp(self._kept.correction) > plan.MOST_CORRECTION_RANGE
         return bool(
-            far
+            self._correction_is_large
             and method.name == "ep"
             and method.near_laplace
             and not (rules_out or self._surrogate.by_design)
@@ -235,7 +238,8 @@ class Integrator:
         """For a rule on the true density, if a ridge or these errors are worth one."""
         errors = self._ridge.plus(of_likelihood) if of_likelihood else self._ridge
         size, near = len(rule.points), self._method.near_laplace
-        if not (self._surrogate.by_design and self._plan.leaves_design(size, errors, near)):
+        may_leave = self._surrogate.by_design and not self._correction_is_large
+        if not (may_leave and self._plan.leaves_design(size, errors, near)):
             return False
         self._surrogate.by_design, self._ridge = False, self._axes.check.none
         self._found = self._kept._replace(gradient=self._kept.gradient[:, :0])

@@ -249,7 +249,7 @@ class Newton:
             return found
         apart = setting.take(failed)
         again = self._search(apart, self._cold_start(len(failed), apart), tolerance, _MOST_STEPS)
-        for whole, part in zip(found[:3], again, strict=False):
+        for whole, part in zip(found[:3], again[:3], strict=True):
             whole[failed] = part
         return again if len(failed) == len(theta) else found._replace(final=None)
 
