@@ -10,7 +10,8 @@ import numpy as np
 from scipy import interpolate, optimize, special
 
 import nestlap as nl
-from nestlap.inla.evaluator import Evaluator, Method
+from nestlap.inla.corrected import Method
+from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.method import needed_pairs
 from nestlap.laplace import laplace_for
 from nestlap.runtime.progress import Progress

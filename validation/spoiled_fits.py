@@ -26,7 +26,8 @@ import pandas as pd
 from random_models import KINDS, cached_reference, scores
 
 import nestlap as nl
-from nestlap.inla import evaluator, plan
+from nestlap.inla import plan
+from nestlap.inla.worker import Worker
 from nestlap.quadrature import copula, lattice, proposal
 
 explore = import_module("nestlap.inla.explore")
@@ -77,7 +78,7 @@ def no_correction() -> list[Any]:
     def uncorrected(found: Any) -> Any:
         return found._replace(correction=0 * found.correction)
 
-    return [_after(evaluator._Engine, "corrected", uncorrected)]
+    return [_after(Worker, "corrected", uncorrected)]
 
 
 def narrow_proposal() -> list[Any]:

@@ -7,7 +7,9 @@ import pytest
 from scipy import interpolate, ndimage, signal, spatial, special, stats
 
 import nestlap as nl
-from nestlap.inla import evaluator, plan, search
+from nestlap.inla import evaluator, plan, ridges, search
+from nestlap.inla.corrected import Corrected, Method
+from nestlap.inla.worker import Worker
 from nestlap.laplace import laplace_for
 from nestlap.laplace.check import sample_density
 from nestlap.laplace.clusters import row_correlations
@@ -95,7 +97,7 @@ def test_a_missing_correction_is_doubted(monkeypatch):
     assert not model.fit().diagnostics.doubts
     spoil(
         monkeypatch,
-        evaluator._Engine,
+        Worker,
         "corrected",
         lambda found: found._replace(correction=0 * found.correction),
     )
@@ -134,7 +136,7 @@ def test_points_that_fail_are_counted(monkeypatch):
 
     model = binary_groups(60, 4, 1.5)[0]
     share = 1 - model.fit().marginal("g.sd").cdf(np.exp(0.6))
-    spoil(monkeypatch, evaluator._Engine, "corrected", failing)
+    spoil(monkeypatch, Worker, "corrected", failing)
     with pytest.warns(nl.DoubtWarning, match="did not converge"):
         fit = model.fit(strategy="ep")
     assert fit.posterior.accuracy.failed_mass == pytest.approx(share, abs=0.1)
@@ -230,9 +232,7 @@ def test_an_effect_for_each_binary_row_is_followed_on_the_corrected_density():
     data = {"y": rng.random(500) < special.expit(0.4 * rng.normal(size=500)), "t": np.arange(500)}
     model = nl.Model("y ~ ar1(t)", data, family="binomial", priors={"t.rho": nl.Fixed(0.1)})
     grid = np.linspace(-7, 3.5, 43)[:, None]
-    found = evaluator.Evaluator(model.joint, None, Progress()).corrected(
-        grid, evaluator.Method("ep"), False
-    )
+    found = evaluator.Evaluator(model.joint, None, Progress()).corrected(grid, Method("ep"), False)
     heights = (found.laplace + found.correction)[found.theta[:, 0].argsort()]
     fine = np.linspace(-7, 3.5, 4000)
     below = np.cumsum(special.softmax(interpolate.CubicSpline(grid[:, 0], heights)(fine)))
@@ -247,7 +247,7 @@ def test_stations_lie_on_the_ridge_where_a_series_replaces_the_noise():
         nl.Model("y ~ ar1(t)", {"y": y, "t": np.arange(400)}).joint, None, Progress()
     )
     peak = search.find_peaks(own)[0]
-    points = np.array([station.point for station in search.arms(own, peak)])
+    points = np.array([station.point for station in ridges.arms(own, peak)])
     assert points[-1, 2] < peak.point[2] - 2
     np.testing.assert_allclose(np.exp(2 * points[:, ::2]).sum(axis=1), y.var(), rtol=0.06)
     assert np.abs(points[1:, 1]).max() < 0.3
@@ -265,7 +265,7 @@ def test_a_far_bound_of_heavy_tailed_noise_is_tried_only_if_a_ridge_leads_there(
     own.with_gradient = lambda theta: tried.append(theta[:, 1].min()) or with_gradient(theta)
     peak = Peak(np.array([0.6, 0]), own.log_density(np.array([[0.6, 0]]))[0], np.diag([9, 400]))
     with np.errstate(all="ignore"):
-        search.ledges(own, peak, Coordinates(np.array([-np.inf, -3]), np.full(2, np.inf)))
+        ridges.ledges(own, peak, Coordinates(np.array([-np.inf, -3]), np.full(2, np.inf)))
     assert (min(tried) == -4) == leads
 
 
@@ -281,13 +281,13 @@ def test_points_that_are_narrower_than_their_proposal_are_doubted(monkeypatch):
 
 def test_refining_stops_where_the_field_keeps_failing(monkeypatch):
     """The failures are planted: everywhere but at the first few points."""
-    seen, real = [], evaluator.Corrected.succeeded
+    seen, real = [], Corrected.succeeded
 
     def succeeded(found, most_residual):
         seen.append(len(found.laplace))
         return real(found, most_residual) & ((len(seen) == 1) | (np.arange(seen[-1]) == 0))
 
-    monkeypatch.setattr(evaluator.Corrected, "succeeded", succeeded)
+    monkeypatch.setattr(Corrected, "succeeded", succeeded)
     monkeypatch.setattr(plan.Plan, "passes", lambda *_: False)
     model = nl.Model("incidence ~ (1 | herd)", nl.datasets.cbpp(), family="negative_binomial")
     with pytest.warns(nl.DoubtWarning):

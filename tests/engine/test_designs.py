@@ -5,7 +5,8 @@ import pytest
 from scipy import special
 
 import nestlap as nl
-from nestlap.inla import evaluator, plan
+from nestlap.inla import plan
+from nestlap.inla.worker import Worker
 from nestlap.laplace import laplace_for, propagation
 from nestlap.laplace.termwise import Termwise
 from nestlap.quadrature.peaks import Peak, climb
@@ -110,12 +111,12 @@ def test_a_narrow_design_that_checks_one_side_by_the_other_agrees_with_a_lattice
 
 def test_a_side_that_the_other_does_not_predict_takes_more_points(monkeypatch):
     monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
-    model, corrected = many_groups(0), evaluator._Engine.corrected
+    model, corrected = many_groups(0), Worker.corrected
     peak = model.fit().posterior.peaks[0]
 
     def with_a_cliff(self, theta, *rest):
         found, below = corrected(self, theta, *rest), (peak.point - theta)[:, 0] / peak.sd[0]
         return found._replace(correction=-0.1 * np.maximum(below, 0) ** 3)
 
-    monkeypatch.setattr(evaluator._Engine, "corrected", with_a_cliff)
+    monkeypatch.setattr(Worker, "corrected", with_a_cliff)
     assert len(model.fit().posterior.accuracy.fresh_points) > 1

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import nestlap as nl
-from nestlap.inla import evaluator, integration, plan, search
+from nestlap.inla import evaluator, integration, plan, search, worker
 from nestlap.posterior.marginals import LatentMarginals
 from nestlap.posterior.targets import Targets
 from nestlap.runtime.progress import Progress
@@ -159,14 +159,14 @@ def test_a_wrong_expansion_gives_way_to_expectation_propagation(monkeypatch):
     data = {"y": rng.poisson(np.exp(1.5 + 0.4 * rng.normal(size=300)[g])), "g": g}
     model = nl.Model("y ~ 1 + (1 | g)", data, family="poisson")
     monkeypatch.setattr(plan, "CHECK_SHARE", 10)
-    whole, expand = model.fit(), evaluator.expand
+    whole, expand = model.fit(), worker.expand
     assert whole.diagnostics.method == "expansion"
     assert whole.posterior.accuracy.field.draws
 
     def wrong(*args):
         return (found := expand(*args))._replace(term=found.term + 2)
 
-    monkeypatch.setattr(evaluator, "expand", wrong)
+    monkeypatch.setattr(worker, "expand", wrong)
     fit = model.fit()
     assert fit.diagnostics.method == "ep"
     assert fit.log_evidence.value == pytest.approx(whole.log_evidence.value, abs=0.1)
@@ -178,14 +178,14 @@ def test_a_missing_correction_is_seen_where_it_has_moved_the_fit_to_small_effect
     y = rng.random(1000) < special.expit(rng.normal(size=500)[g] - 1.5)
     model, corrected = (
         nl.Model("y ~ 1 + (1 | g)", {"y": y, "g": g}, family="binomial"),
-        evaluator._Engine.corrected,
+        worker.Worker.corrected,
     )
     assert not model.fit().diagnostics.doubts
 
     def uncorrected(*args):
         return (found := corrected(*args))._replace(correction=0 * found.correction)
 
-    monkeypatch.setattr(evaluator._Engine, "corrected", uncorrected)
+    monkeypatch.setattr(worker.Worker, "corrected", uncorrected)
     with pytest.warns(nl.DoubtWarning, match="Sampling the field moves"):
         assert model.fit().posterior.accuracy.field.shift[0] > 0.5
 

@@ -15,7 +15,9 @@ from nestlap.inla.integration import Integrator
 from nestlap.inla.method import better_method, choose_method
 from nestlap.inla.plan import Plan
 from nestlap.inla.posterior import Accuracy, Posterior
-from nestlap.inla.search import find_peaks, has_plateau, tail_indices
+from nestlap.inla.ridges import has_plateau
+from nestlap.inla.search import find_peaks
+from nestlap.inla.tails import tail_indices
 from nestlap.joint import JointDensity
 from nestlap.quadrature.rule import spread_of
 from nestlap.runtime.progress import Progress

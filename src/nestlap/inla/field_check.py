@@ -8,7 +8,8 @@ import numpy as np
 from nestlap.arrays import Floats
 from nestlap.inla import plan
 from nestlap.inla.components import Components
-from nestlap.inla.evaluator import Corrected, Evaluator, Method
+from nestlap.inla.corrected import Corrected, Method
+from nestlap.inla.evaluator import Evaluator
 from nestlap.joint import JointDensity
 from nestlap.laplace.check import sample_density
 from nestlap.laplace.missed_pairs import pairs_between

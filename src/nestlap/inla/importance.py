@@ -8,8 +8,8 @@ from nestlap.inla.components import Components
 from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.heavy_tails import prior_influence
 from nestlap.inla.posterior import Accuracy, Posterior
-from nestlap.inla.search import check_not_runaway, improper_error, tail_indices
 from nestlap.inla.starts import Standardised, only_mode, search
+from nestlap.inla.tails import check_not_runaway, improper_error, tail_indices
 from nestlap.joint import JointDensity
 from nestlap.laplace import Newton, laplace_for
 from nestlap.laplace.row_pairs import second_order

@@ -11,44 +11,18 @@ from nestlap.arrays import Bools, Floats
 from nestlap.errors import ConvergenceError
 from nestlap.inla import plan
 from nestlap.inla.axes import Axes
-from nestlap.inla.evaluator import Corrected, Evaluator, Method
+from nestlap.inla.corrected import Corrected, Method
+from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.fresh import fresh_points, is_inflated
+from nestlap.inla.integral import Integral
+from nestlap.inla.ridges import arms, ledges
 from nestlap.inla.rules import Rules
-from nestlap.inla.search import arms, check_not_runaway, check_proper, ledges
 from nestlap.inla.surrogate import Surrogate
+from nestlap.inla.tails import check_not_runaway, check_proper
 from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.peaks import Peak, climb, distinct
-from nestlap.quadrature.rule import Rule, spread_of
+from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import Chart, weights_for
-
-
-class Integral(NamedTuple):
-    rule: Rule
-    peaks: list[Peak]
-    errors: Errors
-    #: The latent field at some points, and the weights under which they stand for the rule.
-    found: Corrected
-    weights: Floats
-    description: str
-    #: How many each round of the check took.
-    fresh_points: tuple[int, ...] = ()
-    #: Of the rule's points that lie nearest to one where the field's method failed.
-    failed_mass: float = 0.0
-    pareto_k: float = math.nan
-    #: Whether the interpolated correction alone would raise a doubt, as it does if it has spikes.
-    uneven: bool = False
-    #: Whether it was given up, since Laplace's density is no guide to the corrected one.
-    far_from_laplace: bool = False
-    #: The height of a spike on which it was given up; see `Method.spike`.
-    spike: float = 0.0
-    #: The share by which the `weights` miss the sd that the rule gives a coefficient.
-    sd_miss: float = 0.0
-
-    @property
-    def suits_expansion(self) -> bool:
-        moved = spread_of(self.found.correction, self.weights)
-        size = float(self.weights @ self.found.non_gaussianity)
-        return plan.expansion_holds(size, moved) and not self.uneven
 
 
 class _Round(NamedTuple):

@@ -6,9 +6,10 @@ import numpy as np
 
 from nestlap.arrays import Floats
 from nestlap.inla import plan
-from nestlap.inla.evaluator import Corrected, Evaluator, Method
+from nestlap.inla.corrected import Corrected, Method
+from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.heavy_tails import prior_influence
-from nestlap.inla.integration import Integral
+from nestlap.inla.integral import Integral
 from nestlap.quadrature.peaks import Peak
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from nestlap.arrays import Floats, squared_distances
 from nestlap.inla import plan
 from nestlap.inla.axes import frame_at
-from nestlap.inla.evaluator import Corrected, Evaluator
+from nestlap.inla.corrected import Corrected
+from nestlap.inla.evaluator import Evaluator
 from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.process import Frame, Process

@@ -6,7 +6,7 @@ import numpy as np
 
 from nestlap.arrays import Floats, Ints
 from nestlap.errors import ConvergenceError
-from nestlap.inla.evaluator import Costs
+from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity
 from nestlap.priors import Hyperparameter
 
