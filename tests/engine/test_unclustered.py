@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import nestlap as nl
-from nestlap.inla import costs, evaluator, plan
+from nestlap.inla import costs, plan, worker
 from nestlap.laplace import laplace_for
 from nestlap.laplace.clusters import row_correlations
 from nestlap.laplace.unclustered import Draws, Unclustered
@@ -59,7 +59,7 @@ def test_a_fit_that_needs_no_clusters_builds_none(monkeypatch, terms):
     model = model_of(terms, "poisson", 1500)
     monkeypatch.setattr(costs, "_DEAR", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(evaluator, "term_layers", None)
+        patch.setattr(worker, "term_layers", None)
         fit = model.fit()
     monkeypatch.setattr(plan, "MOST_BOUND", (0, 0))
     wanted = model.fit()

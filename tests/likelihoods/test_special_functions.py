@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from nestlap.likelihoods.special import gamma_remainder, remainder_derivatives
-from nestlap.likelihoods.tails import beta_cdf
+from nestlap.likelihoods.tails import beta_below, beta_cdf
 from nestlap.likelihoods.tweedie_series import log_series
 
 
@@ -40,8 +40,18 @@ def test_the_tweedie_series_against_all_of_its_terms(shared):
     assert (np.abs(log_series(rates, shapes) - wanted) < allowed).all()
 
 
-@pytest.mark.parametrize(("a", "b"), [(3, 5), (9e4, 1e7), (1.1e5, 1.2e5), (1.1e5, 1e8), (3e8, 1e6)])
+@pytest.mark.parametrize(("a", "b"), [(3, 5), (900, 1e7), (1010, 1200), (1010, 1e8), (3e8, 1e6)])
 def test_the_beta_cdf_at_large_shapes(a, b):
     shares = np.array([1e-9, 1e-3, 0.025, 0.3, 0.5, 0.9, 0.999])
     x = special.betaincinv(a, b, shares)
     assert np.abs(beta_cdf(np.array(a, float), np.array(b, float), x) - shares).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    "shapes", [(2e3, 3e3, 1100, 1700), (3e6, 1e7, 1200, 4e3), (3e6, 1e7, 90, 310)]
+)
+def test_one_large_beta_below_another(shapes):
+    a, b, c, d = np.array(shapes)[:, None]
+    shares = (np.arange(20_000) + 0.5) / 20_000
+    wanted = special.betaincc(c, d, special.betaincinv(a, b, shares)).mean()
+    assert beta_below((a, b), (c, d))[0] == pytest.approx(wanted, abs=1e-5)

@@ -98,11 +98,12 @@ def test_divergences_are_reported_and_by_default_cured():
     priors = {"Intercept": nl.Normal(0, 50)}
     model = nl.Model("y ~ 1", {"y": [0, 0, 0]}, family="poisson", priors=priors)
     with pytest.warns(nl.DoubtWarning) as caught:
-        rough = model.sample(150, 2, warmup=100, target_accept=0.6)
+        rough = [model.sample(150, 2, seed, warmup=100, target_accept=0.6) for seed in range(3)]
     assert any("trajectories diverged" in str(warning.message) for warning in caught)
     with pytest.warns(nl.DoubtWarning):
-        careful = model.sample(150, 2, warmup=100)
-    assert careful.diagnostics.divergences < rough.diagnostics.divergences / 5
+        careful = [model.sample(150, 2, seed, warmup=100) for seed in range(3)]
+    few, many = (sum(run.diagnostics.divergences for run in runs) for runs in (careful, rough))
+    assert few < many / 5
 
 
 def test_ctrl_c_stops_the_sampler(monkeypatch):

@@ -14,7 +14,7 @@ from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.explore import explore
 from nestlap.inla.method import choose_method
 from nestlap.laplace import laplace_for
-from nestlap.latent.matern import CondensedMatern
+from nestlap.latent.condensed import CondensedMatern
 from nestlap.linalg.condensation import distinct_rows, independent_rows
 from nestlap.runtime.progress import Progress
 

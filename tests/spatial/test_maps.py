@@ -46,7 +46,7 @@ def test_the_correlation_is_that_of_the_fields_prior(columns):
     fit = quiet_fit(f"z ~ matern({columns}, mesh=M)", SITES, context={"M": mesh}, priors=HELD)
     distances, curve = fit.plot("correlation").axes[0].lines[0].get_data()
     line = {"x": np.array([0.2, 0.4, 0.8]), "y": np.full(3, 0.5)}
-    both = (fit.prior_predictive(1500, 0, new_data=line, scale="link", exclude="fixed")).corr()
+    both = (fit.prior_predictive(6000, 0, new_data=line, scale="link", exclude="fixed")).corr()
     assert both[0].to_numpy() == pytest.approx(np.interp([0, 0.2, 0.6], distances, curve), abs=0.06)
 
 

@@ -39,7 +39,7 @@ def test_every_built_in_part_has_a_record(base):
     # Maximum likelihood and models of several blocks or predictors build these from saved parts.
     assembled = {"nestlap.ml.roots", "nestlap.likelihoods.stacked", "nestlap.likelihoods.coupled"}
     assembled |= {"nestlap.posterior.several", "nestlap.joint.heavy_tails"}
-    assembled.add("nestlap.posterior.promotion")
+    assembled |= {"nestlap.posterior.promotion", "nestlap.latent.condensed"}
     concrete = {k for k in ours if not inspect.isabstract(k) and k.__module__ not in assembled}
     assert concrete - {record.type for record in RECORDS.values()} == set()
 

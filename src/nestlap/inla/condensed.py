@@ -9,7 +9,8 @@ from scipy import sparse
 from nestlap.inla import plan
 from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity, Term
-from nestlap.latent.matern import CondensedMatern, Matern
+from nestlap.latent.condensed import CondensedMatern
+from nestlap.latent.matern import Matern
 from nestlap.linalg.condensation import distinct_rows, independent_rows
 
 

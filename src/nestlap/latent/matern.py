@@ -11,7 +11,6 @@ from scipy import sparse, special
 from nestlap.arrays import Floats, Sparse
 from nestlap.latent.areal import components
 from nestlap.latent.base import LatentModel
-from nestlap.linalg.condensation import Condensed
 from nestlap.linalg.determinant import Determinant
 from nestlap.linalg.pencil import Pencil
 from nestlap.priors import Hyperparameter
@@ -49,7 +48,7 @@ class Matern(LatentModel):
         return self.sd, self.range
 
     @property
-    def _noise(self) -> Floats:
+    def noise_variances(self) -> Floats:
         return self.mass if self.noise is None else self.noise
 
     @property
@@ -65,11 +64,11 @@ class Matern(LatentModel):
 
     @cached_property
     def _pencil(self) -> Pencil:
-        kappa2, _ = self._squared_scales(np.ones(()), np.array(self.range.start))
+        kappa2, _ = self.squared_scales(np.ones(()), np.array(self.range.start))
         nullity = int(components(self.stiffness).max()) + 1
         return Pencil(self.stiffness, self.mass, nullity, float(kappa2))
 
-    def _squared_scales(self, sd: Floats, length: Floats) -> tuple[Floats, Floats]:
+    def squared_scales(self, sd: Floats, length: Floats) -> tuple[Floats, Floats]:
         """κ² and τ²."""
         smoothness = 2 - self.dimension / 2
         kappa2 = 8 * smoothness / length**2
@@ -77,59 +76,30 @@ class Matern(LatentModel):
         if self.radius is not None:
             constant = constant * _sphere_over_plane(kappa2 * self.radius**2)
         # At so long a range the field is one constant, whose precision τ²κ⁴ is kept exactly.
-        held = np.maximum(kappa2, self._least_kappa2)
+        held = np.maximum(kappa2, self.least_kappa2)
         return held, constant / (kappa2**smoothness * sd**2) * (kappa2 / held) ** 2
 
     def structures(self) -> list[Sparse]:
-        inverse = sparse.diags_array(1 / self._noise)
+        inverse = sparse.diags_array(1 / self.noise_variances)
         pairs = combinations_with_replacement(self._operators, 2)
         products = ((a @ inverse @ b, a is b) for a, b in pairs)
         return [sparse.csr_array(each if same else each + each.T) for each, same in products]
 
     def coefficients(self, sd: Floats, length: Floats, *stretch: Floats) -> list[Floats]:
-        kappa2, tau2 = self._squared_scales(sd, length)
+        kappa2, tau2 = self.squared_scales(sd, length)
         pairs = combinations_with_replacement(self._weights(kappa2, *stretch), 2)
         return [tau2 * a * b for a, b in pairs]
 
     def log_det(self, sd: Floats, length: Floats, *stretch: Floats) -> Floats:
-        kappa2, tau2 = self._squared_scales(sd, length)
+        kappa2, tau2 = self.squared_scales(sd, length)
         operator = self._operator_log_det(kappa2, *stretch)
-        return self.size * np.log(tau2) + 2 * operator - np.log(self._noise).sum()
+        return self.size * np.log(tau2) + 2 * operator - np.log(self.noise_variances).sum()
 
     @cached_property
-    def _least_kappa2(self) -> float:
+    def least_kappa2(self) -> float:
         """Below this, the κ⁴ part of the precision is lost in the rounding of the rest."""
-        rest = np.sum(self.stiffness.diagonal() ** 2 / self._noise)
-        return 1e-7 * math.sqrt(rest / np.sum(self.mass**2 / self._noise))
-
-
-class CondensedMatern(LatentModel):
-    """The vector `basis @ x`, for an isotropic field x and a few independent rows."""
-
-    def __init__(self, field: Matern, basis: Sparse) -> None:
-        self._field, least = field, field._least_kappa2
-        self._table = Condensed(field.stiffness, field.mass, field._noise, basis, least)
-
-    @property
-    def size(self) -> int:
-        return self._table.precisions.shape[1]
-
-    @property
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
-        return self._field.hyperparameters
-
-    def structures(self) -> list[Sparse]:
-        full = sparse.csr_array(np.ones((self.size, self.size)))
-        pattern = full.indices, full.indptr
-        return [sparse.csr_array((each.ravel(), *pattern)) for each in self._table.precisions]
-
-    def coefficients(self, sd: Floats, length: Floats) -> list[Floats]:
-        kappa2, tau2 = self._field._squared_scales(sd, length)
-        return list(tau2 * np.moveaxis(self._table.weights(kappa2), -1, 0))
-
-    def log_det(self, sd: Floats, length: Floats) -> Floats:
-        kappa2, tau2 = self._field._squared_scales(sd, length)
-        return self.size * np.log(tau2) + self._table.log_det(kappa2)
+        rest = np.sum(self.stiffness.diagonal() ** 2 / self.noise_variances)
+        return 1e-7 * math.sqrt(rest / np.sum(self.mass**2 / self.noise_variances))
 
 
 def _sphere_over_plane(kappa2: Floats) -> Floats:

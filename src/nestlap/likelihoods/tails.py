@@ -12,8 +12,10 @@ from scipy import special
 from nestlap.arrays import Floats
 
 _SMALLEST, _TERMS = 1e-280, 30
-#: Past this, a logit's first three cumulants give a beta's distribution within 1e-6.
-_LARGE_SHAPE = 1e5
+#: Past this, a logit's first four cumulants give a beta's distribution within 1e-6.
+_LARGE_SHAPE = 1000
+#: What negating a variable does to them.
+_NEGATED = np.array([[-1], [1], [-1], [1]])
 
 
 def log_gamma_tail(a: Floats, x: Floats, upper: bool) -> Floats:
@@ -31,11 +33,25 @@ def beta_cdf(a: Floats, b: Floats, x: Floats) -> Floats:
     a, b, x = np.broadcast_arrays(a, b, x)
     large = np.minimum(a, b) > _LARGE_SHAPE
     out = np.array(special.betainc(np.where(large, 1, a), np.where(large, 1, b), x))
-    one, other = 1 / a[large], 1 / b[large]
-    z = (special.logit(x[large]) - np.log(other / one) + (one - other) / 2) / np.sqrt(one + other)
-    skew, z = (other - one) / np.sqrt(one + other), z.clip(-40, 40)
-    out[large] = special.ndtr(z - skew * (z**2 - 1) / 6)
+    out[large] = _nearly_normal(special.logit(x[large]), _logit_cumulants(a[large], b[large]))
     return out
+
+
+def _logit_cumulants(a: Floats, b: Floats) -> Floats:
+    """The first four of a beta variable's logit, for large shapes."""
+    above, below = (
+        np.array([-np.log(u) - u / 2 - u**2 / 12, u + u**2 / 2, -(u**2) - u**3, 2 * u**3])
+        for u in (1 / a, 1 / b)
+    )
+    return above + _NEGATED * below
+
+
+def _nearly_normal(x: Floats, cumulants: Floats) -> Floats:
+    """A distribution function by Cornish and Fisher's series."""
+    mean, variance, third, fourth = cumulants
+    z, skew = ((x - mean) / np.sqrt(variance)).clip(-12, 12), third / variance**1.5
+    later = skew**2 * (4 * z**2 - 7) / 36 - fourth / variance**2 * (z**2 - 3) / 24
+    return special.ndtr(z - skew * (z**2 - 1) / 6 + z * later)
 
 
 def log_beta_tail(a: Floats, b: Floats, x: Floats) -> Floats:
@@ -96,11 +112,15 @@ def beta_below(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> F
     a, b, c, d = (np.broadcast_to(shape, out.shape) for shape in (*first, *second))
     # Most often the second is far narrower, and its few nodes serve a whole batch.
     nodes = [special.betaincinv(*second, share) for share in special.ndtr([-1, 1])]
-    out[...] = sum(special.betainc(*first, x) for x in nodes) / 2
+    out[...] = sum(beta_cdf(*first, x) for x in nodes) / 2
+    large = np.minimum.reduce([a, b, c, d]) > _LARGE_SHAPE
+    of_first, of_second = _logit_cumulants(a[large], b[large]), _logit_cumulants(c[large], d[large])
+    out[large] = _nearly_normal(np.zeros(1), of_first + _NEGATED * of_second)
     scores, weights = special.roots_hermitenorm(16)
     shares, weights = special.ndtr(scores)[:, None], weights / weights.sum()
-    at = ~swapped & ((ratio > 2e-3) | (other > 0.05))
-    out[at] = weights @ special.betainc(a[at], b[at], special.betaincinv(c[at], d[at], shares))
-    at = swapped
-    out[at] = weights @ special.betaincc(c[at], d[at], special.betaincinv(a[at], b[at], shares))
+    at = ~large & ~swapped & ((ratio > 2e-3) | (other > 0.05))
+    nodes = [np.broadcast_to(special.betaincinv(*second, share), at.shape)[at] for share in shares]
+    out[at] = weights @ beta_cdf(a[at], b[at], np.array(nodes))
+    at = ~large & swapped
+    out[at] = weights @ beta_cdf(d[at], c[at], special.betaincinv(b[at], a[at], shares))
     return out
