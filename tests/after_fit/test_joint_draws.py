@@ -105,3 +105,13 @@ def test_draws_take_as_many_trajectories_as_their_tails_need(events, needed):
     assert bool(Sampler(LatentMarginals(fit.posterior))._trajectories) == needed
     truth = np.log(np.random.default_rng(0).gamma(events, 1 / 3, 200_000))
     assert_alike(fit.draws(20_000, seed=1)["Intercept"], truth, 0.1)
+
+
+def test_threads_change_no_draw(monkeypatch):
+    fit = nl.fit("y ~ lbase + (1 | subject)", nl.datasets.epil(), family="negative_binomial")
+    monkeypatch.setattr("nestlap.posterior.draws._BLOCK", 2000)
+    found = []
+    for threads in "1", "3":
+        monkeypatch.setenv("NESTLAP_THREADS", threads)
+        found.append(fit.draws(400, 0))
+    pd.testing.assert_frame_equal(*found, check_exact=True)

@@ -1,18 +1,22 @@
 """Joint draws of θ and the latent field from a posterior."""
 
-from collections.abc import Iterator
-from functools import cached_property
+import operator
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats, Ints
+from nestlap.inla.components import Components
 from nestlap.laplace import Sites, laplace_for
 from nestlap.linalg import Factor
 from nestlap.posterior.hamiltonian import Hamiltonian
 from nestlap.posterior.marginals import LatentMarginals
 from nestlap.posterior.transport import Transport
 from nestlap.quadrature.rule import Rule
+from nestlap.runtime.executors import each_in_threads
 
 #: Up to this many rows, each draw is corrected through the rows; past it, element by element.
 MOST_CORRECTED_ROWS = 5_000
@@ -24,6 +28,18 @@ _BLOCK = 250_000
 _BLUR = 0.03
 #: In sds from a component's mean.
 _VALUES = np.linspace(-10, 10, 801)
+#: Positions among the draws, with θ and the field (prior mean included) at each.
+_Block = tuple[Ints, Floats, Floats]
+
+
+class _Source(NamedTuple):
+    """One component, ready to be drawn from."""
+
+    position: int
+    part: Components
+    sites: Sites | None
+    factor: Factor
+    transport: Transport | None
 
 
 class Sampler:
@@ -34,8 +50,7 @@ class Sampler:
         self._marginals, self._posterior = marginals, marginals.posterior
         self._joint, self._stated = self._posterior.joint, trajectories
 
-    def blocks(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Ints, Floats, Floats]]:
-        """Positions among the draws, with θ and the field (prior mean included) at each."""
+    def blocks(self, count: int, rng: np.random.Generator) -> Iterator[_Block]:
         posterior, joint = self._posterior, self._joint
         if posterior.components.sampled:
             yield from self._particles(count, rng)
@@ -51,6 +66,12 @@ class Sampler:
                     x[failed], theta[block[failed]] = x[source], theta[block[source]]
                 yield block, theta[block], joint.with_mean(theta[block], x)
             return
+        slow = self._stated or count * joint.layout.size > 4 * _BLOCK
+        yield from (each_in_threads if slow else map)(operator.call, self._tasks(theta, rng))
+
+    def _tasks(self, theta: Floats, rng: np.random.Generator) -> Iterator[Callable[[], _Block]]:
+        """Each has a generator of its own, so that threads change no draw."""
+        posterior, joint = self._posterior, self._joint
         chosen = _nearest(posterior.rule, posterior.components.theta, theta)
         by_rows = posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
@@ -58,19 +79,27 @@ class Sampler:
             part, positions = posterior.full_components[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
-            chain = Hamiltonian(sites) if sites and part.propagated and self._trajectories else None
             transport = Transport(joint, part, factor) if theta.shape[1] else None
+            source = _Source(k, part, sites, factor, transport)
             for block in np.array_split(positions, -(-len(positions) // size)):
-                x = factor.draw(rng, len(block))[0]
-                if sites:
-                    x = _skewed_by_rows(x, sites, part.third)
-                    x = chain.move(x, self._trajectories, rng) if chain else x
-                elif part.third.size:
-                    self._shape_elements(x, k)
-                    if part.propagated and not joint.coupled:
-                        self._shape_directions(x, k, factor)
-                x = transport(x, theta[block]) if transport else x + part.mean
-                yield block, theta[block], joint.with_mean(theta[block], x)
+                own = np.random.default_rng(rng.integers(2**63))
+                yield partial(self._drawn, source, block, theta[block], own)
+
+    def _drawn(
+        self, source: _Source, block: Ints, theta: Floats, rng: np.random.Generator
+    ) -> _Block:
+        k, part, sites, factor, transport = source
+        x = factor.draw(rng, len(block))[0]
+        if sites:
+            x = _skewed_by_rows(x, sites, part.third)
+            if part.propagated and self._trajectories:
+                x = Hamiltonian(sites).move(x, self._trajectories, rng)
+        elif part.third.size:
+            self._shape_elements(x, k)
+            if part.propagated and not self._joint.coupled:
+                self._shape_directions(x, k, factor)
+        x = transport(x, theta) if transport else x + part.mean
+        return block, theta, self._joint.with_mean(theta, x)
 
     @cached_property
     def _trajectories(self) -> int:
@@ -82,9 +111,7 @@ class Sampler:
         chosen = order[np.searchsorted(np.cumsum(weights[order]), [0.9])]
         return Hamiltonian(components[chosen].sites(self._joint)).needed_trajectories()
 
-    def _particles(
-        self, count: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Ints, Floats, Floats]]:
+    def _particles(self, count: int, rng: np.random.Generator) -> Iterator[_Block]:
         """Systematic resampling in a random order, which repeats as few of them as it can."""
         particles, order = self._posterior.components, rng.permutation(len(self._posterior.weights))
         ends = np.cumsum(self._posterior.weights[order])

@@ -6,8 +6,8 @@ import pickle
 import socket
 import threading
 import uuid
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cached_property, partial
@@ -34,22 +34,30 @@ _Result = TypeVar("_Result")
 
 
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    return list(each_in_threads(function, items))
+
+
+def each_in_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[_Result]:
     """The results in order, from several threads unless the caller is itself one of several.
 
-    Items are read only a little ahead of the work, so a generator of large ones stays small.
+    Items are read, and results made, only a little ahead of their use, so few are held at once.
     """
     items, threads = iter(items), min(usable_cores(), MOST_THREADS)
     first = list(islice(items, 2))
     if len(first) < 2 or threads < 2 or getattr(_worker, "busy", False):
-        return list(map(function, chain(first, items)))
-    futures: list[Future[_Result]] = []
+        yield from map(function, chain(first, items))
+        return
+    futures: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in chain(first, items):
             # NumPy keeps its error state in the context.
             futures.append(pool.submit(copy_context().run, _as_worker, function, item))
             if len(futures) > 2 * threads:
-                futures[-2 * threads - 1].result()
-    return [future.result() for future in futures]
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
 
 
 def _as_worker(function: Callable[..., _Result], *arguments: Any) -> _Result:
