@@ -87,7 +87,8 @@ class Transport:
         self._velocity = self._solved(np.nan_to_num(force))
         low, centre, high = self._scores(self._velocity)[0] * per_ratio
         second = np.vecdot(self._velocity, low - 2 * centre + high) / _STEP**2
-        self._bend = np.clip(np.nan_to_num(second / np.vecdot(self._velocity, force)), -1, 1)
+        # A second difference has few digits, and the rest would differ in a fit that was loaded.
+        self._bend = np.nan_to_num(second / np.vecdot(self._velocity, force)).clip(-1, 1).round(3)
 
     def _discount(self, part: Components) -> None:
         """Sites that have smoothed over a likelihood's sharp peak do not move as the peak does."""
