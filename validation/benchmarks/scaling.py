@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import make
 import numpy as np
@@ -39,7 +40,28 @@ def areas(rng, scale):
     }
 
 
-SIMULATORS = {"poisson-1m": poisson, "ar1-100k": series, "bym2-10k": areas}
+def field(rng, scale):
+    rows = int(20_000 * scale)
+    x, points = rng.normal(size=rows), rng.random((rows, 2))
+    y = rng.normal(1 + 0.5 * x + make.matern(rng, points, 0.2), 0.3)
+    data = pd.DataFrame({"y": y, "x": x, "s1": points[:, 0], "s2": points[:, 1]})
+    return {"": data} | make.mesh(rng, round(141 * scale**0.5))
+
+
+def stacked(name, rng, scale):
+    """So many of a workload's data sets, each with groups of its own."""
+    parts = [make.WORKLOADS[name](rng) for _ in range(max(round(scale), 1))]
+    for k, tables in enumerate(parts):
+        for table in (table for table in tables.values() if "g" in table):
+            table["g"] += 1_000_000 * k
+    return {key: pd.concat([part[key] for part in parts], ignore_index=True) for key in parts[0]}
+
+
+SIMULATORS = {"poisson-1m": poisson, "ar1-100k": series, "bym2-10k": areas, "matern-20k": field}
+SIMULATORS |= {
+    name: partial(stacked, name)
+    for name in ("lmm-slopes", "gam", "cox-frailty", "zinb", "joint-survival")
+}
 SLEEP = "import nestlap as nl; print(nl.fit('extra ~ group + (1 | ID)', nl.datasets.sleep()))"
 
 
