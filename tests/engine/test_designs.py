@@ -120,3 +120,33 @@ def test_a_side_that_the_other_does_not_predict_takes_more_points(monkeypatch):
 
     monkeypatch.setattr(Worker, "corrected", with_a_cliff)
     assert len(model.fit().posterior.accuracy.fresh_points) > 1
+
+
+def test_a_design_that_a_correction_leaves_behind_gains_points_around_the_posterior(monkeypatch):
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
+    model, corrected = many_groups(0), Worker.corrected
+    peak = model.fit().posterior.peaks[0]
+
+    def tilted(self, theta, *rest):
+        correction = 3 * (theta - peak.point)[:, 0] / peak.sd[0]
+        return corrected(self, theta, *rest)._replace(correction=correction)
+
+    monkeypatch.setattr(Worker, "corrected", tilted)
+    found = model.fit().posterior
+    assert np.abs(found.weights @ found.components.theta - found.rule.mean)[0] < 0.25 * peak.sd[0]
+
+
+def test_a_climb_from_a_guess_is_dropped_at_once_only_on_the_flank_of_a_known_peak():
+    seen = []
+
+    def two_peaks(x):
+        seen.append(len(x))
+        parts = np.array([-0.5 * x[:, 0] ** 2, -2 * (x[:, 0] - 8) ** 2 - 1])
+        slopes = np.array([-x[:, 0], -4 * (x[:, 0] - 8)])
+        return special.logsumexp(parts, 0), (special.softmax(parts, 0) * slopes).sum(0)[:, None]
+
+    known, guess = [Peak(np.zeros(1), 0.0, np.eye(1))], np.ones((1, 1, 1))
+    assert not climb(two_peaks, np.array([[-6.0]]), False, 0, known, guess) and seen == [1]
+    for start in 7.0, 9.0, 11.0:
+        (found,) = climb(two_peaks, np.array([[start]]), False, 0, known, guess)
+        assert found.point[0] == pytest.approx(8, abs=0.4)

@@ -93,7 +93,9 @@ class Integrator:
         # A wide design's first surrogate is crude, so it gets only half of the points.
         crude, halved = surrogate.by_design and not budget.narrow, bool(self._held_back)
         rule, own, fine = self._rule(budget.narrow or not (crude or self._method.varies))
-        wanted = 0 if halved else budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
+        wanted = budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
+        if halved and self._is_centred(rule):
+            wanted = 0
         count = (wanted - len(self._tried)) // (1 + crude)
         sound = rule
         while True:
@@ -126,6 +128,11 @@ class Integrator:
             count = max(wanted - len(self._tried), 0 if gently else tried // 2)
             if 1.5 * count > spare:  # a last round of few points might pass by luck
                 count = spare
+
+    def _is_centred(self, rule: Rule) -> bool:
+        """Whether the first design still surrounds the posterior, which a correction may move."""
+        apart = self._tried[0] - rule.mean
+        return bool(apart @ np.linalg.solve(rule.covariance, apart) < plan.MOST_OFF_CENTRE**2)
 
     def _given_up(self, done: _Round, fine: bool, first: bool) -> Integral | None:
         """What there is so far, if another method for the field would do better."""

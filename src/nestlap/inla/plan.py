@@ -26,6 +26,8 @@ AIM = 0.3
 NARROW_GAIN = 2.5
 #: In more dimensions, weights on points two sds along each axis cannot give θ its variance.
 MOST_HALVED = 4
+#: Nor can they give it its mean and variance from more than this many sds away.
+MOST_OFF_CENTRE = 1.1
 #: Points that failed may hold this much of the mass: under half of what lies past a 95% limit.
 MOST_FAILED_MASS = 0.01
 #: Failed points teach a rule nothing, so it stops once two rounds have had this share of them.

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Bools, Floats
 
 #: Points (batch, d) to log densities, NaN where they cannot be had.
 LogDensity = Callable[[Floats], Floats]
@@ -81,7 +81,8 @@ def climb(
     Where points are `cheap` every step has a fresh Hessian, from differences of the gradient.
     Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
     unless `tolerance`, a squared distance in standard deviations, says otherwise. `guesses` stand
-    for the first Hessians. A climb that comes within one sd of a `known` peak is dropped.
+    for the first Hessians. A climb is dropped within one sd of a `known` peak, and with `guesses`
+    as soon as it plainly leads there.
     """
     nudge, tolerance = 1e-4 if cheap else 0.02, tolerance or (1e-7 if cheap else 0.4)
     points = starts.copy()
@@ -107,6 +108,8 @@ def climb(
             values[active & met.any(-1)] = np.nan
         for peak in known:
             values[(peak.distance(points) <= 1) & (values < peak.log_density + 0.5)] = np.nan
+            if guesses is not None:
+                values[_leads_to(peak, points, values, gradients)] = np.nan
         active &= np.isfinite(values)
         if not len(moving := np.flatnonzero(active)):
             break
@@ -131,6 +134,15 @@ def climb(
         Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
         for i in np.flatnonzero(np.isfinite(values))
     ]
+
+
+def _leads_to(peak: Peak, points: Floats, values: Floats, gradients: Floats) -> Bools:
+    """Whether the cubic with these heights and slopes is concave all the way up to the peak.
+
+    That is so if its first slope is between 1.5 and 3 times its mean one.
+    """
+    rise, slope = peak.log_density - values, np.vecdot(gradients, peak.point - points)
+    return (1.5 * rise < slope) & (slope < 3 * rise)
 
 
 def _within(curvature: Floats, gradient: Floats, newton: Floats, radius: Floats) -> Floats:
