@@ -1,5 +1,7 @@
 """Functions of θ and the field together, against grids and MCMC."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,3 +117,13 @@ def test_threads_change_no_draw(monkeypatch):
         monkeypatch.setenv("NESTLAP_THREADS", threads)
         found.append(fit.draws(400, 0))
     pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
+def test_draws_keep_to_the_summary_where_the_rule_is_far_from_every_kept_point():
+    fit = nl.fit("y ~ lbase + (1 | subject)", nl.datasets.epil(), family="negative_binomial")
+    found, span = fit.posterior, fit.model.joint.layout.spans["subject"]
+    rule = replace(found.rule, points=found.rule.points - 2, widths=None)
+    lost = replace(found, rule=rule, accuracy=replace(found.accuracy, integration_error=20.0))
+    blocks = Sampler(LatentMarginals(lost)).blocks(2000, np.random.default_rng(0))
+    sds = np.concatenate([x for _, _, x in blocks])[:, span].std(axis=0)
+    assert sds == approx(fit.latent("subject")["sd"].to_numpy(), rel=0.1)

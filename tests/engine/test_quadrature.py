@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import nestlap as nl
+from nestlap.inla.posterior import hyperparameter_marginal
 from nestlap.quadrature import Marginal
 from nestlap.quadrature.adaptive import effective_size
 from nestlap.quadrature.check import Check, pareto_k
@@ -335,3 +336,15 @@ def test_a_lattice_of_one_plane_has_a_marginal_within_its_cell():
     assert rule.axis_marginal(0, np.positive).ppf([0, 0.5, 1]) == pytest.approx(
         [1.95, 2, 2.05], abs=2e-3
     )
+
+
+@pytest.mark.parametrize("share", [0.1, 0.4])
+def test_a_correlation_that_piles_up_beside_its_bound_keeps_its_quantiles(share):
+    joint = nl.Model("y ~ ar1(t)", {"y": np.sin(np.arange(20.0)), "t": np.arange(20)}).joint
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(20_000, 3))
+    points[:, 1] += np.where(rng.random(20_000) < share, 6, 0)
+    rule, values = Rule(points, np.zeros(20_000)), np.tanh(points[:, 1] / 2)
+    found = hyperparameter_marginal(joint, "t.rho", values, rule, np.full(3, np.inf))
+    shares = [0.025, 0.5, 0.975]
+    assert found.ppf(shares) == pytest.approx(np.quantile(values, shares), abs=0.01)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from nestlap.arrays import Floats
 from nestlap.inla import plan
@@ -16,6 +17,7 @@ from nestlap.inla.field_check import FieldCheck, MarginalCheck, OtherMode
 from nestlap.inla.particles import enlarged
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
+from nestlap.quadrature.marginal import QUANTILES
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule, spread_of
 from nestlap.quadrature.samples import SampleMixture
@@ -139,10 +141,23 @@ def hyperparameter_marginal(
             if rule.widths is not None:
                 return rule.axis_marginal(index, parameter.natural, tail_indices[index])
             if any(reachable_bounds(parameter)):
-                return Marginal.from_samples(values, weights, tail_indices[index])
-            # The density vanishes at the bounds, and is least skewed on the scale θ.
+                marginal = Marginal.from_samples(values, weights, tail_indices[index])
+                if _has_quantiles_of(marginal, values, weights):
+                    return marginal
+            # The density vanishes at the bounds or piles up there, and is smoother on the scale θ.
             marginal = Marginal.from_samples(rule.points[usable, index], weights)
             marginal = marginal.transform(parameter.natural)
             marginal.tail_index = float(tail_indices[index])
             return marginal.with_moments(float(weights @ values), spread_of(values, weights))
-    return Marginal.from_samples(values, weights)
+    marginal = Marginal.from_samples(values, weights)
+    if np.abs(values).max() > 1 or _has_quantiles_of(marginal, values, weights):
+        return marginal
+    # So may a derived correlation pile up.
+    marginal = Marginal.from_samples(np.arctanh(values * (1 - 1e-12)), weights).transform(np.tanh)
+    return marginal.with_moments(float(weights @ values), spread_of(values, weights))
+
+
+def _has_quantiles_of(marginal: Marginal, values: Floats, weights: Floats) -> bool:
+    below = (values <= np.asarray(marginal.ppf(QUANTILES))[:, None]) @ weights / weights.sum()
+    misses = special.ndtri(below) - special.ndtri(QUANTILES)
+    return bool(np.abs(misses).max() < plan.AIM * plan.PROMISED_QUANTILE)

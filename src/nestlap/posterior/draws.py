@@ -22,6 +22,8 @@ from nestlap.runtime.executors import each_in_threads
 MOST_CORRECTED_ROWS = 5_000
 #: Modelled seconds that may go on factoring at every drawn θ.
 _AFFORDABLE = 0.3
+#: Times its promise, which is a whole sd in a quantile of θ.
+_FAR_OUT = 10
 #: Numbers in one block of draws.
 _BLOCK = 250_000
 #: How far scattered points are spread, in sds.
@@ -72,14 +74,19 @@ class Sampler:
     def _tasks(self, theta: Floats, rng: np.random.Generator) -> Iterator[Callable[[], _Block]]:
         """Each has a generator of its own, so that threads change no draw."""
         posterior, joint = self._posterior, self._joint
-        chosen = _nearest(posterior.rule, posterior.components.theta, theta)
-        by_rows = posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
+        # A rule that is far out may lie where no component does. Draws then keep to the summary.
+        tied = posterior.accuracy.integration_shortfall(joint.design.count) < _FAR_OUT
+        if tied:
+            chosen = _nearest(posterior.rule, posterior.components.theta, theta)
+        else:
+            chosen = rng.choice(len(posterior.weights), len(theta), p=posterior.weights)
+        by_rows = tied and posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
         for k in np.unique(chosen).tolist():
             part, positions = posterior.full_components[k : k + 1], np.flatnonzero(chosen == k)
             sites = part.sites(joint) if by_rows else None
             factor = sites.factor if sites else part.factor(joint)
-            transport = Transport(joint, part, factor) if theta.shape[1] else None
+            transport = Transport(joint, part, factor) if tied and theta.shape[1] else None
             source = _Source(k, part, sites, factor, transport)
             for block in np.array_split(positions, -(-len(positions) // size)):
                 own = np.random.default_rng(rng.integers(2**63))
