@@ -140,7 +140,7 @@ def test_left_out_scores_are_ratios_of_evidence(name):
 
 def test_scores_agree_with_those_of_draws():
     fit = fitted("sigma")
-    draws, x = fit.draws(3000, seed=0), DATA.x.to_numpy()
+    draws, x = fit.draws(20_000, seed=0), DATA.x.to_numpy()
     mean, log_sd = (
         draws[[f"{prefix}Intercept", f"{prefix}x"]].to_numpy() @ [x**0, x]
         for prefix in ("", "sigma.")
