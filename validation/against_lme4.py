@@ -18,6 +18,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import nestlap as nl
+
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 from ml.mixed_models import LIMITS, case, differences, exact_log_likelihood  # noqa: E402
@@ -54,7 +56,11 @@ def main() -> int:
     for seed, theirs in zip(seeds, from_r(seeds, options.tests, options.profiles), strict=True):
         model = case(seed)
         start = time.process_time()
-        fit = model.fit()
+        try:
+            fit = model.fit()
+        except nl.ModelError as error:  # tiny binary groups with slopes may be separated
+            print(f"seed {seed}: refused: {error}")
+            continue
         seconds = time.process_time() - start
         if "error" in theirs:
             print(f"seed {seed}: lme4 failed: {theirs['error']}")
