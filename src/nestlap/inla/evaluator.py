@@ -173,12 +173,16 @@ class Evaluator:
             return None
         return self._worker.missed(self._worker.at(theta[None]), count)[0]
 
+    def mode_with_rows(self, theta: Floats) -> AtMode:
+        """At one point."""
+        mode = self._worker.laplace.at(theta[None])
+        assert isinstance(mode, AtMode)
+        return mode.with_rows()
+
     def propagation(self, theta: Floats) -> Method:
         """Expectation propagation, with what one point shows of the rows."""
-        mode, clusters = self._worker.laplace.at(theta[None]), None
-        assert isinstance(mode, AtMode)
-        mode = mode.with_rows()
-        concave = not (mode.floor == 0).any() and not (mode.precision < 0).any()
+        mode, clusters = self.mode_with_rows(theta), None
+        concave = mode.concave
         hastened = concave and not self.joint.coupled and len(theta) > 0
         if not (hastened or self.costs.all_pairs):
             return Method("ep", near_laplace=concave)

@@ -211,7 +211,7 @@ class Integrator:
         """Which lie on one, where a likelihood is not concave. The highest is remembered."""
         rise = laplace - max(peak.log_density for peak in self._first_peaks)
         spikes = (rise > plan.DEPTH) & (not self._evaluator.costs.exact)
-        spikes[spikes] = [not self._evaluator.propagation(p).near_laplace for p in points[spikes]]
+        spikes[spikes] = [not self._evaluator.mode_with_rows(p).concave for p in points[spikes]]
         self._spike = float(rise[spikes].max(initial=self._spike))
         return spikes
 
@@ -311,9 +311,8 @@ class Integrator:
         check_proper(self._evaluator.joint, rule, self._peaks[0])
         above = rule.log_mass > self._peaks[0].log_mass + plan.DEPTH
         if above and self._method.near_laplace and not self._surrogate.by_design:
-            check_not_runaway(
-                self._evaluator.joint, rule.mean
-            )  # a way that the search did not take
+            # The rule has found a way that the search did not take.
+            check_not_runaway(self._evaluator.joint, rule.mean)
         return rule, errors, fine or (not self._surrogate.by_design and plan.good_enough(errors))
 
     def _integral(self, rule: Rule, errors: Errors) -> Integral:

@@ -105,12 +105,10 @@ def needed_pairs(evaluator: Evaluator, mode: Floats, sds: Floats) -> int:
     missed = evaluator.missed_at(mode, int(np.clip(plan.PAIR_NUMBERS[0] / costs.draw, *few)))
     if missed is None or not np.isfinite(missed).all():
         return 0
-    scale = 1 / _tolerance(evaluator, sds)
-    if abs(missed.mean()) < max(1 / scale, plan.CHANCE * missed.std(ddof=1) / len(missed) ** 0.5):
+    tolerance, sd = _tolerance(evaluator, sds), missed.std(ddof=1)
+    if abs(missed.mean()) < max(tolerance, plan.CHANCE * sd / len(missed) ** 0.5):
         return 0
-    return int(
-        np.clip(min(missed.var(ddof=1) * scale**2, plan.PAIR_NUMBERS[1] / costs.draw), *many)
-    )
+    return int(np.clip(min((sd / tolerance) ** 2, plan.PAIR_NUMBERS[1] / costs.draw), *many))
 
 
 def _is_constant(drift: float, peak: Peak) -> bool:

@@ -65,6 +65,11 @@ class AtMode(Sites):
     def with_rows(self) -> "AtMode":
         return self._under(self.joint)
 
+    @property
+    def concave(self) -> bool:
+        """Whether every row's log likelihood is, at this mode. It needs `with_rows`."""
+        return not (self.floor == 0).any() and not (self.precision < 0).any()
+
     def whole_factor(self) -> Factor:
         """The factor, which is made again if `lightened` has dropped it."""
         if self.factor.solves:

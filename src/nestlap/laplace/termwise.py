@@ -20,6 +20,7 @@ from nestlap.laplace.mode import AtMode
 from nestlap.latent import LatentModel
 from nestlap.linalg.blocks import WIDEST_BLOCK
 from nestlap.linalg.dense import inverse_root
+from nestlap.linalg.exchangeable import Entries
 
 #: Groups that are about equally well known share one site.
 _CLASSES = 8
@@ -100,12 +101,9 @@ def _common_block(latent: LatentModel) -> Floats | None:
         return None
     if latent.constraints().shape[0] or latent.flat_directions:
         return None
-    blocks = np.zeros((len(parts), latent.size // width, width, width))
-    for block, part in zip(blocks, parts, strict=True):
-        if (part.row // width != part.col // width).any():
-            return None
-        np.add.at(block, (*np.divmod(part.row, width), part.col % width), part.data)
-    return blocks[:, :1] if (blocks == blocks[:, :1]).all() else None
+    each = ((np.full(part.nnz, k), part.row, part.col, part.data) for k, part in enumerate(parts))
+    entries = Entries(*map(np.concatenate, zip(*each, strict=True)))
+    return entries.common_blocks(len(parts), latent.size, width)
 
 
 def _groups(at: Approximation, span: slice, blocks: Floats) -> _Classes:

@@ -119,8 +119,9 @@ def beta_below(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> F
     scores, weights = special.roots_hermitenorm(16)
     shares, weights = special.ndtr(scores)[:, None], weights / weights.sum()
     at = ~large & ~swapped & ((ratio > 2e-3) | (other > 0.05))
-    nodes = [np.broadcast_to(special.betaincinv(*second, share), at.shape)[at] for share in shares]
-    out[at] = weights @ beta_cdf(a[at], b[at], np.array(nodes))
+    if at.any():
+        nodes = [np.broadcast_to(special.betaincinv(*second, p), at.shape)[at] for p in shares]
+        out[at] = weights @ beta_cdf(a[at], b[at], np.array(nodes))
     at = ~large & swapped
     out[at] = weights @ beta_cdf(d[at], c[at], special.betaincinv(b[at], a[at], shares))
     return out

@@ -26,6 +26,15 @@ class Entries(NamedTuple):
     columns: Ints
     values: Floats
 
+    def common_blocks(self, count: int, size: int, width: int) -> Floats | None:
+        """The first diagonal block of each of `count` matrices, if each only repeats its own."""
+        structure, rows, columns, values = self
+        if (rows // width != columns // width).any():
+            return None
+        blocks = np.zeros((count, size // width, width, width))
+        np.add.at(blocks, (structure, *np.divmod(rows, width), columns % width), values)
+        return blocks[:, :1] if (blocks == blocks[:, :1]).all() else None
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -44,16 +53,17 @@ class Groups:
     @classmethod
     def of(cls, gram: Sparse, prior: Entries, start: int, stop: int, width: int) -> "Groups | None":
         """None unless the prior is the same for all groups, and joins them to nothing."""
+        if not (size := stop - start):
+            return None
         own = (prior.rows >= start) & (prior.rows < stop)
-        rows, columns = prior.rows[own] - start, prior.columns[own] - start
-        if stop == start or (rows // width != columns // width).any():
-            return None
         structures, which = np.unique(prior.structure[own], return_inverse=True)
-        priors = np.zeros((len(structures), (stop - start) // width, width, width))
-        np.add.at(priors, (which, *np.divmod(rows, width), columns % width), prior.values[own])
-        if (priors != priors[:, :1]).any():
+        part = Entries(
+            which, prior.rows[own] - start, prior.columns[own] - start, prior.values[own]
+        )
+        if (priors := part.common_blocks(len(structures), size, width)) is None:
             return None
-        entries, blocks = gram[start:stop, start:stop].tocoo(), np.zeros(priors.shape[1:])
+        entries = gram[start:stop, start:stop].tocoo()
+        blocks = np.zeros((size // width, width, width))
         blocks[*np.divmod(entries.row, width), entries.col % width] = entries.data
         units = np.sqrt(blocks.diagonal(0, 1, 2).max(axis=0))
         steps = _ROUNDING * np.outer(*[np.where(units > 0, units, 1)] * 2)
