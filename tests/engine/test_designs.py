@@ -145,8 +145,11 @@ def test_a_climb_from_a_guess_is_dropped_at_once_only_on_the_flank_of_a_known_pe
         slopes = np.array([-x[:, 0], -4 * (x[:, 0] - 8)])
         return special.logsumexp(parts, 0), (special.softmax(parts, 0) * slopes).sum(0)[:, None]
 
-    known, guess = [Peak(np.zeros(1), 0.0, np.eye(1))], np.ones((1, 1, 1))
-    assert not climb(two_peaks, np.array([[-6.0]]), False, 0, known, guess) and seen == [1]
+    def from_guess(start):
+        point, known = np.array([[start]]), [Peak(np.zeros(1), 0.0, np.eye(1))]
+        return climb(two_peaks, point, False, 0, known, (*two_peaks(point), np.ones((1, 1, 1))))
+
+    assert not from_guess(-6.0) and seen == [1]
     for start in 7.0, 9.0, 11.0:
-        (found,) = climb(two_peaks, np.array([[start]]), False, 0, known, guess)
+        (found,) = from_guess(start)
         assert found.point[0] == pytest.approx(8, abs=0.4)

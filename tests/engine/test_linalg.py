@@ -56,6 +56,19 @@ def test_sparse_cholesky(library, sides):
     np.testing.assert_allclose(root @ root.T, inverse, atol=1e-12)
 
 
+@pytest.mark.parametrize("sides", [(45, 45), (16, 120)])
+@pytest.mark.parametrize("banded", [True, False])
+def test_the_inverse_of_a_field_of_long_range_keeps_its_digits(library, sides, banded):
+    operator = laplacian(*sides) + 1e-3 * sparse.eye_array(size := np.prod(sides))
+    matrix = sparse.coo_array(operator @ operator)
+    pattern = Pattern(size, 0, matrix.row, matrix.col, [(0, size)])
+    rows, columns, dense = pattern.rows, pattern.columns, matrix.toarray()
+    wide = Banded(np.arange(size), rows, columns, int((rows - columns).max()))
+    solver = wide if banded else Looped(size, rows, columns)
+    found = solver.factor(dense[rows, columns][None]).selected_inverse()[0]
+    np.testing.assert_allclose(found, np.linalg.inv(dense)[rows, columns], rtol=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_sparse_cholesky_of_forests_with_leaves_and_cliques(library, seed):
     """Several trees, from single elements to a clique of several panels, in no order."""

@@ -69,18 +69,27 @@ class Evaluator:
         if not self.costs.exact:
             self._workers.outdate()
 
-    def searching(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Values and gradients. The first is done here, and later points start from it."""
+    def _follow(self, theta: Floats, informed: bool = False) -> tuple[Floats, ...]:
+        self._followed, found = theta, self._worker.follow(theta, informed)
+        self.progress.advance(len(theta))
+        self._moved_start()
+        return found
+
+    def searching(self, theta: Floats, follow: bool = True) -> tuple[Floats, Floats]:
+        """Values and gradients. To `follow` is to start later points from the first of these."""
         others, results = self._chunks(theta), []
-        if len(others) == 1 or not self.costs.exact:  # a Gaussian response needs no start
-            self._followed = others.pop(0)
-            results.append(self._worker.with_gradient(self._followed, follow=True))
-            self.progress.advance(len(self._followed))
-            self._moved_start()
+        if follow and (len(others) == 1 or not self.costs.exact):  # exact points need no start
+            results.append(self._follow(others.pop(0)))
         results += self._map(Worker.with_gradient, others)
         values, gradients = map(np.concatenate, zip(*results, strict=True))
         self.trail.append(np.column_stack([theta, values]))
         return values, gradients
+
+    def informed(self, point: Floats) -> tuple[Floats, ...]:
+        """As `searching` at one point, and then a curvature; see `average_information`."""
+        found = self._follow(self._chunks(point)[0], informed=True)
+        self.trail.append(np.column_stack([point, found[0]]))
+        return found
 
     def settle(self, theta: Floats) -> None:
         """Start all later evaluations from these points."""

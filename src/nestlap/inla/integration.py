@@ -90,11 +90,14 @@ class Integrator:
 
     def _refined(self) -> Integral:
         surrogate, budget, name = self._surrogate, self._plan, self._method.name
+        rule, own, fine = self._rule(
+            budget.narrow or not (surrogate.by_design or self._method.varies)
+        )
+        budget.note_widths(sds := np.sqrt(rule.covariance.diagonal()))
         # A wide design's first surrogate is crude, so it gets only half of the points.
         crude, halved = surrogate.by_design and not budget.narrow, bool(self._held_back)
-        rule, own, fine = self._rule(budget.narrow or not (crude or self._method.varies))
-        wanted = budget.kept_points(name, np.sqrt(rule.covariance.diagonal()))
-        if halved and self._is_centred(rule):
+        wanted = budget.kept_points(name, sds)
+        if halved and budget.narrow and self._is_centred(rule):
             wanted = 0
         count = (wanted - len(self._tried)) // (1 + crude)
         sound = rule

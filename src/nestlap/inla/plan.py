@@ -43,6 +43,8 @@ DEPTH = 15.0
 MINOR_MODE = 7.0
 #: A log density bends on a scale of about 1 in θ, so one with smaller sds is nearly quadratic.
 NARROW = 0.25
+#: A posterior that the search took for narrow is not, if a rule gives it larger sds than this.
+NOT_NARROW = 0.3
 #: With smaller sds than this, a design's first points settle what is not quadratic.
 QUADRATIC = 0.15
 #: This far in θ from the data's scale, a parameter is 3,000 times too large or small.
@@ -344,6 +346,10 @@ class Plan:
         affordable = max(seconds / self._seconds(method), least)
         most = min(affordable, equations, MOST_STORED / self._costs.stored)
         return max(int(most), 6 * self._d + 4)
+
+    def note_widths(self, sds: Floats) -> None:
+        """Of a first rule. The search's rough curvature may have made a wide posterior narrow."""
+        self.narrow &= bool(sds.max() < NOT_NARROW)
 
     def note_levels(self, levels: Ints) -> None:
         """Of the rows' quadratures at the points so far. Each level doubles a row's nodes."""

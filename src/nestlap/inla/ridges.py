@@ -105,7 +105,9 @@ def _highest_at(
 
     if len(start) == 1:
         return np.array([value]), float(evaluator.log_density(np.array([[value]]))[0])
-    guess = np.delete(np.delete(like.curvature, axis, 0), axis, 1)[None] if like else None
-    for top in climb(objective, np.delete(start, axis)[None], cheap=False, guesses=guess):
+    rest, guessed = np.delete(start, axis)[None], None
+    if like:
+        guessed = *objective(rest), np.delete(np.delete(like.curvature, axis, 0), axis, 1)[None]
+    for top in climb(objective, rest, cheap=False, guessed=guessed):
         return np.insert(top.point, axis, value), top.log_density
     return start, math.nan

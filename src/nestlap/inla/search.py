@@ -14,7 +14,7 @@ from nestlap.inla.rougher import rougher_starts
 from nestlap.inla.tails import check_noise, check_not_runaway
 from nestlap.joint import JointDensity
 from nestlap.priors import Hyperparameter
-from nestlap.quadrature.peaks import Peak, climb, distinct
+from nestlap.quadrature.peaks import ROUGH_NUDGE, Peak, climb, distinct, positive_definite
 
 
 def find_peaks(evaluator: Evaluator) -> list[Peak]:
@@ -27,9 +27,7 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
             raise _no_mode_error(joint)
         return [Peak(start, value, np.zeros((0, 0)))]
     favoured = np.array([_prior_mode(parameter) for parameter in joint.parameters.all])
-    # A dear climb takes its one Hessian at the start, which must then be roughly right.
-    first = start if cheap else evaluator.rebalanced(start)
-    peaks = climb(evaluator.searching, first[None], cheap)
+    peaks = climb(evaluator.searching, start[None], cheap) if cheap else _informed(evaluator, start)
     if not peaks:
         peaks = climb(evaluator.searching, np.array([start + 1, start - 1, favoured]), cheap)
     if not peaks:
@@ -45,7 +43,8 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
         starts = [s for peak in fresh for s in _other_starts(joint, peak, favoured, cheap)]
         if starts and not cheap:  # most lead back, which a guess at the Hessian is enough to show
             guesses = np.array([_curvature_at(start, fresh) for start in starts])
-            found = climb(evaluator.searching, np.array(starts), cheap, 0, visited, guesses)
+            guessed = *evaluator.searching(np.array(starts), follow=False), guesses
+            found = climb(evaluator.searching, np.array(starts), cheap, 0, visited, guessed)
             starts = [peak.point for peak in found]
         if starts:
             found = climb(evaluator.searching, np.unique(starts, axis=0), cheap, known=visited)
@@ -60,6 +59,23 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
     ]
     evaluator.settle(np.array([peak.point for peak in peaks]))
     return peaks
+
+
+def _informed(evaluator: Evaluator, start: Floats) -> list[Peak]:
+    """A climb on the average information, in which only a family's parameters take more points.
+
+    Their part of the curvature is then only updated, so it is taken at a better start.
+    """
+    point = evaluator.rebalanced(start)[None]
+    value, gradient, (curvature,) = evaluator.informed(point)
+    if len(rest := np.flatnonzero(np.isnan(curvature.diagonal()))):
+        nudged = point + ROUGH_NUDGE * np.eye(len(curvature))[rest]
+        changes = (gradient - evaluator.searching(nudged, follow=False)[1]) / ROUGH_NUDGE
+        curvature[:, rest], curvature[rest] = changes.T, changes
+    if not np.isfinite(value.sum() + gradient.sum() + curvature.sum()):
+        return []
+    guessed = value, gradient, positive_definite(curvature[None])
+    return climb(evaluator.informed, point, False, guessed=guessed)
 
 
 def _curvature_at(start: Floats, peaks: list[Peak]) -> Floats:

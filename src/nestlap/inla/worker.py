@@ -1,6 +1,6 @@
 """The tasks that work out the latent field at a batch of points θ."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, Newton, Sites, laplace_for
 from nestlap.laplace.clusters import Layer
 from nestlap.laplace.corrections import Expansion, coupled_expansion, expand, refine
+from nestlap.laplace.information import average_information, further_curvature
 from nestlap.laplace.layers import term_layers
 from nestlap.laplace.missed_pairs import missed_pairs
 from nestlap.laplace.row_pairs import second_order, shifted_sites
 from nestlap.laplace.unclustered import Draws, Unclustered
-from nestlap.runtime.threads import turns
+from nestlap.runtime.executors import alongside
 
 
 class Worker:
@@ -60,17 +61,24 @@ class Worker:
             out[lost[start : start + size]] = self.outline(theta[lost[start : start + size]])
         return out
 
-    def with_gradient(self, theta: Floats, follow: bool = False) -> tuple[Floats, Floats]:
+    def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         found = self.laplace.at(theta)
-        gradient = found.gradient()
-        if follow:
-            self.laplace.follow(found)
-            light = found.lightened()
-            if isinstance(self.laplace, Newton) and self.laplace.holds(found.factor):
-                light.factor = found.factor
-            self.latest = {theta.tobytes(): light}
-            self._expansions = {}
-        return found.log_density, gradient
+        return found.log_density, found.gradient()
+
+    def follow(self, theta: Floats, informed: bool) -> tuple[Floats, ...]:
+        """As `with_gradient`, and if `informed` a curvature. Later points start from these."""
+        found = self.laplace.unfinished(theta)
+        _ = found.slopes  # which both threads read
+        # That may factor the prior, for which the selected inverse leaves the interpreter free.
+        later = [alongside(partial(average_information, found))] if informed else []
+        gradient = self.laplace.finished(found).gradient()
+        self.laplace.follow(found)
+        curvature = [(each() + further_curvature(found, gradient[0]))[None] for each in later]
+        light = found.lightened()
+        if isinstance(self.laplace, Newton) and self.laplace.holds(found.factor):
+            light.factor = found.factor
+        self.latest, self._expansions = {theta.tobytes(): light}, {}
+        return found.log_density, gradient, *curvature
 
     def expansion(self, theta: Floats) -> Expansion:
         mode = self.at(theta)
@@ -142,5 +150,5 @@ def _mean_and_error(estimates: Floats) -> tuple[Floats, Floats]:
 
 def run_task(worker: Worker, task: tuple[Any, ...]) -> Any:
     method, *arguments = task
-    with turns.task(), np.errstate(all="ignore"):  # far points overflow, and are marked by NaN
+    with np.errstate(all="ignore"):  # far points overflow, and are marked by NaN
         return method(worker, *arguments)

@@ -40,14 +40,19 @@ class Approximation:
         In the log of a scale the gradient is a sum of squares, which falls as 1/scale², less a
         count of effective parameters, which changes slowly. The update makes the two equal.
         """
-        slopes = self.slopes[0]
-        squares = self._squares(slopes)
-        pure = (slopes == 0) | np.isclose(slopes, -2 * self.setting.coefficients[:, None], atol=0)
-        steps = 0.5 * np.log(squares / (squares - self.gradient()))
-        return self.theta + np.where(pure.all(-1) & np.isfinite(steps), np.clip(steps, -2, 2), 0)
+        steps = 0.5 * np.log(self.squares / (self.squares - self.gradient()))
+        return self.theta + np.where(np.isfinite(steps), np.clip(steps, -2, 2), 0)
 
-    def _squares(self, slopes: Floats) -> Floats:
-        return -0.5 * np.vecdot(slopes, self.joint.precision.forms(self.x, self.x)[:, None])
+    @unlocked_property
+    def squares(self) -> Floats:
+        """That sum of squares for each entry of θ; NaN unless it is the log of a scale."""
+        slopes, forms = self.slopes[0], self.joint.precision.forms(self.x, self.x)
+        pure = (slopes == 0) | np.isclose(slopes, -2 * self.setting.coefficients[:, None], atol=0)
+        squares = self._noise_squares() - 0.5 * np.vecdot(slopes, forms[:, None])
+        return np.where(pure.all(-1), squares, np.nan)
+
+    def _noise_squares(self) -> Floats:
+        return np.zeros_like(self.theta)
 
     def lightened(self) -> Self:
         """A copy with what has been computed so far, but of the factor only the covariance."""

@@ -64,8 +64,8 @@ class Exact(Approximation):
         precision = site.precision(self.coefficients)
         return {"precision": precision, "natural": precision * site.centre}
 
-    def _squares(self, slopes: Floats) -> Floats:
-        squares, parameters = super()._squares(slopes), self.joint.parameters
+    def _noise_squares(self) -> Floats:
+        squares, parameters = np.zeros_like(self.theta), self.joint.parameters
         for index in parameters.family:
             up, down = map(self.noise.coefficients, parameters.nudged_family(self.theta, index))
             moved = up != down
@@ -118,6 +118,12 @@ class Conjugate:
         exact, first = self._solve(theta), not self._centred
         self._centred = True
         return self._solve(theta) if first and self.follow(exact) else exact
+
+    unfinished = at
+
+    def finished(self, exact: Approximation) -> Approximation:
+        """Nothing of `at` needs the selected inverse."""
+        return exact
 
     def log_density(self, theta: Floats) -> Floats:
         return self.at(theta).log_density

@@ -14,11 +14,11 @@ from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.errors import LimitError, MissingExtraError, ModelError
 from nestlap.linalg.dense import upper_root
 from nestlap.linalg.supernodes import Fill, Root, Supernodes, index_arrays
-from nestlap.runtime.threads import limit_new_pools, serial_cholmod, turns
+from nestlap.runtime.threads import limit_new_pools, serial_cholmod
 
 _SYMMETRIC = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 #: A factor's multiplications for each entry of its matrix, from which METIS repays its own time.
-_DISSECTED = 4000
+_DISSECTED = 2000
 
 
 class Numeric(NamedTuple):
@@ -94,7 +94,6 @@ class Cholmod4:
         return None if np.isnan(log_det) else Numeric(log_det, root)
 
     def _factored(self, matrix: Sparse) -> tuple[float, Callable[[], Sparse]]:
-        turns.take()
         factor = self._symbolic.cholesky(matrix)
         # The simplicial form is L D Lᵀ, which goes through on some indefinite matrices.
         return _log_product(factor.D()), factor.L

@@ -10,7 +10,6 @@ from scipy import sparse
 from nestlap.arrays import Floats, Ints, Sparse
 from nestlap.linalg.backends import Backend, Numeric, library
 from nestlap.linalg.supernodes import Fill, Root, Supernodes
-from nestlap.runtime.threads import turns
 
 
 class SparseCholesky:
@@ -102,5 +101,4 @@ class SparseFactor:
         """The entries of A⁻¹ on the pattern of A."""
         if (panels := self._panels()) is None:
             return np.full(self._supernodes.lower.nnz, np.nan)
-        turns.give_way()
         return self._supernodes.selected_inverse(panels)

@@ -1,5 +1,6 @@
 """The layout of a Cholesky factor in dense panels, and the work that is done with them."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ THIN = 300
 #: Nanoseconds that a supernode costs whatever its size, by whether the factor is thin.
 OVERHEAD = {True: 100.0, False: 6000.0}
 #: Right-hand sides that go through the panels together, while their rows stay in cache.
-_TOGETHER = 16
+_TOGETHER = 32
 #: Numbers in the panels, from which such runs repay threads of their own.
 _SHARED = 1_000_000
 
@@ -171,11 +172,13 @@ class Supernodes:
         right = np.ascontiguousarray(right, dtype=float)
         out, factor = np.empty_like(right), (panels, tuple(self._panels[0]), self._place)
 
+        size = math.ceil(len(right) / math.ceil(len(right) / _TOGETHER))
+
         def solve(start: int) -> None:
-            part = slice(start, start + _TOGETHER)
+            part = slice(start, start + size)
             substitute(*factor, right[part], forward, out[part])
 
-        starts = range(0, len(right), _TOGETHER)
+        starts = range(0, len(right), size)
         list((in_threads if len(panels) > _SHARED else map)(solve, starts))
         return out
 

@@ -41,8 +41,11 @@ def selected_inverse(
         for i in range(np.uint64(square)):
             work[np.uint64(start) + i] = panels[np.uint64(panel) + i]
         multiply(panels, panel, work, start, corner, 0, (width, height, width), True)
-        for i in range(np.uint64(square)):
-            work[np.uint64(start) + i] = corner[i]
+        # Only symmetric errors stay small. The others grow from each panel to the next.
+        for i in range(np.uint64(width)):
+            for j in range(i + np.uint64(1)):
+                lower, upper = i * np.uint64(width) + j, j * np.uint64(width) + i
+                work[np.uint64(start) + lower] = work[np.uint64(start) + upper] = corner[lower]
         for i in range(height):
             slot[rows[row_start[node] + i]] = start + i * width - first[node]
         for column in range(first[node], first[node + 1]):

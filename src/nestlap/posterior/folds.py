@@ -12,7 +12,6 @@ from nestlap.joint import JointDensity
 from nestlap.linalg import Products
 from nestlap.posterior.scores import RowSites
 from nestlap.runtime.executors import MOST_THREADS, Workers
-from nestlap.runtime.threads import turns
 
 
 class Cavities(NamedTuple):
@@ -41,7 +40,7 @@ class _Folds:
         With no group, it gives that log determinant alone.
         """
         joint, (group, coefficients, precision, slope) = self.joint, task
-        with turns.task(), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             if group is None:
                 return (joint.factor(coefficients, joint.gram(precision)).log_det,)
             inside, rows, others = self.members[group], self.rows[group], precision.copy()

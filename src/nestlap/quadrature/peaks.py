@@ -11,13 +11,16 @@ from nestlap.arrays import Bools, Floats
 
 #: Points (batch, d) to log densities, NaN where they cannot be had.
 LogDensity = Callable[[Floats], Floats]
-#: Points (batch, d) to log densities and gradients.
-Objective = Callable[[Floats], tuple[Floats, Floats]]
+#: Points (batch, d) to log densities and gradients, and perhaps a rough model of the curvatures.
+#: That is NaN in the rows and columns of which it knows nothing.
+Objective = Callable[[Floats], tuple[Floats, ...]]
 
 _MOST_STEPS = 80
 #: A Newton step this short in θ, and in squared sds, leaves the Hessian as it is to a percent, and
 #: ends within a thousandth of an sd of the mode. So it is taken without a look at where it ends.
 LAST_STEP, _LAST_GAIN = 2e-3, 1e-3
+#: The step of a difference of gradients that come from an inexact search.
+ROUGH_NUDGE = 0.02
 #: A search that has gone this far from its start is running off to a boundary.
 FARTHEST = 45.0
 
@@ -61,7 +64,7 @@ def with_curvature(objective: Objective, points: Floats, step: float) -> tuple[F
     """Values, gradients, and negative Hessians from forward differences of the gradient."""
     count, d = points.shape
     nudged = points[:, None] + step * np.eye(d + 1, d, -1)
-    values, gradients = objective(nudged.reshape(-1, d))
+    values, gradients, *_ = objective(nudged.reshape(-1, d))
     gradients = gradients.reshape(count, d + 1, d)
     curvature = positive_definite((gradients[:, :1] - gradients[:, 1:]) / step)
     values = np.where(np.isfinite(gradients).all((1, 2)), values[:: d + 1], np.nan)
@@ -74,23 +77,23 @@ def climb(
     cheap: bool,
     tolerance: float = 0.0,
     known: Sequence[Peak] = (),
-    guesses: Floats | None = None,
+    guessed: tuple[Floats, Floats, Floats] | None = None,
 ) -> list[Peak]:
     """Climb from all the starts at once, within a trust radius.
 
     Where points are `cheap` every step has a fresh Hessian, from differences of the gradient.
-    Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
-    unless `tolerance`, a squared distance in standard deviations, says otherwise. `guesses` stand
-    for the first Hessians. A climb is dropped within one sd of a `known` peak, and with `guesses`
-    as soon as it plainly leads there.
+    Otherwise it follows any model of the objective's and BFGS updates, and the climb ends within a
+    fraction of an sd, unless `tolerance`, a squared distance in sds, says otherwise. `guessed` has
+    the starts' values and gradients, and guesses at their curvatures. A climb is dropped within one
+    sd of a `known` peak, and if it was `guessed` as soon as it plainly leads there.
     """
-    nudge, tolerance = 1e-4 if cheap else 0.02, tolerance or (1e-7 if cheap else 0.4)
+    nudge, tolerance = 1e-4 if cheap else ROUGH_NUDGE, tolerance or (1e-7 if cheap else 0.4)
     points = starts.copy()
-    if guesses is None:
-        values, gradients, curvatures = with_curvature(objective, points, nudge)
-    else:
-        (values, gradients), curvatures = objective(points), guesses.copy()
+    values, gradients, curvatures = map(
+        np.array, guessed or with_curvature(objective, points, nudge)
+    )
     radius, active = np.full(len(points), 1.0), np.isfinite(values)
+    models, given = curvatures.copy(), list[Floats]()
     for _ in range(_MOST_STEPS):
         steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
         gain = np.vecdot(steps, gradients)
@@ -108,7 +111,7 @@ def climb(
             values[active & met.any(-1)] = np.nan
         for peak in known:
             values[(peak.distance(points) <= 1) & (values < peak.log_density + 0.5)] = np.nan
-            if guesses is not None:
+            if guessed:
                 values[_leads_to(peak, points, values, gradients)] = np.nan
         active &= np.isfinite(values)
         if not len(moving := np.flatnonzero(active)):
@@ -117,8 +120,12 @@ def climb(
         if cheap:
             value, gradient, curvature = with_curvature(objective, points[moving] + step, nudge)
         else:
-            value, gradient = objective(points[moving] + step)
-            curvature = bfgs_update(curvatures[moving], step, gradients[moving] - gradient)
+            value, gradient, *given = objective(points[moving] + step)
+            curvature, change = curvatures[moving], gradients[moving] - gradient
+            if given:  # the change in the gradient shows the mean of the two ends' curvatures
+                before, curvature = curvature, _carried(curvature, models[moving], given[0])
+                change += ((curvature - before) @ step[..., None])[..., 0] / 2
+            curvature = bfgs_update(curvature, step, change)
             curvature = positive_definite(curvature)  # a jump in the gradient leaves it singular
         better = (value > values[moving] - 1e-9 * (1 + np.abs(value))) & np.isfinite(
             gradient.sum(-1)
@@ -129,11 +136,22 @@ def climb(
         points[moved] += step[better]
         values[moved], gradients[moved] = value[better], gradient[better]
         curvatures[moved] = curvature[better]
+        if given:
+            models[moved] = given[0][better]
     settled = (gain < max(5 * tolerance, 1e-3)) & (np.abs(points - starts).max(-1) < FARTHEST)
     return [
         Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
         for i in np.flatnonzero(np.isfinite(values))
     ]
+
+
+def _carried(curvature: Floats, before: Floats, after: Floats) -> Floats:
+    """Changed as a model of it has changed, along the axes for which that is known."""
+    known = np.flatnonzero(np.isfinite(after.diagonal(0, 1, 2)).all(axis=0))
+    cells, change = np.s_[:, known[:, None], known], np.eye(curvature.shape[1]) + 0 * curvature
+    old, new = (np.linalg.cholesky(positive_definite(each[cells])) for each in (before, after))
+    change[cells] = new @ np.linalg.inv(old)
+    return change @ curvature @ change.mT
 
 
 def _leads_to(peak: Peak, points: Floats, values: Floats, gradients: Floats) -> Bools:

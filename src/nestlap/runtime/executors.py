@@ -60,6 +60,16 @@ def each_in_threads(
             yield futures.popleft().result()
 
 
+def alongside(function: Callable[[], _Result]) -> Callable[[], _Result]:
+    """Begin a function on another core, if one is free. Gives what waits for its result."""
+    if usable_cores() < 2 or getattr(_worker, "busy", False):
+        return function
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(copy_context().run, _as_worker, function)
+    pool.shutdown(wait=False)
+    return future.result
+
+
 def _as_worker(function: Callable[..., _Result], *arguments: Any) -> _Result:
     _worker.busy = True
     try:

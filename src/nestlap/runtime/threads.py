@@ -121,39 +121,6 @@ def serial_cholmod() -> Iterator[None]:
             runtime.omp_set_max_active_levels(level)
 
 
-class _Turns(threading.local):
-    """Lets one thread at a time through the work that holds the interpreter lock anyway.
-
-    Threads that share that work in slices all reach their compiled loops together, and then all
-    wait again. Taking turns staggers them, so that one's loops overlap the other's library calls.
-    """
-
-    _lock = threading.Lock()
-    _inside = _holding = False
-
-    @contextmanager
-    def task(self) -> Iterator[None]:
-        """Only within a task is a turn taken, and it ends with the task at the latest."""
-        self._inside = True
-        try:
-            yield
-        finally:
-            self._inside = False
-            self.give_way()
-
-    def take(self) -> None:
-        if self._inside and not self._holding:
-            self._holding = self._lock.acquire()
-
-    def give_way(self) -> None:
-        if self._holding:
-            self._holding = False
-            self._lock.release()
-
-
-turns = _Turns()
-
-
 class unlocked_property(cached_property[_T]):
     """Python 3.11's `cached_property` has one lock for all instances, which serialises threads."""
 
