@@ -174,12 +174,12 @@ class Components:
             return factor.covariance + between_rows(joint, factor, self.third)[1]
         return factor.covariance
 
-    def sites(self, joint: JointDensity) -> Sites:
-        """The Gaussians in full, at the cost of a factorisation each."""
+    def sites(self, joint: JointDensity, solves: bool = True) -> Sites:
+        """The Gaussians in full. That each `solves` takes a factorisation."""
         setting, eta = joint.parameters.at(self.theta), joint.predictor(self.mean)
         precision = np.broadcast_to(self.precision, eta.shape)
         slope = self.site_natural(joint) - precision * eta
-        factor = self.factor(joint)
+        factor = self.factor(joint) if solves else Factor.of_covariance(self.covariance)
         if self.covariance.shape[1] == joint.pattern.length:
             factor.covariance = self.covariance
         unknown = np.full(len(self), np.nan)

@@ -14,8 +14,9 @@ from nestlap.runtime.executors import MOST_THREADS
 _ALL_PAIRS = 450
 #: Modelled seconds from which a search takes as few points as will do.
 _DEAR = 1.5e-3
-#: Up to these, a mixed model's point spends as long in the interpreter as in arithmetic.
-_BATCHED = 4e-3
+#: Up to these, a point with a small factor spends much of its time in the interpreter. So at least
+#: so many go together, even past the cache.
+_BATCHED, _FEWEST = 0.012, 4
 #: Modelled seconds from which a set of outlines repays the making of a `Marginal`.
 _MANY = 0.01
 _CACHED_NUMBERS = 50_000_000
@@ -77,9 +78,9 @@ class Costs:
         self.stored: int = stored + (whole.stored if whole else 0)
         self.numbers += 0 if self.exact else self.row_numbers
         # Exact points need no start from a neighbour, so dear ones can go together too.
-        self._batched = self.cheap or (
-            isinstance(pattern.solver, Blocks) and (self.exact or self.laplace < _BATCHED)
-        )
+        self._brief = not self.exact and self.laplace < _BATCHED and 8 * factor < self.laplace
+        mixed = isinstance(pattern.solver, Blocks) and (self.exact or 3 * self.laplace < _BATCHED)
+        self._batched = self.cheap or self._brief or mixed
         # The table of a condensed field is read once for a whole batch.
         self._batched |= whole is not None
         self._by_rows = design.count > 4 * BLOCK_ROWS and joint.tall and rows > 3 * factor
@@ -114,8 +115,7 @@ class Costs:
         if not self._batched:
             return 1
         # The hardest point of a batch sets the effort of the correction for all.
-        return (
-            int(np.clip(0.08 / self.refined, 1, self.LARGEST_REFINED))
-            if refined
-            else max(1, (2_000_000 if self.exact else 1_000_000) // self.numbers)
-        )
+        if refined:
+            return int(np.clip(0.08 / self.refined, 1, self.LARGEST_REFINED))
+        cached = (2_000_000 if self.exact else 1_000_000) // self.numbers
+        return max(cached, _FEWEST if self._brief else 1)

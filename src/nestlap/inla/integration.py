@@ -271,14 +271,14 @@ class Integrator:
         after = surrogate.parts(points)
         lifts, changes = np.split((after - before)[:2], [len(self._peaks)], axis=1)
         self._lift(lifts.sum(axis=0))
-        updated = rule.reweighted(changes.sum(axis=0))
+        updated = rule.reweighted(changes.sum(axis=0)) if changes.any() else rule
         if surrogate.by_design:
             updated = replace(updated, inflation=np.exp(surrogate.log_inflation(rule.points)))
         if surrogate.exact:
             return _Round(updated, *[check.none] * 3)
         # What the surrogate cannot follow even now counts for all the points nearby, and mass that
         # its ceiling holds down may be real.
-        cell = Chart(rule).nearest(self._kept.theta)
+        cell = Chart.of(rule).nearest(self._kept.theta)
         left = surrogate.misses(self._kept)[:, cell]
         left[0] += np.minimum(after[2, len(self._peaks) :], 1)
         errors = check.of_change(rule, (changes + left).sum(axis=0), cell)
@@ -321,7 +321,7 @@ class Integrator:
     def _integral(self, rule: Rule, errors: Errors) -> Integral:
         found, failed_mass, shape = self._kept, 0.0, math.nan
         if self._failed.any():
-            failed_mass = float(rule.weights @ self._failed[Chart(rule).nearest(self._tried)])
+            failed_mass = float(rule.weights @ self._failed[Chart.of(rule).nearest(self._tried)])
         # An early round may have strayed to where the field's variances are huge.
         inflated = is_inflated(rule)
         inflation = self._surrogate.log_inflation(found.theta) if inflated else 0 * found.laplace

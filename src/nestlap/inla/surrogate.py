@@ -12,6 +12,10 @@ from nestlap.inla.evaluator import Evaluator
 from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.peaks import LogDensity, Peak
 from nestlap.quadrature.process import Frame, Process
+from nestlap.runtime.executors import in_threads
+
+#: Two cores take up to so many points at a time, or one takes up to half as many.
+_SHARED = 6000
 
 
 class Surrogate:
@@ -35,7 +39,8 @@ class Surrogate:
         self._usual = evaluator.border_variances(peak.point)
         self._termwise = evaluator.termwise(peak.point, (peak.sd > plan.QUADRATIC) & by_design)
         self._shares: Floats = np.zeros(0)
-        self._latest: tuple[Floats, Floats] | None = None
+        #: The points that were last asked for, and the closed forms of each run of them.
+        self._latest: tuple[Floats, dict[int, Floats]] = np.zeros(0), {}
         self._shallow = plan.shallow(len(peak.point))
 
     def fit(self, found: Corrected) -> None:
@@ -94,12 +99,22 @@ class Surrogate:
 
         The first is zero outside a design. The correction levels off far out.
         """
+        if self._latest[0] is not theta:  # a round asks twice
+            self._latest = theta, {}
+        size = math.ceil(len(theta) / 2 / math.ceil(len(theta) / _SHARED)) if len(theta) else 1
+        if 4 * size < _SHARED or not self.by_design:
+            return self._parts(slice(0, None))
+        runs = [slice(start, start + size) for start in range(0, len(theta), size)]
+        return np.hstack(in_threads(self._parts, runs))
+
+    def _parts(self, run: slice) -> Floats:
+        theta, closed_forms = self._latest[0][run], self._latest[1]
         out = np.zeros((3, len(theta)))
         u = self._coordinates(theta) if self.by_design or self._correction else theta
         if self.by_design:
-            if self._latest is None or self._latest[0] is not theta:  # a round asks twice
-                self._latest = theta, self._closed_forms(theta)
-            known = np.append(1, self._shares) @ self._latest[1]
+            if run.start not in closed_forms:
+                closed_forms[run.start] = self._closed_forms(theta)
+            known = np.append(1, self._shares) @ closed_forms[run.start]
             free = self._likelihood(u) + known
             ceiling = self._ceiling(self._likelihood.standard(u), known)
             out[0], out[2] = np.minimum(free, ceiling), np.fmax(free - ceiling, 0)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, starmap
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,8 @@ from nestlap.laplace.clusters import Layer, Partition
 from nestlap.linalg import Design, LinearMap, Products
 from nestlap.linalg.design import MOST_KEPT_ROWS
 from nestlap.linalg.maps import entry_rows, row_starts
+
+_Kept = TypeVar("_Kept")
 
 
 def term_layers(joint: JointDensity) -> list[Layer]:
@@ -191,27 +194,35 @@ class _SharedPart:
         dense = joint.sum_blocks(lambda b: clusters.sum(b.design.dense, b.rows)) / clusters.sizes
         self.means = Products(Design(indptr, columns, means, dense, design.inner), joint.pattern)
         self._sparse = sparse.csr_array((means, columns, indptr), shape)
-        self._known: dict[int | None, LinearMap] = {}
+        self._known: dict[tuple[str, int | None], Any] = {}
 
     def _cells(self, block: JointDensity) -> tuple[Ints, Ints]:
         """The cluster and the column of each sparse entry."""
         labels = self._clusters.labels[block.rows]
         return np.repeat(labels, block.design.lengths), _sources(block)
 
+    def _kept(self, function: Callable[[JointDensity], _Kept], block: JointDensity) -> _Kept:
+        if (found := self._known.get(key := (function.__name__, block.rows.start))) is None:
+            found = function(block)
+            if self._joint.design.count <= MOST_KEPT_ROWS:
+                self._known[key] = found
+        return found
+
     def _weights(self, block: JointDensity) -> LinearMap:
         """From the sparse entries to their rows, each times the cluster's mean of its column."""
-        if (found := self._known.get(block.rows.start)) is None:
-            design, weights = block.design, self._sparse[self._cells(block)]
-            if block.copies:  # a row may have an element both as it is and as a copy
-                cells = design.rows * design.inner + _sources(block)
-                _, cell, times = np.unique(cells, return_inverse=True, return_counts=True)
-                weights = weights / times[cell]
-            used = np.flatnonzero(weights)
-            indptr = np.append(0, np.cumsum(weights != 0))[design.indptr]
-            found = LinearMap(indptr, used, weights[used], len(weights))
-            if self._joint.design.count <= MOST_KEPT_ROWS:
-                self._known[block.rows.start] = found
-        return found
+        design, weights = block.design, self._sparse[self._cells(block)]
+        if block.copies:  # a row may have an element both as it is and as a copy
+            cells = design.rows * design.inner + _sources(block)
+            _, cell, times = np.unique(cells, return_inverse=True, return_counts=True)
+            weights = weights / times[cell]
+        used = np.flatnonzero(weights)
+        indptr = np.append(0, np.cumsum(weights != 0))[design.indptr]
+        return LinearMap(indptr, used, weights[used], len(weights))
+
+    def _departures(self, block: JointDensity) -> Floats:
+        """Of each sparse entry from that mean, where there is one."""
+        means = self._sparse[self._cells(block)]
+        return (block.design.values - means) * (means != 0)
 
     def loadings(self, sites: Sites) -> Floats:
         if self._alone:
@@ -221,7 +232,7 @@ class _SharedPart:
         if copies := sites.joint.copies:
             multipliers = copies.multipliers(sites.setting.coefficients)
             with_own = with_own / multipliers.take(design.columns, 1)
-        shared = self._weights(sites.joint).times(with_own)
+        shared = self._kept(self._weights, sites.joint).times(with_own)
         for k, means in enumerate(self.means.design.dense):
             shared += sites.with_border[:, k] * clusters.spread(means, rows)
         variance = np.maximum(self.means.variances(sites.factor.covariance), 1e-100)
@@ -230,8 +241,7 @@ class _SharedPart:
         if not self.has_slopes:
             return loadings
         # A row is itself part of z, which would tie together even two rows that slopes set free.
-        means = self._sparse[self._cells(sites.joint)]
-        own = design.sum_by_row(with_own * ((design.values - means) * (means != 0)))
+        own = design.sum_by_row(with_own * self._kept(self._departures, sites.joint))
         others = clusters.spread(np.maximum(clusters.sizes - 1.0, 1), rows)
         variance -= (own - shared + variance) / others
         apart = (shared - own / others) / (sites.sd * np.sqrt(np.maximum(variance, 1e-100)))

@@ -21,7 +21,7 @@ from nestlap.linalg import Factor
 #: Numbers in one block of draws.
 _BLOCK = 200_000
 #: From this many pairs, and lines times pairs, a compiled pass saves more than loading Numba takes.
-_COMPILED = 16, 512_000
+_COMPILED = 16, 100_000
 #: Pairs that take a run of a tall design together, while it is in the cache.
 _FEW = 4
 

@@ -85,7 +85,8 @@ class Newton:
         self._known: tuple[Floats, Floats, Floats] | None = None
         self._old_mode: tuple[Setting, Floats, Floats] | None = None
         self._old_factor: Factor | None = None
-        self._old_gram: Floats | None = None
+        #: AᵀWA at the last mode, and the rows' score there, which balances the prior's.
+        self._old_rows: tuple[Floats, Floats] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_old_factor": None}
@@ -97,7 +98,8 @@ class Newton:
         if good.any() and self.joint.parameters.count:
             self._known = mode.theta[good], mode.x[good], mode.velocity()[good]
             if self._inexact and len(good) == 1 and self._refactors:
-                self._old_gram = mode.gram
+                pull = self.joint.precision.times(mode.setting.coefficients, mode.x)
+                self._old_rows = mode.gram, pull
             elif self._inexact and len(good) == 1:
                 self._old_mode, self._old_factor = (mode.setting, mode.x, mode.floor), mode.factor
 
@@ -106,8 +108,10 @@ class Newton:
         return factor is self._old_factor
 
     def _stale_factor(self, setting: Setting) -> Factor | None:
-        if self._old_gram is not None:
-            return self.joint.factor(setting.coefficients, self._old_gram)
+        if self._old_rows:
+            return self.joint.factor(setting.coefficients, self._old_rows[0])
+        if len(setting.coefficients) > 1:
+            return None
         if self._old_factor is None and self._old_mode is not None:  # after pickling
             old, x, floor = self._old_mode
             self._old_factor = self._floored(old, self._point(old, x), floor)[0]
@@ -187,13 +191,20 @@ class Newton:
             return self._cold_start(len(theta), setting)
         thetas, modes, velocities = self._known
         nearest = np.square(theta[:, None] - thetas).sum(-1).argmin(-1)
-        apart, known = theta - thetas[nearest], modes[nearest]
+        apart, known, joint = theta - thetas[nearest], modes[nearest], self.joint
+        factor, change = self._stale_factor(setting), np.zeros_like(known)
+        if factor and self._old_rows and not joint.copies:
+            # With the old rows as Gaussians, a new prior's mode needs no pass over them.
+            change = factor.solve(
+                self._old_rows[1] - joint.precision.times(setting.coefficients, known)
+            )
+            apart = apart * np.isin(np.arange(apart.shape[1]), joint.parameters.of_rows)
         # The path flattens as a variance vanishes, so a straight line would overshoot.
         apart = apart / np.sqrt(1 + apart**2)
-        point = self._point(setting, known + (apart[:, None] @ velocities[nearest])[:, 0])
+        point = self._point(setting, known + change + (apart[:, None] @ velocities[nearest])[:, 0])
         if not (usable := np.isfinite(point.value)).all():
             point = self._point(setting, np.where(usable[:, None], point.x, known))
-        return _Start(point, self._stale_factor(setting) if len(theta) == 1 else None)
+        return _Start(point, factor)
 
     def _advance(self, setting: Setting, point: _Point, step: Floats) -> tuple[_Point, Bools]:
         """Shorten each step until it does not lose; also says which never got there."""

@@ -50,6 +50,9 @@ class _Term:
     def log_likelihood(self, values: list[Floats]) -> Floats:
         coefficients = np.column_stack(np.broadcast_arrays(*self.latent.coefficients(*values)))
         prior = np.tensordot(coefficients, self._structures, 1)
+        if prior.shape[-1] == 1:  # with a third of the logs and roots
+            prior, whole = prior[..., 0, 0], (prior + self._gram)[..., 0, 0]
+            return (np.log(prior / whole) @ self._counts + (1 / whole) @ self._squares[:, 0, 0]) / 2
         root, log_det = inverse_root(prior + self._gram)
         out = (inverse_root(prior)[1] - log_det) @ self._counts
         # Entry by entry, since NumPy is slow at stacks of tiny products.

@@ -86,8 +86,8 @@ def tilt(sites: Sites, levels: Ints | None = None) -> Tilted:
             sums /= sums[0]
             raw[:, :, rows] = sums[1:5]
             if level < _FINEST_LEVEL:
-                rough = np.hypot(sums[5], sums[6]) > (_SMOOTH if level < 0 else 0.012)
-                levels[rows] += (rough | ((sums[7] > 3e-5) & (level == 0))).any(axis=0)
+                rough = sums[5] ** 2 + sums[6] ** 2 > (_SMOOTH if level < 0 else 0.012) ** 2
+                levels[rows] += (rough | (sums[7] > 3e-5) if level == 0 else rough).any(axis=0)
     m1, m2, m3, m4 = raw[..., single]
     square = m1 * m1
     spread = np.maximum(m2 - square, 1e-4)
@@ -136,7 +136,9 @@ def conditional_log_ratio(
         terms = sites.log_ratio(centre + noise, rows[part])
         top = np.maximum(terms.max(axis=0), -1e30)
         terms -= top
-        mass, first = np.tensordot([weights, weights * nodes], np.exp(terms, out=terms), 1)
+        # Single precision is vectorised on every processor, and far finer than the rule.
+        ratios = np.exp(terms, dtype=np.float32, casting="same_kind")
+        mass, first = np.tensordot([weights, weights * nodes], ratios, 1)
         mass += 1e-300
         out[..., part], slopes[..., part] = top + np.log(mass), first / (mass * spread[:, part])
 

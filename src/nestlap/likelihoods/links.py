@@ -12,10 +12,17 @@ from nestlap.likelihoods.base import Derivatives
 
 #: exp of this is finite, with room to multiply by a count.
 LARGEST_EXPONENT = 680.0
+#: Arrays this long come from work that repays loading Numba.
+_MANY_NUMBERS = 16_000
 
 
 def softplus(x: Floats) -> Floats:
     """log(1 + eˣ), to an absolute error of one rounding."""
+    if np.size(x) >= _MANY_NUMBERS:
+        from nestlap.likelihoods.softplus import fill_softplus
+
+        fill_softplus(np.require(x, float, ["C", "W"]).ravel(), (out := np.empty(x.shape)).ravel())
+        return out
     out = np.asarray(np.copysign(x, -1.0))
     np.exp(out, out=out)
     out += 1

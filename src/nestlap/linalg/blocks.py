@@ -221,17 +221,13 @@ class BlockFactor:
     def _back(self, top: Floats, bottom: Floats) -> Floats:
         """The back substitution, which also turns white noise into draws."""
         blocks = self._blocks
-        if not blocks.rest:
-            return _mix(self._root, top, True).mT.reshape(
-                *top.shape[:2], blocks.groups * blocks.width
-            )
         out = np.empty((*top.shape[:2], blocks.groups * blocks.width + blocks.rest))
-        out[..., blocks.others] = rest = self._rest.divided(bottom, transposed=True)
-        top = top - blocks.coupling.times(self._h, rest).reshape(top.shape)
-        if blocks.groups:
-            out[..., blocks.span] = _mix(self._root, top, True).mT.reshape(
-                out[..., blocks.span].shape
-            )
+        if blocks.rest:
+            out[..., blocks.others] = rest = self._rest.divided(bottom, transposed=True)
+            top = top - blocks.coupling.times(self._h, rest).reshape(top.shape)
+        mixed, own = _mix(self._root, top, True), out[..., blocks.span]
+        for member in range(blocks.width):  # NumPy is slow along a short axis
+            own[..., member :: blocks.width] = mixed[..., member, :]
         return out
 
     def solve(self, right: Floats) -> Floats:

@@ -118,10 +118,15 @@ def _times(ends: Ints, starts: Ints, values: Floats, x: Floats, out: Floats) -> 
 
 @kernel
 def _add_transposed(ends: Ints, starts: Ints, values: Floats, y: Floats, out: Floats) -> None:
+    # A load that overlaps part of a recent store must wait, so each start has sums of its own.
+    sums = np.zeros(4 * len(out))
     for row in range(len(y)):
         weight = spread(y[row])
         for a in range(ends[row], ends[row + 1]):
-            store(out, starts[a], add_product(load(out, starts[a]), weight, load(values, 4 * a)))
+            at = 4 * starts[a]
+            store(sums, at, add_product(load(sums, at), weight, load(values, 4 * a)))
+    for start in range(len(out) - 3):
+        store(out, start, add_product(load(out, start), spread(1.0), load(sums, 4 * start)))
 
 
 @kernel

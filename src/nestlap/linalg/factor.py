@@ -47,8 +47,9 @@ class Factor:
             entries = entries.copy()
             entries[:, pins] += strength
             extra = border + np.arange(len(pins))
-            rows = np.pad(rows, ((0, 0), (0, len(pins)), (0, 0)))
-            square = np.pad(square, ((0, 0), (0, len(pins)), (0, len(pins))))
+            rows = np.concatenate([rows, np.zeros((batch, len(pins), pattern.inner))], axis=1)
+            corner, square = square, np.zeros((batch, rows.shape[1], rows.shape[1]))
+            square[:, :border, :border] = corner
             rows[:, extra, pins], square[:, extra, extra] = 1, 1 / strength
             log_det = np.log(strength).sum(-1)
         self._inner = pattern.factor_inner(entries, coefficients)
@@ -85,7 +86,8 @@ class Factor:
         out = pattern.outer(self._w)
         out[:, : pattern.entries] += self._inner.selected_inverse()
         if self._u is not None:
-            out -= pattern.outer(np.pad(self._u, ((0, 0), (0, 0), (0, pattern.border))))
+            zeros = np.zeros((*self._u.shape[:2], pattern.border))
+            out -= pattern.outer(np.concatenate([self._u, zeros], axis=-1))
         return out
 
     @property
@@ -100,9 +102,15 @@ class Factor:
 
     def covariance_only(self) -> "Factor":
         """A light copy that answers for `covariance`, `diagonal` and `log_det`, and for no more."""
+        light = Factor.of_covariance(self.covariance)
+        light.log_det, light.diagonal = self.log_det, self.diagonal
+        return light
+
+    @staticmethod
+    def of_covariance(covariance: Floats) -> "Factor":
+        """One that answers for that alone."""
         light = object.__new__(Factor)
-        light.covariance, light.log_det = self.covariance, self.log_det
-        light.diagonal = self.diagonal
+        light.covariance = covariance
         return light
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:

@@ -20,7 +20,7 @@ from nestlap.linalg.maps import row_starts
 #: band, and never past the third.
 _TINY_REST, _SMALL_REST, _LARGEST_REST = 24, 130, 5000
 #: Elements, and entries below the diagonal, that together repay loading Numba.
-_MANY_ELEMENTS, _MANY_LINKS = 2000, 10_000
+_MANY_ELEMENTS, _MANY_LINKS = 500, 10_000
 #: So many vectors are multiplied out one by one, since NumPy is slow along a short axis.
 _FEW_VECTORS = 3
 #: With and without CHOLMOD: the size of the smaller of two crossed terms, and the distinct pairs
@@ -41,9 +41,8 @@ class Pattern:
     ) -> None:
         self.inner, self.border, self.size, self._spans = inner, border, inner + border, spans
         below = rows > columns
-        keys = np.sort(columns[below].astype(np.int64) * inner + rows[below])
-        self._keys = keys[np.diff(keys, prepend=-1) > 0]
-        low, high = np.divmod(self._keys, max(inner, 1))
+        low, high = _distinct_pairs(columns[below].astype(np.int64), rows[below], inner)
+        self._keys = low * inner + high
         self.rows = np.append(np.arange(inner), high)
         self.columns = np.append(np.arange(inner), low)
         self.entries = len(self.rows)
@@ -166,3 +165,19 @@ class Pattern:
         # A short span can be eliminated last instead.
         joined = links @ (links - 1) * (4 * (stop - start) > rest)
         return bool(joined + np.sum(~(row_in | column_in)) > rest**2 / 8)
+
+
+def _distinct_pairs(low: Ints, high: Ints, size: int) -> tuple[Ints, Ints]:
+    """In order. Those of a series or of groups' slopes are near neighbours, and need no sort."""
+    apart = high - low
+    width = int(apart.max(initial=0)) + 1
+    keys = low * width + apart
+    if size * width <= 4 * len(keys):
+        present = np.zeros(size * width, bool)
+        present[keys] = True
+        keys = np.flatnonzero(present)
+    else:
+        keys.sort()
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+    low, apart = np.divmod(keys, width)
+    return low, low + apart

@@ -6,7 +6,7 @@ are integrated, which gives real tails.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites
 from nestlap.laplace.profile import widths
 from nestlap.laplace.tilted import conditional_log_ratio
-from nestlap.linalg import Design, LinearMap, Products
+from nestlap.linalg import Design, Factor, LinearMap, Products
 from nestlap.linalg.dense import inverse_root
 from nestlap.posterior.dense_skew import DenseSkew
 from nestlap.quadrature.mixture import Mixture, RescaledMixture, SkewMixture, TableMixture
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import Chart, spread_points
+from nestlap.runtime.executors import in_threads
 
 #: Rows times targets times points, up to which every row is held against every target.
 _ALL_PAIRS = 12_000_000
@@ -207,7 +208,11 @@ class Shapes:
     @cached_property
     def _sites(self) -> list[tuple[slice, Sites]]:
         batches = self._posterior.batches(20 * self._joint.design.count)
-        return [(batch, self._components[batch].sites(self._joint)) for batch in batches]
+        return [(b, self._components[b].sites(self._joint, solves=False)) for b in batches]
+
+    @cached_property
+    def _factors(self) -> list[Factor]:
+        return in_threads(lambda part: self._components[part[0]].factor(self._joint), self._sites)
 
     def widths(self, vectors: Floats) -> Floats:
         """Factors for the sds of combinations, for rows that move together even given them."""
@@ -221,10 +226,20 @@ class Shapes:
         vectors = targets.toarray()
         correlation = np.empty((*sd.shape, joint.design.count))
         row_skew = np.empty((len(sd), 1, joint.design.count))
-        for batch, sites in self._sites:
-            solved = sites.factor.solve(vectors / sd[batch, :, None])
-            correlation[batch] = joint.design.times(solved) / sites.sd[:, None]
+
+        factors = self._factors if len(targets.values) else []
+
+        def fill(index: int) -> None:
+            batch, sites = self._sites[index]
+            if factors:
+                together = joint.design.times(factors[index].solve(vectors / sd[batch, :, None]))
+            else:  # the pattern has the covariances of the dense elements
+                weighted = targets.dense.T / sd[batch, :, None]
+                together = weighted @ joint.products.with_border(sites.factor.covariance)
+            correlation[batch] = together / sites.sd[:, None]
             row_skew[batch, 0] = components.third[batch] * cube(sites.sd)
+
+        in_threads(fill, range(len(self._sites)))
         cubes = cube(correlation)
         skew = np.vecdot(cubes, row_skew)
         kurtosis = np.vecdot(cubes * correlation, components.kurtosis[:, None])
@@ -295,16 +310,19 @@ class Shapes:
         affordable = _ONE_PASS * _EVALUATIONS // int(work * len(chosen) / expense**0.5 + 1)
         passes = [25, min(affordable, 121)] if affordable > 60 else [_ONE_PASS]
         low, high = np.full(weak_skew.shape, -7.0), np.full(weak_skew.shape, 7.0)
+
+        def log_ratios(z: Floats, part: tuple[Ints, Sites]) -> Floats:
+            (points, sites), batch = part, np.searchsorted(chosen, part[0])
+            levels = self._components.level[points].max(axis=0)
+            scores = z[:, batch].take(target, axis=-1)
+            ratios, _ = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
+            return by_target.transposed(ratios)
+
         for nodes in passes:
             z = np.linspace(low, high, nodes)
             tame = 3.5 * np.tanh(z / 3.5)  # a cubic exponent would take over the far tail
             table = weak_skew / 6 * tame * (tame**2 - 2.4) - z**2 / 2
-            for points, sites in batches:
-                batch = np.searchsorted(chosen, points)
-                levels = self._components.level[points].max(axis=0)
-                scores = z[:, batch].take(target, axis=-1)
-                ratios, _ = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
-                table[:, batch] += by_target.transposed(ratios)
+            table += np.concatenate(in_threads(partial(log_ratios, z), batches), axis=1)
             if nodes != passes[-1]:
                 alive, step = table > table.max(axis=0) - 14, z[1] - z[0]
                 low = np.where(alive, z, np.inf).min(axis=0) - np.where(alive[0], 4, step)
@@ -318,8 +336,10 @@ class Shapes:
             return [(every[batch], sites) for batch, sites in self._sites], every
         rule = Rule(theta, np.log(self._posterior.weights + 1e-300))
         chosen = np.sort(spread_points(rule, most))
-        batches = [(k, self._components[k].sites(self._joint)) for k in chosen[:, None]]
-        return batches, Chart(rule).nearest(theta[chosen])
+        batches = [
+            (k, self._components[k].sites(self._joint, solves=False)) for k in chosen[:, None]
+        ]
+        return batches, Chart.of(rule).nearest(theta[chosen])
 
 
 def _through_elements(

@@ -28,8 +28,15 @@ class Coordinates:
         return Coordinates(self.low[axis], self.high[axis])
 
     def __call__(self, theta: Floats) -> Floats:
+        if theta.ndim == 2 and len(theta) > 500:  # NumPy is slow along a short axis
+            return np.array([self[axis](values) for axis, values in enumerate(theta.T)]).T
         theta = np.minimum(np.maximum(theta, self.low - 40), self.high + 40)
-        return theta + np.log((1 + np.exp(self.low - theta)) / (1 + np.exp(theta - self.high)))
+        ratio: Floats | float = 1.0
+        if np.isfinite(self.low).any():
+            ratio = 1 + np.exp(self.low - theta)
+        if np.isfinite(self.high).any():
+            ratio = ratio / (1 + np.exp(theta - self.high))
+        return theta + np.log(ratio)
 
     def theta(self, u: Floats) -> Floats:
         return u + np.log(np.expm1(self.low - u) / np.expm1(u - self.high))

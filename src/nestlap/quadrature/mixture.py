@@ -13,6 +13,7 @@ from scipy import special
 
 from nestlap.arrays import Bools, Floats, Ints
 from nestlap.quadrature.marginal import QUANTILES, Marginal, refine_table
+from nestlap.runtime.executors import in_threads
 
 _SCORES = special.ndtri(np.array(QUANTILES))[:, None]
 #: Numbers in one block of work.
@@ -63,9 +64,11 @@ class Mixture(ABC):
         """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""
         count = self.mean.shape[1]
         out, size = np.empty((6, count)), max(1, _BLOCK // len(self.weights))
-        for start in range(0, count, size):
-            part = slice(start, start + size)
-            (self if size >= count else self.take(part))._summarise(out[:, part])
+        if size >= count:
+            self._summarise(out)
+        else:
+            parts = (slice(start, start + size) for start in range(0, count, size))
+            in_threads(lambda part: self.take(part)._summarise(out[:, part]), parts)
         return out
 
     def ppf(self, shares: Floats) -> Floats:
@@ -185,6 +188,13 @@ class SkewMixture(Mixture):
     def _is_mild(self) -> Bools:
         _, _, skew, kurtosis = self.moments
         return (np.abs(skew) < 0.3) & (np.abs(kurtosis) < 0.35)
+
+    def _summarise(self, out: Floats) -> None:
+        if self._normal and len(self.weights) == 1:
+            out[0] = out[5] = self.mean[0]
+            out[1], out[2:5] = self.sd[0], self.mean + _SCORES * self.sd
+        else:
+            super()._summarise(out)
 
     def components_at(self, x: Floats) -> tuple[Floats, Floats]:
         z, densities = self._scores(x)

@@ -1,5 +1,7 @@
 """A few points in place of a rule's many."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 from scipy import special
 
@@ -11,6 +13,7 @@ from nestlap.quadrature.rule import Rule
 _RIDGES, _MOST_TILT = (1e-4, 1e-2, 1.0), 0.7
 #: Distances in one block of work, so that they stay in cache.
 _CACHED = 40_000
+_CHARTS: "WeakKeyDictionary[Rule, Chart]" = WeakKeyDictionary()
 
 
 class Chart:
@@ -32,11 +35,20 @@ class Chart:
         self._whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
         self.own = bent @ self._whitening
 
+    @classmethod
+    def of(cls, rule: Rule) -> "Chart":
+        """It is kept for as long as the rule is."""
+        if rule not in _CHARTS:
+            _CHARTS[rule] = cls(rule)
+        return _CHARTS[rule]
+
     def _straightened(self, standard: Floats) -> Floats:
-        return np.expm1(np.minimum(self._power * standard, 20)) / self._power
+        return (np.exp(np.minimum(self._power * standard, 20)) - 1) / self._power
 
     def _drawn_in(self, straight: Floats) -> Floats:
-        return 3 * np.arcsinh((straight - self._shift) / 3)
+        third = (straight - self._shift) / 3
+        # NumPy's own arcsinh takes three times as long, for digits that do not matter here.
+        return 3 * np.copysign(np.log(np.abs(third) + np.sqrt(third * third + 1)), third)
 
     def axes(self, points: Floats) -> Floats:
         """Each parameter standardised, with its tails drawn in."""
@@ -65,7 +77,7 @@ def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
         step = max(1, round(len(candidates) / max(2048, 2 * count)))
         # Runs of Sobol points are evenly spread, but every second one lies in half of the space.
         candidates = candidates[np.arange(len(candidates)) // 64 % step == 0]
-    chart = Chart(rule)
+    chart = Chart.of(rule)
     z, weights = chart.own[candidates], rule.weights[candidates]
     d, squares = z.shape[1], np.vecdot(z, z)
     if rule.widths is None:
@@ -99,7 +111,7 @@ def weights_for(
     """
     if len(points) == 1:
         return np.ones(1)
-    chart, d = Chart(rule), points.shape[1]
+    chart, d = Chart.of(rule), points.shape[1]
     masses = np.bincount(chart.nearest(points), rule.weights, len(points))
     start = masses + (1e-9 if len(points) > 4 * d else 1e-2)
     both, z = _above(points, rule.points), _above(chart.axes(points), chart.own_axes)
