@@ -32,9 +32,11 @@ def cube(values: Floats) -> Floats:
     return values * values * values
 
 
-def distinct_rows(table: Floats) -> tuple[Ints, Ints]:
+def distinct_rows(table: Floats | Ints) -> tuple[Ints, Ints]:
     """The first of each set of equal rows, and which of those each row is."""
-    keys = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
+    # Adding zero makes −0 into 0. Rows without entries are all equal.
+    table = np.add(table, 0, order="C") if table.shape[1] else np.zeros((len(table), 1))
+    keys = table.view(f"V{table.shape[1] * table.itemsize}")[:, 0]
     return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import threading
 from collections import OrderedDict
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -16,6 +17,8 @@ import nestlap as nl
 from nestlap.inla import costs
 from nestlap.posterior import group_scores
 from nestlap.runtime import executors
+from nestlap.runtime.executors import in_threads
+from nestlap.runtime.threads import one_blas_thread
 
 
 @pytest.fixture(scope="module")
@@ -127,3 +130,18 @@ def test_folds_go_to_the_workers(family, monkeypatch):
     assert_frame_equal(found.pointwise, wanted.pointwise, rtol=1e-6)
     assert np.allclose(found.groups["elpd"], wanted.groups["elpd"], rtol=1e-6)
     assert len(rota.carried) > 4
+
+
+def test_threads_are_shared_within_a_call_and_end_with_it(monkeypatch):
+    monkeypatch.setenv("NESTLAP_THREADS", "2")
+
+    def names(_):
+        return set(in_threads(lambda _: threading.current_thread(), range(8)))
+
+    with one_blas_thread():
+        used = set.union(*map(names, range(5)))
+        assert len(used) <= 2 and all(thread.is_alive() for thread in used)
+        with pytest.raises(ZeroDivisionError):
+            in_threads(lambda k: 1 / k, range(20))
+        assert in_threads(abs, range(-3, 0)) == [3, 2, 1]
+    assert not any(thread.is_alive() for thread in used | names(0))

@@ -108,6 +108,21 @@ def test_solves_in_nested_dissection_and_on_threads(library, monkeypatch):
     np.testing.assert_allclose(matrix @ found[0], np.eye(720, 50), atol=1e-13)
 
 
+@pytest.mark.parametrize("parts", [[(9, 10, 8)], [(30, 4), (1,), (12, 12), (40,)], [(3,)]])
+def test_two_branches_of_the_inverse_give_the_same_bits(library, monkeypatch, parts):
+    monkeypatch.setattr(supernodes, "_SHARED", 0)
+    blocks = [laplacian(*sides) if np.prod(sides) > 1 else np.zeros((1, 1)) for sides in parts]
+    matrix = sparse.block_diag(blocks, "csr")
+    matrix = sparse.csr_array(matrix + sparse.eye_array(matrix.shape[0]) / 10)
+    analysis, found = SparseCholesky(matrix), []
+    for threads in "12":
+        monkeypatch.setenv("NESTLAP_THREADS", threads)
+        found.append(analysis.factor(analysis.values_of(matrix)).selected_inverse())
+    np.testing.assert_array_equal(*found)
+    inverse = np.linalg.inv(matrix.toarray())
+    np.testing.assert_allclose(found[0], inverse[analysis.rows, analysis.columns], atol=1e-12)
+
+
 def test_stored_zeros_keep_their_place_in_the_inverse(library):
     pattern = laplacian(12, 12) + sparse.eye_array(144)
     matrix = sparse.kron(sparse.eye_array(12), laplacian(12)) + sparse.eye_array(144)
@@ -138,7 +153,9 @@ def test_a_hopeless_crossing_is_refused(library):
         nl.fit("y ~ 1 + (1 | g) + (1 | h)", data)
 
 
-@pytest.mark.parametrize(("size", "count"), [(1, 5), (2, 5), (4, 300), (7, 5), (80, 3), (230, 2)])
+@pytest.mark.parametrize(
+    ("size", "count"), [(1, 5), (2, 5), (4, 300), (7, 5), (80, 3), (230, 2), (731, 2)]
+)
 def test_dense_stacks(size, count):
     roots = np.random.default_rng(size).normal(size=(count, size, size + 3))
     stack = roots @ roots.mT

@@ -81,3 +81,17 @@ def test_the_correlation_prior_has_its_tail_probability():
     inside = integrate.quad(lambda x: np.exp(prior.log_density(np.array(x))), -0.6, 0.6)[0]
     assert inside == pytest.approx(0.8)
     assert prior.cdf(np.array(0.6)) == pytest.approx(0.9)
+
+
+def test_models_of_one_graph_share_its_scaling_until_it_is_changed():
+    ring = np.roll(np.eye(12), 1, axis=1)
+    graph, data = nl.Graph(ring + ring.T), {"y": np.sin(np.arange(12.0)), "a": np.arange(12)}
+
+    def field(graph):
+        return nl.Model("y ~ bym2(a, graph=W)", data, context={"W": graph}).term("a").latent.field
+
+    first = field(graph)
+    assert field(graph) is first
+    ring[0, 6] = 1
+    graph.adjacency = (other := nl.Graph(ring + ring.T)).adjacency
+    assert field(graph).log_det == field(other).log_det != first.log_det

@@ -15,7 +15,7 @@ from nestlap.inla.explore import explore
 from nestlap.inla.method import choose_method
 from nestlap.laplace import laplace_for
 from nestlap.latent.condensed import CondensedMatern
-from nestlap.linalg.condensation import distinct_rows, independent_rows
+from nestlap.linalg.condensation import distinct_sites, independent_rows
 from nestlap.runtime.progress import Progress
 
 TABLE = survey(24)
@@ -46,7 +46,7 @@ def test_rows_come_back_from_a_well_conditioned_basis(seed):
     points = rng.permutation(np.vstack([crowd, apart, twins, apart[:3]]))
     scales = sparse.diags_array(np.append(0, np.ones(len(points) - 1)))
     design = sparse.csr_array(scales @ CONTEXT["M"].basis(points))
-    first, sets = distinct_rows(design)
+    first, sets = distinct_sites(design)
     weights, basis = independent_rows(design[first])
     assert len(first) == len(np.unique(design.toarray(), axis=0))
     assert (weights[sets] @ basis).toarray() == pytest.approx(design.toarray(), abs=1e-9)

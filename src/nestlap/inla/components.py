@@ -118,12 +118,6 @@ class Components:
     def __getitem__(self, points: Ints | slice) -> "Components":
         return Components(*(getattr(self, field.name)[points] for field in fields(self)))
 
-    def moved(self, combination: Floats) -> "Components":
-        """Each plus the same linear combination of all, which stands for a small step in θ."""
-        linear = "theta", "mean", "covariance", "precision", "natural", "third", "mode"
-        arrays = {name: getattr(self, name) for name in linear}
-        return replace(self, **{name: a + combination @ a for name, a in arrays.items()})
-
     @property
     def sampled(self) -> bool:
         """Whether they are particles."""

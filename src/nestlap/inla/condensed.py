@@ -11,7 +11,7 @@ from nestlap.inla.costs import Costs
 from nestlap.joint import JointDensity, Term
 from nestlap.latent.condensed import CondensedMatern
 from nestlap.latent.matern import Matern
-from nestlap.linalg.condensation import distinct_rows, independent_rows
+from nestlap.linalg.condensation import distinct_sites, independent_rows
 
 
 def condensed(joint: JointDensity, costs: Costs) -> JointDensity:
@@ -30,7 +30,7 @@ def _at_sites(term: Term, costs: Costs, d: int) -> Term:
     fewest = int(np.count_nonzero(abs(design).sum(axis=0))) // (field.dimension + 1)
     if not (fewest and plan.condenses(costs, d, field.size, fewest)):  # which saves a sort
         return term
-    first, sets = distinct_rows(design)
+    first, sets = distinct_sites(design)
     if not plan.condenses(costs, d, field.size, len(first)):
         return term
     weights, basis = independent_rows(design[first])

@@ -15,6 +15,7 @@ from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode
 from nestlap.laplace.clusters import Partition, correlated_rows, row_correlations
 from nestlap.laplace.corrections import Expansion
+from nestlap.laplace.information import rough_curvature
 from nestlap.laplace.propagation import HeadStart, propagate
 from nestlap.laplace.row_pairs import misses, second_order
 from nestlap.laplace.termwise import Termwise
@@ -45,6 +46,8 @@ class Evaluator:
         #: The points that the search for modes has passed, each followed by its log density.
         self.trail = [np.zeros((0, len(joint.parameters.start) + 1))]
         self._followed = joint.parameters.start[None]
+        #: During the search, the approximation there with all of its factor, and its gradient.
+        self._last: tuple[Approximation, Floats] | None = None
         self._rows, self._outlines = dict[bytes, int](), np.zeros((0, 1 + joint.pattern.border))
 
     def _chunks(self, theta: Floats, size: int | None = None) -> list[Floats]:
@@ -69,33 +72,31 @@ class Evaluator:
         if not self.costs.exact:
             self._workers.outdate()
 
-    def _follow(self, theta: Floats, informed: bool = False) -> tuple[Floats, ...]:
-        self._followed, found = theta, self._worker.follow(theta, informed)
-        self.progress.advance(len(theta))
-        self._moved_start()
-        return found
-
     def searching(self, theta: Floats, follow: bool = True) -> tuple[Floats, Floats]:
         """Values and gradients. To `follow` is to start later points from the first of these."""
-        others, results = self._chunks(theta), []
+        others, results, self._last = self._chunks(theta), [], None
         if follow and (len(others) == 1 or not self.costs.exact):  # exact points need no start
-            results.append(self._follow(others.pop(0)))
+            self._followed = others.pop(0)
+            self._last = self._worker.follow(self._followed)
+            results.append((self._last[0].log_density, self._last[1]))
+            self.progress.advance(len(self._followed))
+            self._moved_start()
         results += self._map(Worker.with_gradient, others)
         values, gradients = map(np.concatenate, zip(*results, strict=True))
         self.trail.append(np.column_stack([theta, values]))
         return values, gradients
 
-    def informed(self, point: Floats) -> tuple[Floats, ...]:
-        """As `searching` at one point, and then a curvature; see `average_information`."""
-        found = self._follow(self._chunks(point)[0], informed=True)
-        self.trail.append(np.column_stack([point, found[0]]))
-        return found
+    def rough_curvature(self) -> Floats:
+        """At the one point that `searching` was last given; see `average_information`."""
+        assert self._last
+        return rough_curvature(*self._last)[None]
 
     def settle(self, theta: Floats) -> None:
         """Start all later evaluations from these points."""
         theta = theta[: self.costs.batch()]
         if not self.costs.exact and not _beside(theta, self._followed[: len(theta)]):
             self.searching(theta)
+        self._last = None
 
     def border_variances(self, theta: Floats) -> Floats:
         """Of the dense elements at one point, which costs nothing if the search ended there."""

@@ -14,7 +14,8 @@ from nestlap.inla.rougher import rougher_starts
 from nestlap.inla.tails import check_noise, check_not_runaway
 from nestlap.joint import JointDensity
 from nestlap.priors import Hyperparameter
-from nestlap.quadrature.peaks import ROUGH_NUDGE, Peak, climb, distinct, positive_definite
+from nestlap.quadrature.curvature import positive_definite
+from nestlap.quadrature.peaks import ROUGH_NUDGE, Peak, climb, distinct
 
 
 def find_peaks(evaluator: Evaluator) -> list[Peak]:
@@ -64,10 +65,10 @@ def find_peaks(evaluator: Evaluator) -> list[Peak]:
 def _informed(evaluator: Evaluator, start: Floats) -> list[Peak]:
     """A climb on the average information, in which only a family's parameters take more points.
 
-    Their part of the curvature is then only updated, so it is taken at a better start.
+    Their part of the curvature is only updated later, so it is taken at a better start.
     """
     point = evaluator.rebalanced(start)[None]
-    value, gradient, (curvature,) = evaluator.informed(point)
+    (value, gradient), (curvature,) = evaluator.searching(point), evaluator.rough_curvature()
     if len(rest := np.flatnonzero(np.isnan(curvature.diagonal()))):
         nudged = point + ROUGH_NUDGE * np.eye(len(curvature))[rest]
         changes = (gradient - evaluator.searching(nudged, follow=False)[1]) / ROUGH_NUDGE
@@ -75,7 +76,9 @@ def _informed(evaluator: Evaluator, start: Floats) -> list[Peak]:
     if not np.isfinite(value.sum() + gradient.sum() + curvature.sum()):
         return []
     guessed = value, gradient, positive_definite(curvature[None])
-    return climb(evaluator.informed, point, False, guessed=guessed)
+    return climb(
+        evaluator.searching, point, False, guessed=guessed, model=evaluator.rough_curvature
+    )
 
 
 def _curvature_at(start: Floats, peaks: list[Peak]) -> Floats:

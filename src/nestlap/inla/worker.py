@@ -1,6 +1,6 @@
 """The tasks that work out the latent field at a batch of points θ."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,10 @@ from nestlap.joint import JointDensity
 from nestlap.laplace import Approximation, AtMode, Newton, Sites, laplace_for
 from nestlap.laplace.clusters import Layer
 from nestlap.laplace.corrections import Expansion, coupled_expansion, expand, refine
-from nestlap.laplace.information import average_information, further_curvature
 from nestlap.laplace.layers import term_layers
 from nestlap.laplace.missed_pairs import missed_pairs
 from nestlap.laplace.row_pairs import second_order, shifted_sites
 from nestlap.laplace.unclustered import Draws, Unclustered
-from nestlap.runtime.executors import alongside
 
 
 class Worker:
@@ -65,20 +63,16 @@ class Worker:
         found = self.laplace.at(theta)
         return found.log_density, found.gradient()
 
-    def follow(self, theta: Floats, informed: bool) -> tuple[Floats, ...]:
-        """As `with_gradient`, and if `informed` a curvature. Later points start from these."""
-        found = self.laplace.unfinished(theta)
-        _ = found.slopes  # which both threads read
-        # That may factor the prior, for which the selected inverse leaves the interpreter free.
-        later = [alongside(partial(average_information, found))] if informed else []
-        gradient = self.laplace.finished(found).gradient()
+    def follow(self, theta: Floats) -> tuple[Approximation, Floats]:
+        """The approximation, from which later ones start, and its gradient."""
+        found = self.laplace.at(theta)
+        gradient = found.gradient()
         self.laplace.follow(found)
-        curvature = [(each() + further_curvature(found, gradient[0]))[None] for each in later]
         light = found.lightened()
         if isinstance(self.laplace, Newton) and self.laplace.holds(found.factor):
             light.factor = found.factor
         self.latest, self._expansions = {theta.tobytes(): light}, {}
-        return found.log_density, gradient, *curvature
+        return found, gradient
 
     def expansion(self, theta: Floats) -> Expansion:
         mode = self.at(theta)

@@ -119,12 +119,6 @@ class Conjugate:
         self._centred = True
         return self._solve(theta) if first and self.follow(exact) else exact
 
-    unfinished = at
-
-    def finished(self, exact: Approximation) -> Approximation:
-        """Nothing of `at` needs the selected inverse."""
-        return exact
-
     def log_density(self, theta: Floats) -> Floats:
         return self.at(theta).log_density
 

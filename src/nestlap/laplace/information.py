@@ -19,14 +19,14 @@ _TRACE_OF_ROWS = 1e-7
 _MOST_BEND = 2.0
 
 
-def further_curvature(found: Approximation, gradient: Floats) -> Floats:
-    """What the log density at one point has besides the average information, on the diagonal."""
+def rough_curvature(found: Approximation, gradient: Floats) -> Floats:
+    """Of the log density at one point. It is NaN where `average_information` is."""
     pairs = zip(found.joint.parameters.all, found.theta[0], strict=True)
     low, middle, high = np.transpose([h.log_prior(x + np.array([-1, 0, 1]) / 10) for h, x in pairs])
     # As a variance vanishes, the likelihood bends by twice its slope, which the average misses.
-    falling = np.maximum(5 * (high - low) - gradient, 0) * np.isfinite(found.squares[0])
+    falling = np.maximum(5 * (high - low) - gradient[0], 0) * np.isfinite(found.squares[0])
     bends = 100 * np.maximum(2 * middle - low - high, 0) + np.minimum(2 * falling, _MOST_BEND)
-    return np.diag(bends)
+    return average_information(found) + np.diag(bends)
 
 
 def average_information(found: Approximation) -> Floats:

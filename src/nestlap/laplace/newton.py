@@ -225,12 +225,6 @@ class Newton:
     def at(
         self, theta: Floats, offset: Floats | None = None, start: Floats | None = None
     ) -> AtMode:
-        return self.finished(self.unfinished(theta, offset, start))
-
-    def unfinished(
-        self, theta: Floats, offset: Floats | None = None, start: Floats | None = None
-    ) -> AtMode:
-        """All of `at` that needs no selected inverse."""
         setting = self.joint.parameters.at(theta)._replace(offset=offset)
         if start is None:
             found = self._modes(theta, setting, self.tolerance)
@@ -245,10 +239,6 @@ class Newton:
             self.joint, theta, setting, point.x, factor, found.log_density, *rows, step, floor, gram
         )
         mode.known = point.known
-        return mode
-
-    def finished(self, mode: Approximation) -> AtMode:
-        assert isinstance(mode, AtMode)
         if self._inexact:
             mode.log_density += np.vecdot(mode.skew_score, mode.last_step)
         return mode

@@ -19,7 +19,7 @@ _STEP, _STENCIL = 2 / 3, 8
 _POWERS = np.arange(-1, _STENCIL - 1) / 3
 
 
-def distinct_rows(design: Sparse) -> tuple[Ints, Ints]:
+def distinct_sites(design: Sparse) -> tuple[Ints, Ints]:
     """One of each set of equal rows, in an order that is not the rows' own, and each row's set."""
     probes = np.random.default_rng(0).random((2, design.shape[1]))
     keys = design @ probes[0] + 1j * (design @ probes[1])

@@ -1,17 +1,21 @@
 """Stacks of dense positive definite matrices, of which only the lower triangles are read."""
 
 import ctypes
+import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack, lapack
 
 from nestlap.arrays import Floats, total
+from nestlap.runtime.executors import in_threads
 
 #: Up to this size a call is too short for other threads to gain from it.
 _SMALL = 200
+#: From this size, the halves of an inverse repay threads of their own.
+_SHARED = 700
 #: Up to this size, a line at a time across a stack is quicker than a call for each matrix.
 _BY_LINES = 32
 
@@ -93,7 +97,7 @@ class DenseFactor:
         for matrix in inverse:
             if self._large:
                 _invert_triangle(matrix)
-            _call("dlauum", b"U", len(matrix), matrix)
+            _square_triangle(matrix)
         return inverse
 
 
@@ -103,9 +107,35 @@ def _invert_triangle(lower: Floats) -> None:
     if size <= _SMALL // 2:
         _call("dtrtri", b"U", b"N", size, lower)
         return
-    for side, sign, part in (b"L", -1.0, lower[:half, :half]), (b"R", 1.0, lower[half:, half:]):
-        _invert_triangle(part)
-        _call("dtrmm", side, b"U", b"N", b"N", half, size - half, sign, part, lower[half:, :half])
+    first, below, second = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    each, shares = (in_threads, 2) if size >= _SHARED else (map, 1)
+    list(each(_invert_triangle, [first, second]))
+    list(each(partial(_times_triangle, b"L", -1.0, first), np.array_split(below, shares)))
+    list(each(partial(_times_triangle, b"R", 1.0, second), np.array_split(below, shares, axis=1)))
+
+
+def _times_triangle(side: bytes, sign: float, lower: Floats, block: Floats) -> None:
+    _call("dtrmm", side, b"U", b"N", b"N", *block.shape[::-1], sign, lower, block)
+
+
+def _square_triangle(lower: Floats) -> None:
+    """Overwrite L with the lower triangle of LᵀL. Two cores can each take half of a large one."""
+    size, half = len(lower), len(lower) // 32 * 16
+    if size < _SHARED:
+        _call("dlauum", b"U", size, lower)
+        return
+    first, below, second = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    old = below.copy()
+
+    def leading() -> None:
+        _call("dlauum", b"U", half, first)
+        _call("dsyrk", b"U", b"N", half, size - half, 1.0, old, 1.0, first)
+
+    def trailing() -> None:
+        _call("dtrmm", b"R", b"U", b"T", b"N", half, size - half, 1.0, second, below)
+        _call("dlauum", b"U", size - half, second)
+
+    in_threads(operator.call, [leading, trailing])
 
 
 def upper_root(matrix: Floats) -> float:

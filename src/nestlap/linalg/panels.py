@@ -126,12 +126,12 @@ def reduce_rest(root: Root, layout: Layout) -> None:
 
 
 @kernel
-def load(root: Root, layout: Layout) -> Floats:
-    """The panels of a library's factor."""
+def load(root: Root, layout: Layout, nodes: Ints, panels: Floats) -> None:
+    """Fill these of the panels from a library's factor."""
     (rank, indptr, indices, data, rest), (first, row_start, rows, panel_start) = root, layout
     lead, slot = len(rank) - len(rest), np.zeros(len(rank), np.int64)
-    panels, work = np.empty(panel_start[-1]), np.empty(_largest(panel_start) + WIDEST)
-    for node in range(len(first) - 1):
+    work = np.empty(_largest(panel_start) + WIDEST)
+    for node in nodes:
         own, top, start = first[node], row_start[node], panel_start[node]
         width, height = first[node + 1] - own, row_start[node + 1] - top
         if rank[own] < lead:
@@ -156,7 +156,6 @@ def load(root: Root, layout: Layout) -> Floats:
             work[k] = -panels[np.uint64(start) + k]
         shape = height - width, width, width
         multiply(work, width + square, work, 0, panels, start + square, shape, False)
-    return panels
 
 
 @kernel

@@ -24,6 +24,11 @@ class Products:
         many = self.design.large or self.design.crowded
         return many and 1 < self.pattern.border <= MOST_COLUMNS
 
+    @unlocked_property
+    def _has_dense(self) -> bool:
+        """A term's own elements have none."""
+        return bool(self.design.dense[:, :1].any() or self.design.dense.any())
+
     def with_values(self, values: Floats) -> "Products":
         """For `design.with_values`, whose pairs lie where these do."""
         other = Products(self.design.with_values(values), self.pattern)
@@ -95,6 +100,9 @@ class Products:
         elif self.design.in_windows:
             out = np.zeros((len(covariance), self.design.count))
             self._inner.add_variances(covariance, out)
+        elif not self._has_dense:
+            out = np.zeros((len(covariance), self.design.count))
+            self._inner.add_variances(entries, out)
         else:
             out = self._border_pass(2 * cross, corner, contract=True)
             self._inner.add_variances(entries, out)

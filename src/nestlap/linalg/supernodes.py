@@ -10,7 +10,7 @@ from scipy import sparse
 from nestlap.arrays import Bools, Floats, Ints, Sparse
 from nestlap.errors import LimitError
 from nestlap.linalg.maps import entry_rows, ranges
-from nestlap.runtime.executors import in_threads
+from nestlap.runtime.executors import has_free_cores, in_threads
 
 #: Entries of a Cholesky factor; a fit holds a few copies of 8 bytes each.
 MOST_FACTOR_ENTRIES = 200_000_000
@@ -22,8 +22,8 @@ THIN = 300
 OVERHEAD = {True: 100.0, False: 6000.0}
 #: Right-hand sides that go through the panels together, while their rows stay in cache.
 _TOGETHER = 32
-#: Numbers in the panels, from which such runs repay threads of their own.
-_SHARED = 1_000_000
+#: Numbers in the panels, from which the work on them repays threads of its own.
+_SHARED = 400_000
 
 
 class Layout(NamedTuple):
@@ -163,7 +163,31 @@ class Supernodes:
         """See `panels`."""
         from nestlap.linalg.panels import load
 
-        return load(tuple(root), tuple(self._panels[0]))
+        layout = self._panels[0]
+        every, out = np.arange(len(layout.first) - 1), np.empty(layout.panel_start[-1])
+        halves = np.split(every, [np.searchsorted(layout.panel_start, len(out) / 2)])
+        parts = halves if self._shares_cores() else [every]
+        in_threads(lambda nodes: load(tuple(root), tuple(layout), nodes, out), parts)
+        return out
+
+    def _shares_cores(self) -> bool:
+        return self._panels[0].panel_start[-1] > _SHARED and has_free_cores()
+
+    @cached_property
+    def _branches(self) -> list[Ints]:
+        """Two falling lists of panels, which each hold their parents, and take about as long."""
+        (first, row_start, _, _), parent = self._panels
+        widths, heights = np.diff(first), np.diff(row_start)
+        work = 3 * OVERHEAD[self.thin] + heights**2.0 * (1 + widths / 20)  # a gather and a product
+        down = work.copy()  # from the root to each panel
+        for node, above in reversed(list(enumerate(parent.tolist()))):
+            down[node] += down[above] if above >= 0 else 0
+        before = np.cumsum(work)
+        last = int(np.maximum(before + down - work, before[-1] - before).argmin())
+        path = [last]
+        while parent[path[-1]] >= 0:
+            path.append(parent[path[-1]])
+        return [np.arange(len(parent) - 1, last, -1), np.r_[path[::-1], last - 1 : -1 : -1]]
 
     def substituted(self, panels: Floats, right: Floats, forward: bool) -> Floats:
         """For each row b of `right`, L⁻ᵀ b, or if `forward` L⁻ᵀ L⁻¹ b."""
@@ -184,10 +208,13 @@ class Supernodes:
 
     def selected_inverse(self, panels: Floats) -> Floats:
         """The pattern's entries of (L Lᵀ)⁻¹."""
-        from nestlap.linalg.takahashi import selected_inverse
+        from nestlap.linalg.takahashi import fill_inverse
 
-        wanted = *index_arrays(self.lower), self.lower.data
-        return selected_inverse(panels, tuple(self._panels[0]), self._descent, wanted)
+        (layout, parent), out = self._panels, np.empty(self.lower.nnz)
+        given = panels, tuple(layout), self._descent, (*index_arrays(self.lower), self.lower.data)
+        parts = self._branches if self._shares_cores() else [np.arange(len(parent) - 1, -1, -1)]
+        in_threads(lambda nodes: fill_inverse(*given, nodes, out), parts)
+        return out
 
 
 def index_arrays(matrix: Sparse) -> tuple[Ints, Ints]:

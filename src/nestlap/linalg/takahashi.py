@@ -13,21 +13,23 @@ from nestlap.runtime.kernels import kernel
 
 
 @kernel
-def selected_inverse(
+def fill_inverse(
     panels: Floats,
     layout: Layout,
     descent: tuple[Ints, Ints, Ints, int],
     wanted: tuple[Ints, Ints, Ints],
-) -> Floats:
+    nodes: Ints,
+    out: Floats,
+) -> None:
     """The entries of (L Lᵀ)⁻¹ on a `wanted` pattern in compressed columns, by their numbers there.
 
+    Only the columns of these `nodes` are filled, which fall, and include their parents.
     In the workspace, each panel has its columns of the inverse and then Σ.
     """
     first, row_start, rows, panel_start = layout
     (parent, places, work_start, length), (indptr, indices, numbers) = descent, wanted
-    out, work, slot = np.empty(len(numbers)), np.empty(length), np.empty(first[-1], np.int64)
-    corner = np.empty(WIDEST * WIDEST)
-    for node in range(len(first) - 2, -1, -1):
+    work, slot, corner = np.empty(length), np.empty(first[-1], np.int64), np.empty(WIDEST * WIDEST)
+    for node in nodes:
         width, height = first[node + 1] - first[node], row_start[node + 1] - row_start[node]
         below, start, above = height - width, work_start[node], parent[node]
         panel, square, known = panel_start[node], width * width, start + height * width
@@ -51,7 +53,6 @@ def selected_inverse(
         for column in range(first[node], first[node + 1]):
             for entry in range(indptr[column], indptr[column + 1]):
                 out[numbers[entry] - 1] = work[slot[indices[entry]] + column]
-    return out
 
 
 @kernel

@@ -16,7 +16,7 @@ from nestlap.ml.estimate import Maximum
 from nestlap.ml.search import TOLERANCE, Summit, ascend, evaluated, measured
 from nestlap.ml.surfaces import Surface
 from nestlap.priors import Flat, Hyperparameter
-from nestlap.quadrature.peaks import positive_definite
+from nestlap.quadrature.curvature import positive_definite
 
 #: The longest move along the log or logit of a quantity, and the most moves.
 _LONGEST, _MOST_MOVES = 1.5, 40

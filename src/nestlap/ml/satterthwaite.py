@@ -11,7 +11,7 @@ from nestlap.arrays import Floats
 from nestlap.linalg.dense import inverse_root
 from nestlap.ml.estimate import Maximum
 from nestlap.ml.surfaces import Integrated
-from nestlap.quadrature.peaks import positive_definite
+from nestlap.quadrature.curvature import positive_definite
 
 
 class Satterthwaite:

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from nestlap.arrays import Floats
-from nestlap.quadrature.peaks import bfgs_update, positive_definite
+from nestlap.quadrature.curvature import bfgs_update, positive_definite
 
 #: The usual `tolerance`.
 TOLERANCE = 1e-7

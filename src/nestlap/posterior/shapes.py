@@ -228,11 +228,13 @@ class Shapes:
         row_skew = np.empty((len(sd), 1, joint.design.count))
 
         factors = self._factors if len(targets.values) else []
+        first, which = distinct_rows(vectors)  # rows may repeat, and a solve can be dear
 
         def fill(index: int) -> None:
             batch, sites = self._sites[index]
             if factors:
-                together = joint.design.times(factors[index].solve(vectors / sd[batch, :, None]))
+                solved = factors[index].solve(vectors[first] / sd[batch, first, None])
+                together = joint.design.times(solved)[:, which]
             else:  # the pattern has the covariances of the dense elements
                 weighted = targets.dense.T / sd[batch, :, None]
                 together = weighted @ joint.products.with_border(sites.factor.covariance)
@@ -302,7 +304,8 @@ class Shapes:
         Where not even one is, fewer points θ stand for all: a standardised shape varies slowly.
         """
         expense = self._joint.likelihood.expense
-        work = int(_ONE_PASS * _INNER_NODES * len(row) * expense)
+        finer = self._posterior.weights @ np.exp2(self._components.level.take(row, 1)).sum(axis=1)
+        work = int(_ONE_PASS * _INNER_NODES * finer * expense)  # each level doubles a row's nodes
         batches, nearest = self._standing_for(max(_MOST_EVALUATIONS // (work + 1), _FEWEST_POINTS))
         chosen = np.concatenate([points for points, _ in batches])
         correlation, weak_skew = correlation[chosen], weak_skew[chosen]
@@ -358,7 +361,7 @@ def _through_elements(
 def _like_sets(features: Floats) -> list[Ints]:
     """Rows that share a cell of a grid, as fine as the tables allow, the most typical first."""
     step = _LIKE
-    while len(first := distinct_rows(cells := np.round(features / step) + 0.0)[0]) > _MOST_TABLES:
+    while len(first := distinct_rows(cells := np.round(features / step))[0]) > _MOST_TABLES:
         step *= 1.5
     sets = [np.flatnonzero((cells == cells[leader]).all(axis=1)) for leader in first]
     return [s[np.abs(features[s] - features[s].mean(axis=0)).sum(axis=1).argsort()] for s in sets]

@@ -8,17 +8,19 @@ from functools import cached_property
 import numpy as np
 
 from nestlap.arrays import Bools, Floats
+from nestlap.quadrature.curvature import agree, bfgs_update, change_between, positive_definite
 
 #: Points (batch, d) to log densities, NaN where they cannot be had.
 LogDensity = Callable[[Floats], Floats]
-#: Points (batch, d) to log densities and gradients, and perhaps a rough model of the curvatures.
-#: That is NaN in the rows and columns of which it knows nothing.
-Objective = Callable[[Floats], tuple[Floats, ...]]
+#: Points (batch, d) to log densities and gradients.
+Objective = Callable[[Floats], tuple[Floats, Floats]]
 
 _MOST_STEPS = 80
 #: A Newton step this short in θ, and in squared sds, leaves the Hessian as it is to a percent, and
 #: ends within a thousandth of an sd of the mode. So it is taken without a look at where it ends.
 LAST_STEP, _LAST_GAIN = 2e-3, 1e-3
+#: Over a step this short in θ, a curvature changes too little to repay asking a model for it.
+_SHORT_STEP = 0.15
 #: The step of a difference of gradients that come from an inexact search.
 ROUGH_NUDGE = 0.02
 #: A search that has gone this far from its start is running off to a boundary.
@@ -53,18 +55,11 @@ class Peak:
         return np.vecdot(apart @ self.curvature, apart)
 
 
-def positive_definite(matrices: Floats) -> Floats:
-    """Symmetrised, with each eigenvalue made positive by more than the largest one's rounding."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrices + matrices.mT) / 2)
-    least = np.maximum(1e-14 * np.abs(values).max(-1, keepdims=True, initial=0), 1e-9)
-    return (vectors * np.maximum(np.abs(values), least)[..., None, :]) @ vectors.mT
-
-
 def with_curvature(objective: Objective, points: Floats, step: float) -> tuple[Floats, ...]:
     """Values, gradients, and negative Hessians from forward differences of the gradient."""
     count, d = points.shape
     nudged = points[:, None] + step * np.eye(d + 1, d, -1)
-    values, gradients, *_ = objective(nudged.reshape(-1, d))
+    values, gradients = objective(nudged.reshape(-1, d))
     gradients = gradients.reshape(count, d + 1, d)
     curvature = positive_definite((gradients[:, :1] - gradients[:, 1:]) / step)
     values = np.where(np.isfinite(gradients).all((1, 2)), values[:: d + 1], np.nan)
@@ -78,14 +73,19 @@ def climb(
     tolerance: float = 0.0,
     known: Sequence[Peak] = (),
     guessed: tuple[Floats, Floats, Floats] | None = None,
+    model: Callable[[], Floats] | None = None,
 ) -> list[Peak]:
     """Climb from all the starts at once, within a trust radius.
 
     Where points are `cheap` every step has a fresh Hessian, from differences of the gradient.
-    Otherwise it follows any model of the objective's and BFGS updates, and the climb ends within a
-    fraction of an sd, unless `tolerance`, a squared distance in sds, says otherwise. `guessed` has
+    Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
+    unless `tolerance`, a squared distance in standard deviations, says otherwise. `guessed` has
     the starts' values and gradients, and guesses at their curvatures. A climb is dropped within one
     sd of a `known` peak, and if it was `guessed` as soon as it plainly leads there.
+
+    For one start, a `model` gives a rough curvature at the objective's last point, with NaN in the
+    rows and columns of which it knows nothing. The climb's own curvature changes as that does. If
+    the updates show the model to be wrong, the climb goes on from a Hessian of its own.
     """
     nudge, tolerance = 1e-4 if cheap else ROUGH_NUDGE, tolerance or (1e-7 if cheap else 0.4)
     points = starts.copy()
@@ -93,7 +93,7 @@ def climb(
         np.array, guessed or with_curvature(objective, points, nudge)
     )
     radius, active = np.full(len(points), 1.0), np.isfinite(values)
-    models, given = curvatures.copy(), list[Floats]()
+    modelled = curvatures.copy()
     for _ in range(_MOST_STEPS):
         steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
         gain = np.vecdot(steps, gradients)
@@ -120,24 +120,27 @@ def climb(
         if cheap:
             value, gradient, curvature = with_curvature(objective, points[moving] + step, nudge)
         else:
-            value, gradient, *given = objective(points[moving] + step)
-            curvature, change = curvatures[moving], gradients[moving] - gradient
-            if given:  # the change in the gradient shows the mean of the two ends' curvatures
-                before, curvature = curvature, _carried(curvature, models[moving], given[0])
-                change += ((curvature - before) @ step[..., None])[..., 0] / 2
-            curvature = bfgs_update(curvature, step, change)
+            value, gradient = objective(points[moving] + step)
+            curvature = bfgs_update(curvatures[moving], step, gradients[moving] - gradient)
             curvature = positive_definite(curvature)  # a jump in the gradient leaves it singular
         better = (value > values[moving] - 1e-9 * (1 + np.abs(value))) & np.isfinite(
             gradient.sum(-1)
         )
         size = np.abs(step).max(-1)
+        ends = model and size.max() < _SHORT_STEP and _gain(curvature, gradient).max() < tolerance
+        if model and better.all() and not ends:
+            before, modelled = modelled, model()
+            carried = (turn := change_between(before, modelled)) @ curvatures @ turn.mT
+            # The change in the gradient shows the mean of the two ends' curvatures.
+            change = gradients - gradient + np.vecdot(carried - curvatures, step) / 2
+            curvature = positive_definite(bfgs_update(carried, step, change))
         radius[moving] = np.where(better, np.clip(2 * size, radius[moving], 4), size / 3)
         moved = moving[better]
         points[moved] += step[better]
         values[moved], gradients[moved] = value[better], gradient[better]
         curvatures[moved] = curvature[better]
-        if given:
-            models[moved] = given[0][better]
+    if model and not agree(curvatures, modelled):
+        return climb(objective, points, cheap)
     settled = (gain < max(5 * tolerance, 1e-3)) & (np.abs(points - starts).max(-1) < FARTHEST)
     return [
         Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
@@ -145,13 +148,9 @@ def climb(
     ]
 
 
-def _carried(curvature: Floats, before: Floats, after: Floats) -> Floats:
-    """Changed as a model of it has changed, along the axes for which that is known."""
-    known = np.flatnonzero(np.isfinite(after.diagonal(0, 1, 2)).all(axis=0))
-    cells, change = np.s_[:, known[:, None], known], np.eye(curvature.shape[1]) + 0 * curvature
-    old, new = (np.linalg.cholesky(positive_definite(each[cells])) for each in (before, after))
-    change[cells] = new @ np.linalg.inv(old)
-    return change @ curvature @ change.mT
+def _gain(curvatures: Floats, gradients: Floats) -> Floats:
+    """The squared length of a Newton step, in sds."""
+    return np.vecdot(np.linalg.solve(curvatures, gradients[..., None])[..., 0], gradients)
 
 
 def _leads_to(peak: Peak, points: Floats, values: Floats, gradients: Floats) -> Bools:
@@ -171,16 +170,6 @@ def _within(curvature: Floats, gradient: Floats, newton: Floats, radius: Floats)
         damped = curvature + damping[:, None, None] * np.eye(gradient.shape[1])
         step[long] = np.linalg.solve(damped[long], gradient[long, :, None])[..., 0]
     return step * np.minimum(1, radius / np.abs(step).max(-1))[:, None]
-
-
-def bfgs_update(curvature: Floats, step: Floats, change: Floats) -> Floats:
-    """Powell's damped update, which keeps the matrix positive definite."""
-    pushed = (curvature @ step[..., None])[..., 0]
-    expected, seen = np.vecdot(step, pushed), np.vecdot(step, change)
-    share = np.where(seen < 0.2 * expected, 0.8 * expected / (expected - seen), 1)[:, None]
-    change = share * change + (1 - share) * pushed
-    gained = change[..., None] * change[:, None] / np.vecdot(step, change)[:, None, None]
-    return curvature + gained - pushed[..., None] * pushed[:, None] / expected[:, None, None]
 
 
 def distinct(peaks: Sequence[Peak], depth: float) -> list[Peak]:

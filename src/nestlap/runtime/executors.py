@@ -15,6 +15,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from nestlap.errors import ModelError
+from nestlap.runtime.pools import thread_pool
 from nestlap.runtime.threads import one_blas_thread, usable_cores
 
 #: In each worker process, the payloads that it has been sent, oldest first.
@@ -33,6 +34,11 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+def has_free_cores() -> bool:
+    """Whether there are several, and the caller is not itself one of several workers."""
+    return not getattr(_worker, "busy", False) and usable_cores() > 1
+
+
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     return list(each_in_threads(function, items))
 
@@ -44,13 +50,13 @@ def each_in_threads(
 
     Items are read, and results made, only a little ahead of their use, so few are held at once.
     """
-    items, threads = iter(items), min(usable_cores(), MOST_THREADS)
+    items = iter(items)
     first = list(islice(items, 2))
-    if len(first) < 2 or threads < 2 or getattr(_worker, "busy", False):
+    if len(first) < 2 or not has_free_cores():
         yield from map(function, chain(first, items))
         return
-    futures: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    futures, threads = deque[Future[_Result]](), min(usable_cores(), MOST_THREADS)
+    with thread_pool(threads) as pool:
         for item in chain(first, items):
             # NumPy keeps its error state in the context.
             futures.append(pool.submit(copy_context().run, _as_worker, function, item))
@@ -58,16 +64,6 @@ def each_in_threads(
                 yield futures.popleft().result()
         while futures:
             yield futures.popleft().result()
-
-
-def alongside(function: Callable[[], _Result]) -> Callable[[], _Result]:
-    """Begin a function on another core, if one is free. Gives what waits for its result."""
-    if usable_cores() < 2 or getattr(_worker, "busy", False):
-        return function
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(copy_context().run, _as_worker, function)
-    pool.shutdown(wait=False)
-    return future.result
 
 
 def _as_worker(function: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -129,8 +125,9 @@ class Workers:
         results: list[Any] = [None] * len(tasks)
         if executor and not isinstance(executor, ThreadPoolExecutor):
             executor = executor if self._repays(len(tasks), seconds) else None
-        if executor is None and min(self._threads, len(tasks)) > 1 and seconds > _NEW_THREADS:
-            with ThreadPoolExecutor(self._threads) as pool:
+        shared = min(self._threads, len(tasks)) > 1 and seconds > _NEW_THREADS
+        if executor is None and shared and has_free_cores():
+            with thread_pool(self._threads) as pool:
                 return Workers(pool, self._payload).map(function, tasks, finished)
         if executor is None or isinstance(executor, ThreadPoolExecutor):
             call = partial(function, self._payload)

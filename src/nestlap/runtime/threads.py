@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import LibController, ThreadpoolController
 
+from nestlap.runtime.pools import holding_pools
+
 #: Imports that bring a thread pool of their own.
 _POOL_MODULES = ("scipy.linalg", "sksparse.cholmod")
 _lock = threading.Lock()
@@ -82,7 +84,8 @@ def limit_new_pools() -> None:
 def one_blas_thread() -> Iterator[None]:
     """NumPy, SciPy and CHOLMOD each have a pool, and their idle threads spin against each other.
 
-    A limit that is process-wide is lifted when the last of any overlapping users leaves.
+    A limit that is process-wide is lifted when the last of any overlapping users leaves. Our own
+    threads, which take the place of theirs, are kept until then.
     """
     global _users
     with _lock:
@@ -91,7 +94,8 @@ def one_blas_thread() -> Iterator[None]:
     try:
         if _own.depth == 1:
             limit_new_pools()
-        yield
+        with holding_pools():
+            yield
     finally:
         _own.depth -= 1
         with _lock:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -98,20 +101,44 @@ def bind_iid(call: Call) -> Axis:
     return Groups.of(call.arguments["g"], call.inputs.scope, call.make_sd())
 
 
+class _Besag:
+    """What takes factorisations of a graph. It is kept for every model of the same graph."""
+
+    _kept: ClassVar["WeakKeyDictionary[Graph, _Besag]"] = WeakKeyDictionary()
+
+    def __init__(self, adjacency: Sparse) -> None:
+        self._adjacency, self.field = adjacency.copy(), models.besag(adjacency)
+
+    @classmethod
+    def of(cls, graph: Graph) -> "_Besag":
+        kept = cls._kept.get(graph)
+        if not (kept and kept._has(graph.adjacency)):
+            kept = cls._kept[graph] = cls(graph.adjacency)
+        return kept
+
+    def _has(self, adjacency: Sparse) -> bool:
+        """Users may have changed the graph's."""
+        return self._adjacency.shape == adjacency.shape and not (self._adjacency != adjacency).nnz
+
+    @cached_property
+    def spectrum(self) -> tuple[tuple[float, float], ...]:
+        return variance_spectrum(self.field)
+
+
 def bind_besag(call: Call) -> Axis:
     """`besag(area, graph=W)`."""
     graph = _graph(call)
-    return _areas(call, graph, models.Structured(models.besag(graph.adjacency), call.make_sd()))
+    return _areas(call, graph, models.Structured(_Besag.of(graph).field, call.make_sd()))
 
 
 def bind_bym2(call: Call) -> Axis:
     """`bym2(area, graph=W)`."""
     graph, sd = _graph(call), call.make_sd()
-    field = models.besag(graph.adjacency)
+    besag = _Besag.of(graph)
     phi = call.parameter("phi", "bym2.phi", domain=UNIT, start=0.5)
     if isinstance(phi.prior, PCPhi):
-        phi = replace(phi, prior=replace(phi.prior, spectrum=variance_spectrum(field)))
-    return _areas(call, graph, models.BYM2(field, sd, phi))
+        phi = replace(phi, prior=replace(phi.prior, spectrum=besag.spectrum))
+    return _areas(call, graph, models.BYM2(besag.field, sd, phi))
 
 
 def bind_leroux(call: Call) -> Axis:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, distinct_rows
 from nestlap.errors import LimitError
 from nestlap.jzs.quadrature.gram import Gram, dense
-from nestlap.jzs.quadrature.levels import distinct_rows, group_levels, root_log_det
+from nestlap.jzs.quadrature.levels import group_levels, root_log_det
 from nestlap.jzs.quadrature.rules import log_prior_weight, trapezoid_step
 
 DIGITS = 7

@@ -8,7 +8,7 @@ pattern of rows share Aᵢ, so further subjects of a known pattern cost nothing.
 import numpy as np
 from scipy import sparse
 
-from nestlap.arrays import Floats, Ints, Matrix
+from nestlap.arrays import Floats, Ints, Matrix, distinct_rows
 from nestlap.jzs.quadrature.gram import dense
 from nestlap.jzs.quadrature.rules import qr_root
 
@@ -91,16 +91,6 @@ def group_levels(matrix: Matrix, columns: Ints, rest: Ints) -> list[DiagonalLeve
         for kind, chosen in ((DiagonalLevels, is_diagonal), (GeneralLevels, ~is_diagonal))
         if chosen.any()
     ]
-
-
-def distinct_rows(rows: Floats | Ints) -> tuple[Ints, Ints]:
-    """Where each distinct row first occurs, and which of them each row is."""
-    order = np.lexsort(rows.T) if rows.size else np.arange(len(rows))
-    ordered = rows[order]
-    fresh = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))[: len(rows)]
-    which = np.empty(len(rows), dtype=int)
-    which[order] = np.cumsum(fresh) - 1
-    return order[fresh], which
 
 
 def root_log_det(roots: Floats) -> Floats:

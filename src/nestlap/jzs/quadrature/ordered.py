@@ -11,9 +11,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, distinct_rows
 from nestlap.jzs.quadrature.conditional import Factors, Integrand
-from nestlap.jzs.quadrature.levels import distinct_rows
 from nestlap.jzs.quadrature.order import Order
 from nestlap.jzs.quadrature.proposal import fit_proposal
 from nestlap.jzs.quadrature.rules import Estimate, qr_root

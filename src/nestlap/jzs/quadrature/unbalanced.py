@@ -9,9 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from nestlap.arrays import Floats, Ints, log_sum_exp
+from nestlap.arrays import Floats, Ints, distinct_rows, log_sum_exp
 from nestlap.jzs.quadrature.conditional import DIGITS, Integrand
-from nestlap.jzs.quadrature.levels import distinct_rows
 from nestlap.jzs.quadrature.proposal import fit_proposal
 from nestlap.jzs.quadrature.rules import Estimate, rounding_error
 from nestlap.jzs.quadrature.sample import REPLICATES, Sample, refine
