@@ -553,7 +553,12 @@ def test_exact_derivatives_in_a_parameter_match_differences(name):
     rest, eta = np.array(values[1:], float)[:, None], np.array([ETA, 2 * ETA[::-1]])
 
     def ladder(eta):
-        given = y, eta[0], special.expit(eta[1]), *rest
+        link = special.expit if family.hyperparameters[0].domain[1] == 1 else np.exp
+        given = y, eta[0], link(eta[1]), *rest
+        if family.defines("score_with_first"):
+            np.testing.assert_allclose(
+                family.score_with_first(*given), family.with_first(*given)[0]
+            )
         return family.log_density(*given), *family.with_first(*given)
 
     for axis, step in enumerate(1e-5 * np.eye(2)[..., None]):

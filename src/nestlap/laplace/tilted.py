@@ -19,8 +19,9 @@ _FINEST_LEVEL = 5
 _MANY_ROWS, _GAUSS_NODES, _SMOOTH = 2000, 9, 5e-4
 #: The level of a line that is integrated together with the others of its row.
 _COUPLED = -2
-#: Numbers in one block of likelihood evaluations, so that its temporaries stay in cache.
-_BLOCK = 40_000
+#: Numbers in one block of likelihood evaluations. Its temporaries stay in the outer cache, and each
+#: call is long enough for another thread to gain from it.
+_BLOCK = 120_000
 
 
 class Tilted(NamedTuple):

@@ -86,6 +86,7 @@ class Likelihood(ABC):
                 "gaussian_site",
                 "log_cdf",
                 "with_first",
+                "score_with_first",
                 "in_constant_only",
                 "summed",
             ] * ("log_kernel" in vars(cls))
@@ -128,6 +129,10 @@ class Likelihood(ABC):
         A family that defines this spares `Varying` its differences.
         """
         raise self._lacks("with_first")
+
+    def score_with_first(self, y: Floats, eta: Floats, /, *values: Any, **unused: Any) -> Floats:
+        """The first of those derivatives alone, for the samplers."""
+        raise self._lacks("score_with_first")
 
     def log_constant(self, y: Floats, /, *values: Any, **unused: Any) -> Floats:
         """The part of each row's log density that `eta` does not enter, computed less often."""

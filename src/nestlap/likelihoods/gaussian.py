@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from nestlap.arrays import Floats
-from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood
+from nestlap.likelihoods.base import Derivatives, GaussianSite, Likelihood, paired
 from nestlap.priors import Hyperparameter
 
 
@@ -32,6 +32,22 @@ class Gaussian(Likelihood):
         first = (y - eta) / sigma**2
         zero = np.zeros_like(first)
         return Derivatives(first, zero - sigma**-2, zero)
+
+    def with_first(self, y: Floats, eta: Floats, sigma: Floats) -> Derivatives:
+        precision, pull = sigma**-2.0, (y - eta) / sigma**2
+        square = pull * (y - eta)
+        in_mean = Derivatives(pull, -precision, 0 * pull)
+        in_scale = Derivatives(square - 1, -2 * square, 4 * square)
+        return paired(in_mean, in_scale, (-2 * pull, 2 * precision, 4 * pull))
+
+    def score_with_first(self, y: Floats, eta: Floats, sigma: Floats) -> Floats:
+        z = (y - eta) / sigma
+        return np.array([z / sigma, z * z - 1])
+
+    def defines(self, method: str) -> bool:
+        """Those two are for the log of sigma, which is not the link of another domain."""
+        other_link = method.endswith("with_first") and self.sigma.domain != (0, math.inf)
+        return super().defines(method) and not other_link
 
     def start(self, y: Floats) -> Floats:
         return y

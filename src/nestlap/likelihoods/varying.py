@@ -62,6 +62,9 @@ class Varying(Likelihood):
         by_name = {parameter.name: parameter for parameter in self.family.hyperparameters}
         return [by_name[name] for name in self.names]
 
+    def _has_own(self, method: str) -> bool:
+        return self._varying == [self.family.hyperparameters[0]] and self.family.defines(method)
+
     def arguments(self, eta: Floats | list[Floats], values: tuple[Floats, ...]) -> list[Floats]:
         """The family's predictor, and then all of its values."""
         given = dict(zip((h.name for h in self.hyperparameters), values, strict=True))
@@ -72,7 +75,7 @@ class Varying(Likelihood):
         return self.family.log_density(y, *self.arguments(eta, values))
 
     def derivatives(self, y: Floats, eta: Floats, *values: Floats) -> Derivatives:
-        if self._varying == [self.family.hyperparameters[0]] and self.family.defines("with_first"):
+        if self._has_own("with_first"):
             return self.family.with_first(y, *self.arguments(eta, values))
         count, shape = len(self.names), np.broadcast(eta[0], *values).shape
         nodes, weights = _differences(count)
@@ -85,6 +88,8 @@ class Varying(Likelihood):
 
     def score(self, y: Floats, eta: Floats, *values: Floats) -> Floats:
         """Two points suffice for each first difference."""
+        if self._has_own("score_with_first"):
+            return self.family.score_with_first(y, *self.arguments(eta, values))
         out = [self.family.score(y, *self.arguments(eta, values))]
         for steps in _FINE_STEP * np.eye(len(self.names)):
             up, down = (
