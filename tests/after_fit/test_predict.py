@@ -228,3 +228,12 @@ def test_a_model_of_arrays_with_a_family_of_its_own():
     assert own.criteria().cpo.index.tolist() == [0, 1, 2]
     with pytest.raises(nl.ModelError, match="response of NaN"):
         own.predict({"x": [1]})
+
+
+def test_many_rows_that_all_bear_on_each_other_get_their_tables():
+    """Under separation, the pairs of a target and a row are more than a half float can count."""
+    x = np.random.default_rng(0).normal(size=400)
+    data = pd.DataFrame({"x": x, "y": 1 * (x > 0)})
+    fit = nl.fit("y ~ x", data, family="binomial", strategy="ep")
+    slope, row = fit.summary().loc["x", "q0.5"], fit.predict(data).iloc[x.argmax()]
+    assert row["q0.5"] == pytest.approx(slope * x.max(), rel=0.1)

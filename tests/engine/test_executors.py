@@ -141,7 +141,16 @@ def test_threads_are_shared_within_a_call_and_end_with_it(monkeypatch):
     with one_blas_thread():
         used = set.union(*map(names, range(5)))
         assert len(used) <= 2 and all(thread.is_alive() for thread in used)
+        started, ended = [], []
+
+        def fail_first(k):
+            started.append(k)
+            threading.Event().wait(0.02 * bool(k))
+            ended.append(k)
+            return 1 / k
+
         with pytest.raises(ZeroDivisionError):
-            in_threads(lambda k: 1 / k, range(20))
+            in_threads(fail_first, range(20))
+        assert sorted(started) == sorted(ended) and len(ended) < 20
         assert in_threads(abs, range(-3, 0)) == [3, 2, 1]
     assert not any(thread.is_alive() for thread in used | names(0))

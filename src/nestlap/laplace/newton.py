@@ -85,8 +85,9 @@ class Newton:
         self._known: tuple[Floats, Floats, Floats] | None = None
         self._old_mode: tuple[Setting, Floats, Floats] | None = None
         self._old_factor: Factor | None = None
-        #: AᵀWA at the last mode, and the rows' score there, which balances the prior's.
-        self._old_rows: tuple[Floats, Floats] | None = None
+        self._old_gram: Floats | None = None
+        #: The rows' score where that gram was taken, if it was at the one known mode.
+        self._old_score: Floats | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_old_factor": None}
@@ -97,9 +98,10 @@ class Newton:
         good = np.isfinite(mode.log_density)
         if good.any() and self.joint.parameters.count:
             self._known = mode.theta[good], mode.x[good], mode.velocity()[good]
+            self._old_score = None
             if self._inexact and len(good) == 1 and self._refactors:
-                pull = self.joint.precision.times(mode.setting.coefficients, mode.x)
-                self._old_rows = mode.gram, pull
+                self._old_gram = mode.gram
+                self._old_score = self.joint.precision.times(mode.setting.coefficients, mode.x)
             elif self._inexact and len(good) == 1:
                 self._old_mode, self._old_factor = (mode.setting, mode.x, mode.floor), mode.factor
 
@@ -108,8 +110,8 @@ class Newton:
         return factor is self._old_factor
 
     def _stale_factor(self, setting: Setting) -> Factor | None:
-        if self._old_rows:
-            return self.joint.factor(setting.coefficients, self._old_rows[0])
+        if self._old_gram is not None:
+            return self.joint.factor(setting.coefficients, self._old_gram)
         if len(setting.coefficients) > 1:
             return None
         if self._old_factor is None and self._old_mode is not None:  # after pickling
@@ -193,10 +195,10 @@ class Newton:
         nearest = np.square(theta[:, None] - thetas).sum(-1).argmin(-1)
         apart, known, joint = theta - thetas[nearest], modes[nearest], self.joint
         factor, change = self._stale_factor(setting), np.zeros_like(known)
-        if factor and self._old_rows and not joint.copies:
+        if factor and self._old_score is not None and not joint.copies:
             # With the old rows as Gaussians, a new prior's mode needs no pass over them.
             change = factor.solve(
-                self._old_rows[1] - joint.precision.times(setting.coefficients, known)
+                self._old_score - joint.precision.times(setting.coefficients, known)
             )
             apart = apart * np.isin(np.arange(apart.shape[1]), joint.parameters.of_rows)
         # The path flattens as a variance vanishes, so a straight line would overshoot.

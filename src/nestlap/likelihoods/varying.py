@@ -30,7 +30,8 @@ class Varying(Likelihood):
     """`family`, with the hyperparameters in `names` as further predictors of those names.
 
     Each has a log link, or a logit over its domain if that is bounded, and its prior is unused.
-    The family's methods get one value of it for each row. Derivatives in it are differences.
+    The family's methods get one value of it for each row. Derivatives in it are differences,
+    unless the family has its own.
     """
 
     family: Likelihood

@@ -304,7 +304,7 @@ class Shapes:
         Where not even one is, fewer points θ stand for all: a standardised shape varies slowly.
         """
         expense = self._joint.likelihood.expense
-        finer = self._posterior.weights @ np.exp2(self._components.level.take(row, 1)).sum(axis=1)
+        finer = (self._posterior.weights @ 2.0**self._components.level)[row].sum()
         work = int(_ONE_PASS * _INNER_NODES * finer * expense)  # each level doubles a row's nodes
         batches, nearest = self._standing_for(max(_MOST_EVALUATIONS // (work + 1), _FEWEST_POINTS))
         chosen = np.concatenate([points for points, _ in batches])

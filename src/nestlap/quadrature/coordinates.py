@@ -28,7 +28,7 @@ class Coordinates:
         return Coordinates(self.low[axis], self.high[axis])
 
     def __call__(self, theta: Floats) -> Floats:
-        if theta.ndim == 2 and len(theta) > 500:  # NumPy is slow along a short axis
+        if theta.ndim == 2 and theta.size and len(theta) > 500:  # NumPy is slow along a short axis
             return np.array([self[axis](values) for axis, values in enumerate(theta.T)]).T
         theta = np.minimum(np.maximum(theta, self.low - 40), self.high + 40)
         ratio: Floats | float = 1.0

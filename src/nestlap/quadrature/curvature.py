@@ -28,8 +28,8 @@ def bfgs_update(curvature: Floats, step: Floats, change: Floats) -> Floats:
 
 
 def change_between(before: Floats, after: Floats) -> Floats:
-    """At one point, T with T·before·Tᵀ = after. Where `after` is NaN, it is the identity."""
-    known = np.flatnonzero(np.isfinite(after.diagonal(0, 1, 2)).all(axis=0))
+    """At one point, T with T·before·Tᵀ = after. Where either is NaN, it is the identity."""
+    known = np.flatnonzero(np.isfinite((before + after).diagonal(0, 1, 2)).all(axis=0))
     cells, change = np.s_[:, known[:, None], known], np.eye(before.shape[1])[None]
     old, new = (np.linalg.cholesky(positive_definite(each[cells])) for each in (before, after))
     change[cells] = new @ np.linalg.inv(old)

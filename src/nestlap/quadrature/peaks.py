@@ -139,9 +139,10 @@ def climb(
         points[moved] += step[better]
         values[moved], gradients[moved] = value[better], gradient[better]
         curvatures[moved] = curvature[better]
-    if model and not agree(curvatures, modelled):
-        return climb(objective, points, cheap)
-    settled = (gain < max(5 * tolerance, 1e-3)) & (np.abs(points - starts).max(-1) < FARTHEST)
+    inside = np.abs(points - starts).max(-1) < FARTHEST
+    if model and inside.all() and not agree(curvatures, modelled):
+        return climb(objective, points, cheap, tolerance, known)
+    settled = (gain < max(5 * tolerance, 1e-3)) & inside
     return [
         Peak(points[i], float(values[i]), curvatures[i], bool(settled[i]))
         for i in np.flatnonzero(np.isfinite(values))

@@ -57,13 +57,16 @@ def each_in_threads(
         return
     futures, threads = deque[Future[_Result]](), min(usable_cores(), MOST_THREADS)
     with thread_pool(threads) as pool:
-        for item in chain(first, items):
-            # NumPy keeps its error state in the context.
-            futures.append(pool.submit(copy_context().run, _as_worker, function, item))
-            if len(futures) > 2 * threads:
+        try:
+            for item in chain(first, items):
+                # NumPy keeps its error state in the context.
+                futures.append(pool.submit(copy_context().run, _as_worker, function, item))
+                if len(futures) > 2 * threads:
+                    yield futures.popleft().result()
+            while futures:
                 yield futures.popleft().result()
-        while futures:
-            yield futures.popleft().result()
+        finally:  # no task outlives an error
+            wait([future for future in futures if not future.cancel()])
 
 
 def _as_worker(function: Callable[..., _Result], *arguments: Any) -> _Result:

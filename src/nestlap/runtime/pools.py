@@ -1,4 +1,4 @@
-"""Our own threads, which last for as long as some call holds them.
+"""Our own threads, which last for as long as the call that they serve holds them.
 
 A new thread takes a fraction of a millisecond to start, and longer to warm its memory.
 """
@@ -8,35 +8,43 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-_lock = threading.Lock()
-#: By size and by process, since a forked one has none of its parent's threads.
-_pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
-_holders = 0
+
+@dataclass
+class _Held:
+    depth: int = 0
+    #: By size and by process, since a forked one has none of its parent's threads.
+    pools: dict[tuple[int, int], ThreadPoolExecutor] = field(default_factory=dict)
+
+
+class _Own(threading.local):
+    """Each calling thread has pools of its own, so that no fit waits for another's tasks."""
+
+    def __init__(self) -> None:
+        self.held = _Held()
+
+
+_own = _Own()
 
 
 @contextmanager
-def holding_pools() -> Iterator[None]:
-    """The threads end when the last of any overlapping holders leaves."""
-    global _holders
-    with _lock:
-        _holders += 1
+def holding_pools() -> Iterator[dict[tuple[int, int], ThreadPoolExecutor]]:
+    """The threads end with the outermost holder."""
+    held = _own.held
+    held.depth += 1
     try:
-        yield
+        yield held.pools
     finally:
-        with _lock:
-            _holders -= 1
-            ended = [] if _holders else [_pools.pop(key) for key in list(_pools)]
-        for pool in ended:
-            pool.shutdown(cancel_futures=True)
+        held.depth -= 1
+        while held.pools and not held.depth:
+            held.pools.popitem()[1].shutdown(cancel_futures=True)
 
 
 @contextmanager
 def thread_pool(size: int) -> Iterator[ThreadPoolExecutor]:
-    """One that others may be using too. Its tasks must not wait for each other."""
-    with holding_pools():
-        with _lock:
-            if (key := (size, os.getpid())) not in _pools:
-                _pools[key] = ThreadPoolExecutor(size, "nestlap")
-            pool = _pools[key]
-        yield pool
+    """Its tasks must not wait for each other."""
+    with holding_pools() as pools:
+        if (key := (size, os.getpid())) not in pools:
+            pools[key] = ThreadPoolExecutor(size, "nestlap")
+        yield pools[key]
