@@ -31,6 +31,7 @@ def client():
 @pytest.fixture(autouse=True)
 def one_point_a_task(monkeypatch):
     monkeypatch.setattr(costs, "_DEAR", 0)
+    monkeypatch.setattr(costs, "_INTERPRETED", 0)
     monkeypatch.setattr(costs, "_BATCHED", 0)
     monkeypatch.setattr(executors, "_ROUND_TRIP", 0)
     monkeypatch.setattr(executors, "_SENDING", 0)

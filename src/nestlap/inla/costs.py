@@ -14,8 +14,9 @@ from nestlap.runtime.executors import MOST_THREADS
 _ALL_PAIRS = 450
 #: Modelled seconds from which a search takes as few points as will do.
 _DEAR = 1.5e-3
-#: Up to these, a point with a small factor spends much of its time in the interpreter. So at least
-#: so many go together, even past the cache.
+#: Up to these, any point spends much of its time in the interpreter, unless several go together.
+_INTERPRETED = 4e-3
+#: And up to these, one with a small factor. At least so many go together, even past the cache.
 _BATCHED, _FEWEST = 0.012, 4
 #: Modelled seconds from which a set of outlines repays the making of a `Marginal`.
 _MANY = 0.01
@@ -79,8 +80,8 @@ class Costs:
         self.numbers += 0 if self.exact else self.row_numbers
         # Exact points need no start from a neighbour, so dear ones can go together too.
         self._brief = not self.exact and self.laplace < _BATCHED and 8 * factor < self.laplace
-        mixed = isinstance(pattern.solver, Blocks) and (self.exact or 3 * self.laplace < _BATCHED)
-        self._batched = self.cheap or self._brief or mixed
+        mixed = isinstance(pattern.solver, Blocks) and self.exact
+        self._batched = self.laplace < _INTERPRETED or self._brief or mixed
         # The table of a condensed field is read once for a whole batch.
         self._batched |= whole is not None
         self._by_rows = design.count > 4 * BLOCK_ROWS and joint.tall and rows > 3 * factor
@@ -104,8 +105,6 @@ class Costs:
     @property
     def threads(self) -> int:
         """How many batches are worked on at once."""
-        if not self._batched and self.laplace < 4e-3:  # such points spend their time in Python
-            return 1
         if self._by_rows:  # the blocks of rows share the cores more evenly
             return 1
         return min(MOST_THREADS, 2 + _CACHED_NUMBERS // self.numbers)
