@@ -22,7 +22,7 @@ def test_the_termwise_likelihood_is_exact_for_one_term_under_known_noise(formula
     data["y"] = np.sin(g) + np.sin(6 * u) + data["w"] * np.cos(g) + rng.normal(size=120)
     joint = nl.Model(formula, data, priors={"sigma": nl.Fixed(1.0)}).joint
     exact, start = laplace_for(joint), joint.parameters.start
-    rough = Termwise(joint, np.ones(len(start), bool), lambda: exact.at(start[None]))
+    rough = Termwise(joint, np.ones(len(start), bool), lambda _: exact.at(start[None]))
     theta = start + 1.5 * rng.normal(size=(8, len(start)))
     prior = sum(h.log_prior(x) for h, x in zip(joint.parameters.all, theta.T, strict=True))
     likelihood = exact.log_density(theta) - prior
@@ -35,9 +35,58 @@ def test_convex_rows_do_not_raise_the_termwise_likelihood_without_limit():
     data = {"y": rng.poisson(3, 60) * (rng.random(60) > 0.15), "t": np.arange(60)}
     joint = nl.Model("y ~ ar1(t)", data, family="zero_inflated_poisson").joint
     point = np.array([-1.0, 0, -1.5])
-    rough = Termwise(joint, np.ones(3, bool), lambda: laplace_for(joint).at(point[None]))
+    rough = Termwise(joint, np.ones(3, bool), lambda _: laplace_for(joint).at(point[None]))
     near, far = rough(point + np.array([[0, 0, 0], [7, 0, 0]]))[0]
     assert far < near
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "matern(a)",
+        "matern(a, b, mesh=M)",
+        "matern(a, b, mesh=M, anisotropic=True)",
+        "matern(a, b, mesh=M, over=ar1(t))",
+        "matern(a, b, mesh=M, over=rw1(t))",
+        "matern(a, b, mesh=M, replicate=t)",
+    ],
+)
+def test_waves_follow_the_likelihood_of_a_field(term):
+    rng = np.random.default_rng(0)
+    turn = np.pi / 2 if "rw1" in term else 0.5  # a walk sums to zero over time
+    a, b, t = *rng.random((2, 1200)), np.arange(1200) % 4
+    data = {
+        "a": a,
+        "b": b,
+        "t": t,
+        "y": np.sin(9 * a + t * turn) * (1 + np.cos(4 * b)) + rng.normal(size=1200),
+    }
+    context = {"M": nl.Mesh.around(np.column_stack([a, b]), max_edge=0.12)}
+    model = nl.Model(f"y ~ {term}", data, priors={"sigma": nl.Fixed(1.0)}, context=context)
+    joint, exact = model.joint, laplace_for(model.joint)
+
+    def with_gradient(theta):
+        return (found := exact.at(theta)).log_density, found.gradient()
+
+    mode = climb(with_gradient, joint.parameters.start[None], cheap=False)[0].point
+    rough = Termwise(joint, np.ones(len(mode), bool), lambda _: exact.at(mode[None]))
+    theta = mode + rng.uniform(-2, 2, (30, len(mode)))
+    prior = sum(h.log_prior(x) for h, x in zip(joint.parameters.all, theta.T, strict=True))
+    likelihood = exact.log_density(theta) - prior
+    assert likelihood.std() > 5
+    (waves,) = rough(theta)
+    share = np.clip(np.polyfit(waves, likelihood, 1)[0], 0, 1.5)  # as a design takes it
+    assert (likelihood - share * waves).var() < likelihood.var() / 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_design_follows_the_ridge_of_a_smooth_field(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    a, b = rng.random((2, 3000))
+    data = {"a": a, "b": b, "y": rng.poisson(np.exp(2 + 0.7 * np.sin(6 * a) * np.cos(3 * b)))}
+    context = {"M": nl.Mesh.around(np.column_stack([a, b]), max_edge=0.15)}
+    model = nl.Model("y ~ matern(a, b, mesh=M)", data, family="poisson", context=context)
+    assert_designs_agree(model, monkeypatch)
 
 
 def test_a_design_of_several_smooths_agrees_with_a_rule_on_the_true_density(monkeypatch):
@@ -49,6 +98,10 @@ def test_a_design_of_several_smooths_agrees_with_a_rule_on_the_true_density(monk
         data | dict(zip("abc", u, strict=True)),
         family="poisson",
     )
+    assert_designs_agree(model, monkeypatch)
+
+
+def assert_designs_agree(model, monkeypatch):
     fits = []
     for by_design in True, False:
         monkeypatch.setattr(plan.Plan, "by_design", lambda *_, answer=by_design: answer)

@@ -55,9 +55,7 @@ class Placed:
 
 def _information(joint: JointDensity, theta: Floats, precision: Floats) -> Floats:
     """The diagonal of AᵀWA, with that of a shared term's copies added to their source."""
-    design = joint.design
-    rows = np.broadcast_to(precision, (1, design.count))
-    diagonal = design.sum_by_column(design.values**2 * design.at_entries(rows))
+    diagonal = joint.design.gram_diagonal(np.broadcast_to(precision, (1, joint.design.count)))
     if joint.copies:
         scales = joint.parameters.at(theta[None], factoring=False).coefficients
         diagonal = joint.folded(diagonal, scales**2)

@@ -9,7 +9,6 @@ import numpy as np
 from nestlap.adaptation.fields import parts_of
 from nestlap.arrays import Bools, Floats
 from nestlap.compiler import Compiled, Joined
-from nestlap.inla.components import Components
 from nestlap.laplace import Approximation, AtMode, Conjugate, Newton, laplace_for
 from nestlap.quadrature.peaks import Peak, climb
 
@@ -108,11 +107,8 @@ class Trial:
     def read(self, theta: Floats) -> Reading:
         if (key := theta.tobytes()) not in self._readings:
             joint, found = self.joint, self._laplace.at(theta[None])
-            x: Floats
-            if isinstance(found, AtMode):
-                x, precision = found.x + found.last_step, found.with_rows().precision
-            else:
-                x, precision = found.x, Components.exact(found).precision
+            x = found.x + found.last_step if isinstance(found, AtMode) else found.x
+            precision = found.row_precision()
             sd = np.sqrt(np.maximum(joint.variances(found.factor.covariance)[0], 0))
             gradient = found.gradient()[0] if len(theta) else theta
             figures = gradient, joint.predictor(x)[0][self._rows], sd[self._rows], precision

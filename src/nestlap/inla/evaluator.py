@@ -106,7 +106,10 @@ class Evaluator:
         return self.outline(theta[None])[0, 1:]
 
     def termwise(self, theta: Floats, wanted: Bools) -> Termwise:
-        return Termwise(self.joint, wanted, lambda: self._worker.factored_at(theta[None]))
+        def at(solves: bool) -> Approximation:
+            return (self._worker.factored_at if solves else self._worker.at)(theta[None])
+
+        return Termwise(self.joint, wanted, at)
 
     def at(self, theta: Floats) -> Approximation:
         """Laplace's approximation at one batch. Of its factor, only the covariance may be left."""

@@ -29,6 +29,10 @@ class Approximation:
         """The derivative of `log_density` in θ."""
         raise NotImplementedError
 
+    def row_precision(self) -> Floats:
+        """Of each row's site: (batch, rows)."""
+        raise NotImplementedError
+
     @unlocked_property
     def slopes(self) -> tuple[Floats, Floats]:
         """See `Parameters.slopes`."""

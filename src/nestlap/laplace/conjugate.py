@@ -64,6 +64,10 @@ class Exact(Approximation):
         precision = site.precision(self.coefficients)
         return {"precision": precision, "natural": precision * site.centre}
 
+    def row_precision(self) -> Floats:
+        shape = len(self.theta), self.joint.design.count
+        return np.broadcast_to(self.site_arrays()["precision"], shape)
+
     def _noise_squares(self) -> Floats:
         squares, parameters = np.zeros_like(self.theta), self.joint.parameters
         for index in parameters.family:

@@ -65,6 +65,9 @@ class AtMode(Sites):
     def with_rows(self) -> "AtMode":
         return self._under(self.joint)
 
+    def row_precision(self) -> Floats:
+        return self.with_rows().precision
+
     @property
     def concave(self) -> bool:
         """Whether every row's log likelihood is, at this mode. It needs `with_rows`."""

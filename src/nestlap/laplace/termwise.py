@@ -17,6 +17,7 @@ from nestlap.arrays import Bools, Floats
 from nestlap.joint import JointDensity
 from nestlap.laplace.approximation import Approximation
 from nestlap.laplace.mode import AtMode
+from nestlap.laplace.waves import has_waves, waves_of
 from nestlap.latent import LatentModel
 from nestlap.linalg.blocks import WIDEST_BLOCK
 from nestlap.linalg.dense import inverse_root
@@ -24,7 +25,7 @@ from nestlap.linalg.exchangeable import Entries
 
 #: Groups that are about equally well known share one site.
 _CLASSES = 8
-#: A term that is not made of groups is diagonalised, up to this size.
+#: A term that is made of neither groups nor waves is diagonalised, up to this size.
 _LARGEST = 300
 
 
@@ -62,23 +63,30 @@ class _Term:
 
 
 class Termwise:
-    def __init__(self, joint: JointDensity, wanted: Bools, at: Callable[[], Approximation]) -> None:
-        """Of the terms that read a `wanted` entry of θ. `at` is called only if any can be had."""
+    def __init__(
+        self, joint: JointDensity, wanted: Bools, at: Callable[[bool], Approximation]
+    ) -> None:
+        """Of the terms that read a `wanted` entry of θ.
+
+        `at` is called only if any can be had, and is told whether its factor must solve.
+        """
         self._parameters, self._terms, at = joint.parameters, list[_Term](), cache(at)
         names = {h.name for h, chosen in zip(joint.parameters.all, wanted, strict=True) if chosen}
         for term, (own, span) in zip(joint.terms, joint.precision.terms, strict=True):
-            if not any(h.name in names for h in term.latent.hyperparameters):
+            latent, is_sparse = term.latent, not joint.layout.is_dense(term.name)
+            if not any(h.name in names for h in latent.hyperparameters):
                 continue
-            blocks = None if joint.layout.is_dense(term.name) else _common_block(term.latent)
-            too_large = blocks is None and term.latent.size > _LARGEST
-            if too_large or np.isnan(at().log_density[0]):
+            by_waves = is_sparse and has_waves(latent)
+            blocks = _common_block(latent) if is_sparse and not by_waves else None
+            too_large = blocks is None and not by_waves and latent.size > _LARGEST
+            if too_large or np.isnan((found := at(not by_waves)).log_density[0]):
                 continue
-            coefficients = at().setting.coefficients[0, own]
+            coefficients = found.setting.coefficients[0, own]
             if blocks is None:
-                classes = _directions(at(), span, term.latent, coefficients)
+                classes = (_waves if by_waves else _directions)(found, span, latent, coefficients)
             else:
-                classes = _groups(at(), span, blocks)
-            self._terms.append(_Term(term.latent, classes, coefficients))
+                classes = _groups(found, span, blocks)
+            self._terms.append(_Term(latent, classes, coefficients))
 
     def __call__(self, theta: Floats) -> Floats:
         """Each term's, up to a constant; zero where a precision has lost its digits at a bound."""
@@ -122,6 +130,19 @@ def _groups(at: Approximation, span: slice, blocks: Floats) -> _Classes:
         blocks,
         np.linalg.inv([covariances[members].mean(axis=0) for members in classes]),
         np.array([means[members].T @ means[members] for members in classes]),
+    )
+
+
+def _waves(at: Approximation, span: slice, latent: LatentModel, coefficients: Floats) -> _Classes:
+    """Their means have the squares that the prior expects. What the real ones add is smooth."""
+    design, level = at.joint.design, np.zeros_like(at.x)
+    rows, level[0, span] = np.maximum(at.row_precision(), 1e-100), 1
+    totals = design.transposed(rows * design.times(level))[0, span]
+    counts, structures, information = waves_of(latent, totals, design.gram_diagonal(rows)[0, span])
+    prior = coefficients @ structures
+    scatter = counts * information / (prior * (prior + information))
+    return _Classes(
+        counts, *(a[..., None, None] for a in (structures, prior + information, scatter))
     )
 
 

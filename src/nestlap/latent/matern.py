@@ -19,6 +19,8 @@ from nestlap.priors import Hyperparameter
 STRETCHES = np.array([[[1.0, 0], [0, -1]], [[0, 1], [1, 0]]])
 #: Terms of the Legendre series that are summed before an integral takes over.
 _DEGREES = 40
+#: Of the waves that stand for an anisotropic field.
+_DIRECTIONS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,19 @@ class Matern(LatentModel):
         products = ((a @ inverse @ b, a is b) for a, b in pairs)
         return [sparse.csr_array(each if same else each + each.T) for each, same in products]
 
+    def at_waves(self, densities: Floats) -> Floats:
+        """Each structure's value at waves of unit mass: (structures, densities, directions).
+
+        A wave's density is the number of longer ones, for each unit of length or area.
+        """
+        squares = (np.pi * densities) ** 2 if self.dimension == 1 else 4 * np.pi * densities
+        pairs = combinations_with_replacement(self._symbols(squares[:, None]), 2)
+        return np.array([a * b * (1 if a is b else 2) for a, b in pairs])
+
+    def _symbols(self, squares: Floats) -> list[Floats]:
+        """The operators' values at waves of these squared frequencies."""
+        return [np.ones_like(squares), squares]
+
     def coefficients(self, sd: Floats, length: Floats, *stretch: Floats) -> list[Floats]:
         kappa2, tau2 = self.squared_scales(sd, length)
         pairs = combinations_with_replacement(self._weights(kappa2, *stretch), 2)
@@ -136,6 +151,11 @@ class AnisotropicMatern(Matern):
         size = np.hypot(*stretch)
         sinh_over_size = (special.exprel(size) + special.exprel(-size)) / 2
         return [kappa2, np.cosh(size), *(sinh_over_size * part for part in stretch)]
+
+    def _symbols(self, squares: Floats) -> list[Floats]:
+        doubled = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False)
+        plain = super()._symbols(squares.repeat(_DIRECTIONS, axis=1))
+        return [*plain, squares * np.cos(doubled), squares * np.sin(doubled)]
 
     @cached_property
     def _operator(self) -> Determinant:

@@ -256,6 +256,10 @@ class Design:
     def sum_by_row(self, of_entries: Floats) -> Floats:
         return of_entries if self.one_each else self._by_row.transposed(of_entries)
 
+    def gram_diagonal(self, precision: Floats) -> Floats:
+        """Of AᵀWA, over the sparse elements."""
+        return self.sum_by_column(self.values**2 * self.at_entries(precision))
+
     def sum_by_column(self, of_entries: Floats) -> Floats:
         return self._by_column.transposed(of_entries)
 
