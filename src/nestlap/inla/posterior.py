@@ -21,6 +21,7 @@ from nestlap.quadrature.marginal import QUANTILES
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule, spread_of
 from nestlap.quadrature.samples import SampleMixture
+from nestlap.runtime.executors import in_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,18 +117,19 @@ class Posterior:
         if self.components.sampled:
             weights, particles = enlarged(self.joint, joint, self.weights, self.components)
             return replace(self, joint=joint, weights=weights, components=particles)
-        moved = replace(self, joint=joint)
-        means, covariances = [], []
-        for batch in moved.batches():
-            part = self.full_components[batch]
+        moved, components = replace(self, joint=joint), self.full_components
+
+        def lifted(batch: slice) -> tuple[Floats, Floats]:
+            part = components[batch]
             factor = part.factor(joint)
             pseudo_data = part.site_natural(joint) - part.precision * joint.offset
-            means.append(factor.solve(joint.design.transposed(pseudo_data)))
-            covariances.append(part.covariance_under(joint, factor))
-        mean, covariance = np.concatenate(means), np.concatenate(covariances)
-        return replace(
-            moved, components=replace(self.full_components, mean=mean, covariance=covariance)
-        )
+            mean = factor.solve(joint.design.transposed(pseudo_data))
+            return mean, part.covariance_under(joint, factor)
+
+        first, *others = moved.batches()  # the first makes the analysis, which the others share
+        parts = lifted(first), *in_threads(lifted, others)
+        mean, covariance = map(np.concatenate, zip(*parts, strict=True))
+        return replace(moved, components=replace(components, mean=mean, covariance=covariance))
 
 
 def hyperparameter_marginal(
