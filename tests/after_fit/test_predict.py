@@ -117,6 +117,20 @@ def test_quadrature_agrees_with_simulation(family, scale):
     np.testing.assert_allclose(above, (drawn > threshold).mean(), atol=0.03)
 
 
+@pytest.mark.parametrize("family", ["weibull", "lognormal", "gamma", "poisson", "hurdle_gamma"])
+def test_quantiles_of_observations_that_span_orders_of_magnitude(family):
+    rng = np.random.default_rng(3)
+    x, y = rng.normal(size=25), np.ceil(3 * rng.lognormal(size=25))
+    y[:5] *= family != "hurdle_gamma"
+    fit, new = quiet_fit("y ~ x", {"x": x, "y": y}, family=family), {"x": [40.0, -150, 400]}
+    table = fit.predict(new, scale="observation")
+    drawn = fit.posterior_predictive(4000, 1, new_data=new)
+    for share in (0.025, 0.5, 0.975):
+        slack, quantile = 0.07 * np.sqrt(share * (1 - share)), table[f"q{share}"]
+        assert ((drawn < quantile).mean() < share + slack).all()
+        assert ((drawn <= quantile).mean() > share - slack).all()
+
+
 def test_counts_match_the_conjugate_answer():
     y = np.array([31, 42, 38, 27, 45])
     fit = quiet_fit("y ~ 1", {"y": y}, family="poisson", priors={"Intercept": nl.Flat()})

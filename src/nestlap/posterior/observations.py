@@ -24,6 +24,9 @@ _MOST_PARTICLES = 30_000
 _MOST_COUNTED = 60
 #: Past ten times so many nodes, so many show where to look: this far either side, in normal scores.
 _FEW_NODES, _BRACKETS = 2000, (-0.025, 0.025, -0.2, 0.2)
+#: A bracket that is open after so many halvings spans orders of magnitude, which are halved next.
+_HALVINGS = 12
+_LARGEST = 1e300
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,27 +133,31 @@ class _Predictive:
         rows, goal = np.tile(np.arange(count), len(QUANTILES)), np.repeat(QUANTILES, count)
         share = special.ndtr(goal := special.ndtri(goal) + shift)
         mean = np.nan_to_num(mean, posinf=1e100)[rows]
-        sd = 1.05 * np.where(np.isfinite(sd[rows]), sd[rows], 1e6 * (1 + np.abs(mean)))
-        odds = np.sqrt(share / (1 - share))
-        ends = np.stack([mean - sd / odds, mean + sd * odds])
+        sd, odds = 1.05 * np.fmin(sd[rows], _LARGEST), np.sqrt(share / (1 - share))
+        ends, least = (
+            np.stack([mean - sd / odds, mean + sd * odds]),
+            1 if discrete else 1 / _LARGEST,
+        )
         if discrete:
             ends = np.stack([np.ceil(ends[0]) - 1, np.floor(ends[1])])
         ends = np.where(np.isnan(known.ravel()), ends, known.ravel())
         scores = np.full(ends.shape, np.nan)
-        for _ in range(400):
+        for step in range(100):
             gap = ends[1] - ends[0]
-            done = gap <= 1 if discrete else scores[1] - scores[0] < 0.06
+            done = (gap < 2 * least) | (not discrete and scores[1] - scores[0] < 0.06)
             open_ = np.flatnonzero(~done & (gap > 1e-13 * np.abs(ends).max(axis=0)))
             if not len(open_):
                 break
-            middle = ends[:, open_].mean(axis=0)
+            low, high = ends[:, open_]
+            middle = (low + high) / 2 if step < _HALVINGS else _geometric_middle(low, high, least)
             if guesses:
-                guess, (low, high) = guesses.pop(0)[open_], ends[:, open_]
+                guess = guesses.pop(0)[open_]
                 middle = np.where((low < guess) & (guess < high), guess, middle)
-            middle = np.floor(middle) if discrete else middle
+            middle = np.round(middle) if discrete else middle
             score = special.ndtri(np.clip(self.cdf(middle, rows[open_], mean[open_]), 0, 1))
             side = (score >= goal[open_]).astype(np.intp)
             ends[side, open_], scores[side, open_] = middle, score
+        ends[np.abs(ends) < 2 / _LARGEST] = 0
         way = 1 if discrete else np.nan_to_num((goal - scores[0]) / (scores[1] - scores[0]), nan=1)
         return (ends[0] + way * (ends[1] - ends[0])).reshape(-1, count)
 
@@ -168,6 +175,12 @@ class _Predictive:
                 return highest(grid, heights)
             low, high = (grid[np.clip(best + k, 0, 6), rows] for k in (-1, 1))
         return grid[best, rows]
+
+
+def _geometric_middle(low: Floats, high: Floats, least: float) -> Floats:
+    """Zero between ends of opposite sign. An end at zero counts as `least`."""
+    roots = np.sqrt(np.maximum(np.abs([low, high]), least))
+    return np.sign(np.sign(low) + np.sign(high)) * roots.prod(axis=0)
 
 
 class NewObservations:
