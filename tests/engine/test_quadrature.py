@@ -348,3 +348,13 @@ def test_a_correlation_that_piles_up_beside_its_bound_keeps_its_quantiles(share)
     found = hyperparameter_marginal(joint, "t.rho", values, rule, np.full(3, np.inf))
     shares = [0.025, 0.5, 0.975]
     assert found.ppf(shares) == pytest.approx(np.quantile(values, shares), abs=0.01)
+
+
+@pytest.mark.parametrize("bound", [-1, 0, 1, 3])
+def test_a_derived_quantity_keeps_its_quantiles_however_near_to_a_bound(bound):
+    joint = nl.Model("y ~ 1", {"y": np.sin(np.arange(20.0))}).joint
+    points = np.random.default_rng(0).normal(size=(8000, 1))
+    rule, gaps = Rule(points, np.zeros(8000)), np.exp(3.5 * points[:, 0] - 15)
+    found = hyperparameter_marginal(joint, "derived", bound - gaps, rule, np.full(1, np.inf))
+    shares = np.array([0.025, 0.5, 0.975])
+    assert bound - found.ppf(shares) == pytest.approx(np.quantile(gaps, 1 - shares), rel=0.1)

@@ -152,11 +152,10 @@ def hyperparameter_marginal(
             marginal.tail_index = float(tail_indices[index])
             return marginal.with_moments(float(weights @ values), spread_of(values, weights))
     marginal = Marginal.from_samples(values, weights)
-    if np.abs(values).max() > 1 or _has_quantiles_of(marginal, values, weights):
+    if _has_quantiles_of(marginal, values, weights):
         return marginal
-    # So may a derived correlation pile up.
-    marginal = Marginal.from_samples(np.arctanh(values * (1 - 1e-12)), weights).transform(np.tanh)
-    return marginal.with_moments(float(weights @ values), spread_of(values, weights))
+    # A derived quantity that piles up at a bound has no such scale, but a smooth quantile function.
+    return SampleMixture(weights / weights.sum(), values[:, None]).marginal()
 
 
 def _has_quantiles_of(marginal: Marginal, values: Floats, weights: Floats) -> bool:

@@ -80,7 +80,7 @@ class Correlated(LatentModel):
         covariance = np.einsum("ik...,jk...->ij...", root, root)
         sds = np.sqrt(np.einsum("ii...->i...", covariance))
         return {
-            name: sds[i] if i == j else covariance[i, j] / (sds[i] * sds[j])
+            name: sds[i] if i == j else np.clip(covariance[i, j] / (sds[i] * sds[j]), -1, 1)
             for name, (i, j) in self.summaries.items()
         }
 
