@@ -206,3 +206,21 @@ def test_a_climb_from_a_guess_is_dropped_at_once_only_on_the_flank_of_a_known_pe
     for start in 7.0, 9.0, 11.0:
         (found,) = from_guess(start)
         assert found.point[0] == pytest.approx(8, abs=0.4)
+
+
+@pytest.mark.parametrize("start", [(-3.0, 9.0), (-2.0, 0.0), (4.0, -4.0)])
+def test_a_climb_gives_up_only_on_a_floor_that_is_out_of_reach(start):
+    seen = []
+
+    def wall_and_ridge(points):
+        seen.append(len(points))
+        a, b = points.T
+        wall, off = np.exp(-2 * a), b - a**2 / 4
+        slopes = np.column_stack([10 * (wall - 1) + 10 * off * a, -20 * off])
+        return 5 - 5 * wall - 10 * a - 10 * off**2, slopes
+
+    (reached,) = climb(wall_and_ridge, np.array([start]), False, floor=-5)
+    assert reached.log_density == pytest.approx(0, abs=1)
+    spent = sum(seen)
+    climb(wall_and_ridge, np.array([start]), False, floor=1000)
+    assert sum(seen) - spent < 0.85 * spent

@@ -39,8 +39,9 @@ def ledges(evaluator: Evaluator, peak: Peak, coordinates: Coordinates) -> tuple[
             if wary and len(list(_stations(evaluator, peak, axis, 2 * DEPTH))) < len(ARM_STEPS):
                 continue
             start = np.where(np.arange(d) == axis, near, peak.point)
-            point, height = _highest_at(evaluator, start, axis, near, None if replaceable else peak)
-            if height > peak.log_density - DEPTH:
+            like, floor = None if replaceable else peak, peak.log_density - DEPTH
+            point, height = _highest_at(evaluator, start, axis, near, floor, like)
+            if height > floor:
                 found.append(point)
             matters = height > peak.log_density - MINOR_MODE
             if (
@@ -62,10 +63,10 @@ def _stations(
     evaluator: Evaluator, peak: Peak, axis: int, depth: float
 ) -> Iterator[tuple[Floats, float, float]]:
     """The ridge as one parameter falls, down to a depth: each point, its height and its step."""
-    point = peak.point
+    point, floor = peak.point, peak.log_density - depth
     for step in ARM_STEPS:
-        point, height = _highest_at(evaluator, point, axis, point[axis] - step)
-        if not height > peak.log_density - depth:
+        point, height = _highest_at(evaluator, point, axis, point[axis] - step, floor)
+        if not height > floor:
             return
         yield point, height, step
 
@@ -83,18 +84,23 @@ def arms(evaluator: Evaluator, peak: Peak) -> list[Peak]:
 
 def has_plateau(evaluator: Evaluator, peak: Peak) -> bool:
     """Whether the likelihood levels off far above the mode, and leaves a prior's power tail."""
+    floor = peak.log_density - PLATEAU
     return any(
-        _highest_at(evaluator, peak.point, axis, peak.point[axis] + PROBE)[1]
-        > peak.log_density - PLATEAU
+        _highest_at(evaluator, peak.point, axis, peak.point[axis] + PROBE, floor)[1] > floor
         for axis, parameter in enumerate(evaluator.joint.parameters.all)
         if parameter.bounds[1] == math.inf > parameter.prior.tail_index and peak.sd[axis] > NARROW
     )
 
 
 def _highest_at(
-    evaluator: Evaluator, start: Floats, axis: int, value: float, like: Peak | None = None
+    evaluator: Evaluator,
+    start: Floats,
+    axis: int,
+    value: float,
+    floor: float,
+    like: Peak | None = None,
 ) -> tuple[Floats, float]:
-    """The point and its log density, with one parameter held at a value.
+    """The point and its log density, with one parameter held at a value, or one below `floor`.
 
     The others may be taken to bend at first as they do at a peak that is `like` it.
     """
@@ -108,6 +114,6 @@ def _highest_at(
     rest, guessed = np.delete(start, axis)[None], None
     if like:
         guessed = *objective(rest), np.delete(np.delete(like.curvature, axis, 0), axis, 1)[None]
-    for top in climb(objective, rest, cheap=False, guessed=guessed):
+    for top in climb(objective, rest, cheap=False, guessed=guessed, floor=floor):
         return np.insert(top.point, axis, value), top.log_density
     return start, math.nan

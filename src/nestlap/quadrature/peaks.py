@@ -23,6 +23,9 @@ LAST_STEP, _LAST_GAIN = 2e-3, 1e-3
 _SHORT_STEP = 0.15
 #: The step of a difference of gradients that come from an inexact search.
 ROUGH_NUDGE = 0.02
+#: A climb rises by at most so many times what Newton's step promises (off a wall it is twice), and
+#: by so much more along a ridge that bends.
+_MOST_RISE, _ALONG_RIDGE = 10, 40
 #: A search that has gone this far from its start is running off to a boundary.
 FARTHEST = 45.0
 
@@ -74,6 +77,7 @@ def climb(
     known: Sequence[Peak] = (),
     guessed: tuple[Floats, Floats, Floats] | None = None,
     model: Callable[[], Floats] | None = None,
+    floor: float = -math.inf,
 ) -> list[Peak]:
     """Climb from all the starts at once, within a trust radius.
 
@@ -81,7 +85,8 @@ def climb(
     Otherwise BFGS updates it, and the climb ends within a fraction of a standard deviation,
     unless `tolerance`, a squared distance in standard deviations, says otherwise. `guessed` has
     the starts' values and gradients, and guesses at their curvatures. A climb is dropped within one
-    sd of a `known` peak, and if it was `guessed` as soon as it plainly leads there.
+    sd of a `known` peak, and if it was `guessed` as soon as it plainly leads there. One that
+    plainly cannot rise to the `floor` ends where it is.
 
     For one start, a `model` gives a rough curvature at the objective's last point, with NaN in the
     rows and columns of which it knows nothing. The climb's own curvature changes as that does. If
@@ -98,6 +103,7 @@ def climb(
         steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
         gain = np.vecdot(steps, gradients)
         active &= (gain > tolerance) & (radius > 1e-5)
+        active &= values + _MOST_RISE * gain / 2 + _ALONG_RIDGE > floor
         active &= np.abs(points - starts).max(-1) < FARTHEST
         last = active & (gain < _LAST_GAIN) & (np.abs(steps).max(-1) < LAST_STEP)
         if cheap and last.any():
