@@ -131,6 +131,23 @@ def test_quantiles_of_observations_that_span_orders_of_magnitude(family):
         assert ((drawn <= quantile).mean() > share - slack).all()
 
 
+@pytest.mark.parametrize("seed", [20, 21])
+@pytest.mark.parametrize("family", ["hurdle_poisson", "zero_inflated_beta"])
+def test_an_expected_response_that_levels_off_at_an_uncertain_bound(family, seed):
+    rng, g = np.random.default_rng(seed), np.arange(150) % 10
+    eta = 1.5 * rng.normal(size=10)[g]
+    counts, shares = rng.poisson(np.exp(eta)), rng.beta(*(9 * special.expit([eta, -eta]) + 0.5))
+    y = (shares if "beta" in family else 1 + counts) * (rng.random(150) > 0.3)
+    fit, new = quiet_fit("y ~ (1 | g)", {"y": y, "g": g}, family=family), {"g": [0, 99]}
+    drawn = fit.posterior_predictive(20_000, 1, new_data=new, scale="response")
+    table = fit.predict(new, scale="response")
+    for share in (0.025, 0.5, 0.975):
+        below = (drawn <= table[f"q{share}"]).mean()
+        above = fit.exceedance(drawn.quantile(share).to_numpy(), new, scale="response")
+        scores = special.ndtri([below, 1 - above])
+        np.testing.assert_allclose(scores, special.ndtri(share), atol=0.12)
+
+
 def test_counts_match_the_conjugate_answer():
     y = np.array([31, 42, 38, 27, 45])
     fit = quiet_fit("y ~ 1", {"y": y}, family="poisson", priors={"Intercept": nl.Flat()})

@@ -7,8 +7,12 @@ import numpy as np
 from nestlap.arrays import Floats, Ints
 from nestlap.likelihoods import Likelihood
 from nestlap.posterior.targets import Targets
-from nestlap.quadrature.mixture import Mixture, SkewMixture, highest
+from nestlap.quadrature.mixture import Mixture, highest
 from nestlap.quadrature.samples import SampleMixture
+from nestlap.quadrature.warped import WarpedMixture
+
+#: On which η′ is tabulated against η.
+_GRID_POINTS = 400
 
 
 class ExpectedResponse:
@@ -48,12 +52,9 @@ class ExpectedResponse:
             mean = mixture.weights @ (mass * values).sum(axis=0)
             sd = np.sqrt(mixture.weights @ (mass * (values - mean) ** 2).sum(axis=0))
             if self._reads_theta:
-                eta = self._inverse(values, mixture)
-                centre = (mass * eta).sum(axis=0)
-                apart = eta - centre
-                variance = (mass * apart**2).sum(axis=0) + 1e-100
-                skew = (mass * apart**2 * apart).sum(axis=0) / variance**1.5
-                mixture = SkewMixture(mixture.weights, centre, np.sqrt(variance), skew)
+                grid = np.linspace(eta.min(), eta.max(), _GRID_POINTS)
+                table = self._inverse(self._likelihood.mean(grid, *self._family), mixture)
+                mixture = WarpedMixture(mixture, grid, table)
             yield positions, mixture, mean, sd
 
     def _samples(self) -> Iterator[tuple[Ints, Mixture]]:
@@ -104,7 +105,7 @@ class ExpectedResponse:
                 out[positions] = 1 - sample.at(threshold[positions])[0]
             return np.clip(out, 0, 1)
         for positions, mixture, _, _ in self._mixtures():
-            below = mixture.at(self._inverse(threshold[positions], mixture))[0]
+            below = mixture.cdf(self._inverse(threshold[positions], mixture)[None])[0]
             out[positions] = 1 - below if self._sign > 0 else below
         return np.clip(out, 0, 1)
 
@@ -121,5 +122,5 @@ def link_exceedance(targets: Targets, threshold: Floats) -> Floats:
     """The probability that each target is above its threshold."""
     out = np.empty(len(threshold))
     for positions, mixture in targets.mixtures():
-        out[positions] = 1 - mixture.at(threshold[positions])[0]
+        out[positions] = 1 - mixture.cdf(threshold[None, positions])[0]
     return np.clip(out, 0, 1)

@@ -87,7 +87,6 @@ class Mixture(ABC):
         return np.clip(out, 0, 1)
 
     def _is_mild(self) -> Bools:
-        """Where the Cornish–Fisher expansion is within 0.01 sd."""
         return np.zeros(self.mean.shape[1], bool)
 
     def _summarise(self, out: Floats) -> None:
@@ -186,8 +185,7 @@ class SkewMixture(Mixture):
         return SkewMixture(self.weights, self.mean[:, targets], self.sd[:, targets], skew)
 
     def _is_mild(self) -> Bools:
-        _, _, skew, kurtosis = self.moments
-        return (np.abs(skew) < 0.3) & (np.abs(kurtosis) < 0.35)
+        return is_mild(*self.moments[2:])
 
     def _summarise(self, out: Floats) -> None:
         if self._normal and len(self.weights) == 1:
@@ -274,6 +272,11 @@ class RescaledMixture(Mixture):
     def atoms(self) -> tuple[Floats, Floats]:
         values, mass = self._shape.atoms()
         return self._shift + self._scale * values, mass
+
+
+def is_mild(skew: Floats, kurtosis: Floats) -> Bools:
+    """Where the Cornish–Fisher expansion is within 0.01 sd."""
+    return (np.abs(skew) < 0.3) & (np.abs(kurtosis) < 0.35)
 
 
 def highest(grid: Floats, heights: Floats) -> Floats:
