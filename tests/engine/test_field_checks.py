@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import nestlap as nl
-from nestlap.inla import evaluator, integration, plan, search, worker
+from nestlap.inla import evaluator, kept, plan, search, worker
 from nestlap.posterior.marginals import LatentMarginals
 from nestlap.posterior.targets import Targets
 from nestlap.runtime.progress import Progress
@@ -193,17 +193,39 @@ def test_a_missing_correction_is_seen_where_it_has_moved_the_fit_to_small_effect
 def test_few_kept_points_give_the_sd_that_rests_on_a_far_tail(monkeypatch):
     rng, t = np.random.default_rng(4), np.arange(64)
     model = nl.Model("y ~ 1 + ar1(t)", {"y": 0.6 * np.sin(t / 9) + rng.normal(size=64), "t": t})
-    wanted, weights_for = model.fit().marginal("Intercept").std(), integration.weights_for
+    wanted, weights_for = model.fit().marginal("Intercept").std(), kept.weights_for
     monkeypatch.setattr(plan.Plan, "kept_points", lambda *_: 16)
     assert model.fit().marginal("Intercept").std() == pytest.approx(wanted, rel=0.05)
 
-    def without_the_tail(points, rule, growth, inflation):
+    def without_the_tail(points, rule, growth, inflation, *_):
         weights = weights_for(points, rule, growth) * (inflation < 5)
         return weights / weights.sum()
 
-    monkeypatch.setattr(integration, "weights_for", without_the_tail)
+    monkeypatch.setattr(kept, "weights_for", without_the_tail)
     with pytest.warns(nl.DoubtWarning, match="rests on a far tail"):
         assert model.fit().marginal("Intercept").std() != pytest.approx(wanted, rel=0.05)
+
+
+def ratings(seed, rows):
+    rng, g = np.random.default_rng(seed), np.arange(rows) % 30
+    x = rng.normal(size=rows)
+    latent = 2.5 * x + 0.25 * rng.normal(size=30)[g] + rng.logistic(size=rows)
+    data = {"y": np.digitize(latent, [-3, -1, 1, 3]), "x": x, "g": g}
+    return nl.Model("y ~ x + (1 | g)", data, family="ordinal")
+
+
+@pytest.mark.parametrize(("seed", "rows"), [(10, 3000), (11, 6000), (12, 12_000)])
+def test_a_coefficient_that_moves_with_several_hyperparameters_keeps_its_spread(seed, rows):
+    model = ratings(seed, rows)
+    found, error = model.fit().summary().loc["x"], model.fit_ml().summary().loc["x"].iloc[1]
+    limits = (found[["q0.025", "q0.975"]] - found["q0.5"]) / error
+    assert limits.tolist() == pytest.approx([-1.96, 1.96], abs=0.07)
+
+
+def test_too_few_points_for_such_a_coefficient_are_doubted(monkeypatch):
+    monkeypatch.setattr(plan.Plan, "most_points", lambda *_: 9)
+    with pytest.warns(nl.DoubtWarning, match="spread of a coefficient"):
+        ratings(12, 12_000).fit()
 
 
 @pytest.mark.filterwarnings("ignore::nestlap.DoubtWarning")

@@ -70,7 +70,7 @@ def _approximated(evaluator: Evaluator, strategy: str) -> Posterior:
         integration_error=integral.errors.log_mass,
         approximation_error=float(weights @ found.error) + math.hypot(*field.evidence),
         quantile_errors=integral.errors.quantiles,
-        sd_miss=integral.sd_miss,
+        sd_miss=max(integral.sd_miss, integral.limit_miss / 2, key=abs),
         fresh_points=integral.fresh_points,
         failed_mass=integral.failed_mass,
         pareto_k=integral.pareto_k,

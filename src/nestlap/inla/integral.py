@@ -30,8 +30,9 @@ class Integral(NamedTuple):
     far_from_laplace: bool = False
     #: The height of a spike on which it was given up; see `Method.spike`.
     spike: float = 0.0
-    #: The share by which the `weights` miss the sd that the rule gives a coefficient.
+    #: What the `weights` miss of the coefficients; see `Weighted`.
     sd_miss: float = 0.0
+    limit_miss: float = 0.0
 
     @property
     def suits_expansion(self) -> bool:

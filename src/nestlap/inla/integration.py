@@ -15,6 +15,7 @@ from nestlap.inla.corrected import Corrected, Method
 from nestlap.inla.evaluator import Evaluator
 from nestlap.inla.fresh import fresh_points, is_inflated
 from nestlap.inla.integral import Integral
+from nestlap.inla.kept import weighted
 from nestlap.inla.ridges import arms, ledges
 from nestlap.inla.rules import Rules
 from nestlap.inla.surrogate import Surrogate
@@ -22,7 +23,7 @@ from nestlap.inla.tails import check_not_runaway, check_proper
 from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.peaks import Peak, climb, distinct
 from nestlap.quadrature.rule import Rule
-from nestlap.quadrature.thinning import Chart, weights_for
+from nestlap.quadrature.thinning import Chart
 
 
 class _Round(NamedTuple):
@@ -126,7 +127,10 @@ class Integrator:
             if passed or spare <= 0:
                 errors = own.plus(done.errors).plus(self._strays(rule)).plus(self._ridge)
                 uneven = done.errors.worst > plan.PROMISED_QUANTILE > done.of_likelihood.worst
-                return self._integral(rule, errors)._replace(uneven=uneven)
+                integral = self._integral(rule, errors)._replace(uneven=uneven)
+                missed = integral.limit_miss > plan.AIM * plan.PROMISED_QUANTILE
+                if spare <= 0 or not (missed and self._counts[-1]):
+                    return integral
             gently = settled or budget.gains(len(self._counts) + 1)
             count = max(wanted - len(self._tried), 0 if gently else tried // 2)
             if 1.5 * count > spare:  # a last round of few points might pass by luck
@@ -334,14 +338,13 @@ class Integrator:
             description = f"a design of {len(self._tried):,} points"
         elif rule.widths is None:
             shape = pareto_k(rule.log_weights)
-        weights = weights_for(
-            found.theta, rule, self._axes.growth, np.exp(inflation) if inflated else None
+        joint, rises = self._evaluator.joint, np.exp(inflation) if inflated else None
+        weights, sd_miss, limit_miss = weighted(
+            joint, found.components, rule, self._axes.growth, rises
         )
         checks = description, tuple(filter(None, self._counts)), failed_mass, shape
-        miss = 0.0
-        if inflated and rule.inflation is not None:
-            miss = math.sqrt(weights @ np.exp(inflation) / (rule.weights @ rule.inflation)) - 1
-        return Integral(rule, self._peaks, errors, found, weights, *checks, sd_miss=miss)
+        integral = Integral(rule, self._peaks, errors, found, weights, *checks)
+        return integral._replace(sd_miss=sd_miss, limit_miss=limit_miss)
 
 
 def _outgrown(before: Rule, after: Rule) -> bool:

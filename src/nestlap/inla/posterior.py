@@ -45,7 +45,7 @@ class Accuracy:
     field: FieldCheck = FieldCheck()  # noqa: RUF009 (a tuple)
     marginals: MarginalCheck = MarginalCheck()  # noqa: RUF009
     other_mode: OtherMode = OtherMode()  # noqa: RUF009
-    #: The share by which the kept points miss the sd that the rule gives a coefficient.
+    #: The share by which the kept points miss the spread that the rule gives a coefficient.
     sd_miss: float = 0.0
     non_gaussianity: float = 0.0
     correction: float = 0.0

@@ -31,8 +31,9 @@ class Chart:
         self._shift = rule.weights @ straight
         #: The rule's own points, before and after they are made uncorrelated.
         self.own_axes = bent = self._drawn_in(straight)
-        covariance = (bent.T * rule.weights) @ bent + 1e-3 * np.eye(bent.shape[1])
-        self._whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
+        squares, mean = (bent.T * rule.weights) @ bent, rule.weights @ bent
+        self.covariance = squares - np.outer(mean, mean)
+        self._whitening = np.linalg.inv(np.linalg.cholesky(squares + 1e-3 * np.eye(len(mean)))).T
         self.own = bent @ self._whitening
 
     @classmethod
@@ -101,13 +102,18 @@ def spread_points(rule: Rule, count: int, taken: Floats | None = None) -> Ints:
 
 
 def weights_for(
-    points: Floats, rule: Rule, growth: Floats, inflation: Floats | None = None
+    points: Floats,
+    rule: Rule,
+    growth: Floats,
+    inflation: Floats | None = None,
+    directions: Floats | None = None,
 ) -> Floats:
     """Positive weights under which `points` have the rule's moments, as far as they can.
 
     Each point starts with the mass that is nearest to it, and is then tilted exponentially.
     Among the moments is the mean of exp(growth[j]·θⱼ), since variances grow like that, and what a
     coefficient's marginal needs of the rule's inflation, if that is given at the points too.
+    So are the second to fourth along any `directions`: rows over the axes of the rule's `Chart`.
     """
     if len(points) == 1:
         return np.ones(1)
@@ -116,12 +122,14 @@ def weights_for(
     start = masses + (1e-9 if len(points) > 4 * d else 1e-2)
     both, z = _above(points, rule.points), _above(chart.axes(points), chart.own_axes)
     groups = [z, z**2]
+    if directions is not None:
+        groups += [(along := z @ directions.T) ** 2, along**2 * along, (along**2) ** 2]
     if len(points) > 4 * d:
         variances = np.exp(np.minimum(growth * (both - rule.mean), 30))
         groups += [np.minimum(variances, variances[: len(points)].max(axis=0)), z**2 * z]
         if inflation is not None:
             groups.append(_tail_features(inflation, rule))
-    if len(points) > d * (d + 7):
+    if has_all_covariances(points):
         i, j = np.triu_indices(d, 1)
         groups += [(z.T[i] * z.T[j]).T, (z**2) ** 2]
     features = np.concatenate(groups, axis=1)
@@ -140,6 +148,11 @@ def weights_for(
         feature = feature[: len(points)] / (rule.weights @ feature[len(points) :]) - 1
         weights = _tilted(np.log(weights + 1e-300), feature, _RIDGES[0])
     return weights
+
+
+def has_all_covariances(points: Floats) -> bool:
+    """Whether they are so many that `weights_for` matches those, and the fourth moments."""
+    return len(points) > points.shape[1] * (points.shape[1] + 7)
 
 
 def _above(first: Floats, second: Floats) -> Floats:

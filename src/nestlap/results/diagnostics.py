@@ -110,9 +110,9 @@ class Diagnostics(Shown):
             )
         elif abs(accuracy.sd_miss) > plan.PROMISED_SD:
             doubts.append(
-                "The sd of a coefficient rests on a far tail of the hyperparameters, as where a "
-                f"term may be constant, and is off by {accuracy.sd_miss:+.0%}. Read its quantiles, "
-                "or give that term more informative priors."
+                f"The spread of a coefficient is off by {abs(accuracy.sd_miss):.0%}. It rests on a "
+                "far tail of the hyperparameters, as where a term may be constant, or on more of "
+                f"them than the fit could follow. More informative priors would help. {_CHECK}"
             )
         elif accuracy.pareto_k > plan.MOST_PARETO_K and shortfall > plan.AIM:
             doubts.append(
