@@ -32,6 +32,12 @@ def cube(values: Floats) -> Floats:
     return values * values * values
 
 
+def weighted_covariance(points: Floats, weights: Floats) -> Floats:
+    """Of the columns of `points`, under weights that sum to 1."""
+    apart = points - weights @ points
+    return (apart.T * weights) @ apart
+
+
 def distinct_rows(table: Floats | Ints) -> tuple[Ints, Ints]:
     """The first of each set of equal rows, and which of those each row is."""
     # Adding zero makes −0 into 0. Rows without entries are all equal.

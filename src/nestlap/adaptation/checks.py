@@ -68,9 +68,7 @@ def mesh_errors(source: Compiled | Joined | None, posterior: Posterior) -> MeshE
 
 def _peak(posterior: Posterior) -> Peak:
     """The mean and covariance of θ."""
-    points, weights = posterior.rule.points, posterior.rule.weights
-    apart = points - weights @ points
-    return Peak(weights @ points, 0.0, np.linalg.inv(apart.T * weights @ apart))
+    return Peak(posterior.rule.mean, 0.0, np.linalg.inv(posterior.rule.covariance))
 
 
 def mesh_doubts(source: Compiled | Joined | None, posterior: Posterior) -> Iterator[str]:

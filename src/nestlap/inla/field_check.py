@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, weighted_covariance
 from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.inla.corrected import Corrected, Method
@@ -145,7 +145,7 @@ def points_along(
     if not kept.theta.shape[1] or len(weights) < 3:
         return [int(weights.argmax())], 0.0
     apart = kept.theta - weights @ kept.theta
-    covariance = (apart.T * weights) @ apart + 1e-12 * np.eye(apart.shape[1])
+    covariance = weighted_covariance(kept.theta, weights) + 1e-12 * np.eye(apart.shape[1])
     remote = np.vecdot(apart, np.linalg.solve(covariance, apart.T).T) / 10
     coefficients = joint.parameters.at(kept.theta, factoring=False).coefficients
     sizes = joint.effective_size(coefficients, kept.covariance)

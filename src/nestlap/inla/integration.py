@@ -343,8 +343,8 @@ class Integrator:
             joint, found.components, rule, self._axes.growth, rises
         )
         checks = description, tuple(filter(None, self._counts)), failed_mass, shape
-        integral = Integral(rule, self._peaks, errors, found, weights, *checks)
-        return integral._replace(sd_miss=sd_miss, limit_miss=limit_miss)
+        parts = rule, self._peaks, errors, found, weights, *checks
+        return Integral(*parts, sd_miss=sd_miss, limit_miss=limit_miss)
 
 
 def _outgrown(before: Rule, after: Rule) -> bool:

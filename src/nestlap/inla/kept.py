@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, weighted_covariance
 from nestlap.inla import plan
 from nestlap.inla.components import Components
 from nestlap.joint import JointDensity
@@ -68,8 +68,7 @@ def _worst_limit(slopes: Floats, z: Floats, weights: Floats, rule: Rule) -> tupl
     The combinations that are tried miss the most variance, or move the most.
     """
     chart = Chart.of(rule)
-    apart = z - weights @ z
-    gap = (apart.T * weights) @ apart - chart.covariance
+    gap = weighted_covariance(z, weights) - chart.covariance
     misses, axes = np.linalg.eigh(slopes.T @ np.array([gap, chart.covariance]) @ slopes)
     directions = (slopes @ axes[[0, 1], :, np.abs(misses).argmax(axis=1)].T).T
     own, wanted = (

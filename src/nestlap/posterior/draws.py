@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from nestlap.arrays import Floats, Ints
+from nestlap.arrays import Floats, Ints, weighted_covariance
 from nestlap.inla.components import Components
 from nestlap.laplace import Sites, laplace_for
 from nestlap.linalg import Factor
@@ -218,8 +218,7 @@ def _normal_scores(rule: Rule, theta: Floats) -> Floats:
 
 
 def _covariance(points: Floats, weights: Floats) -> Floats:
-    apart = points - weights @ points
-    return (apart.T * weights) @ apart + 1e-12 * np.eye(points.shape[1])
+    return weighted_covariance(points, weights) + 1e-12 * np.eye(points.shape[1])
 
 
 def _nearest(rule: Rule, kept: Floats, theta: Floats) -> Ints:

@@ -134,10 +134,8 @@ class _Predictive:
         share = special.ndtr(goal := special.ndtri(goal) + shift)
         mean = np.nan_to_num(mean, posinf=1e100)[rows]
         sd, odds = 1.05 * np.fmin(sd[rows], _LARGEST), np.sqrt(share / (1 - share))
-        ends, least = (
-            np.stack([mean - sd / odds, mean + sd * odds]),
-            1 if discrete else 1 / _LARGEST,
-        )
+        ends = np.stack([mean - sd / odds, mean + sd * odds])
+        least = 1 if discrete else 1 / _LARGEST
         if discrete:
             ends = np.stack([np.ceil(ends[0]) - 1, np.floor(ends[1])])
         ends = np.where(np.isnan(known.ravel()), ends, known.ravel())

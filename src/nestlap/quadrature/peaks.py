@@ -25,7 +25,7 @@ _SHORT_STEP = 0.15
 ROUGH_NUDGE = 0.02
 #: A climb rises by at most so many times what Newton's step promises (off a wall it is twice), and
 #: by so much more along a ridge that bends.
-_MOST_RISE, _ALONG_RIDGE = 10, 40
+_PAST_PROMISE, _ALONG_RIDGE = 10, 40
 #: A search that has gone this far from its start is running off to a boundary.
 FARTHEST = 45.0
 
@@ -103,7 +103,7 @@ def climb(
         steps = np.linalg.solve(curvatures, np.nan_to_num(gradients)[..., None])[..., 0]
         gain = np.vecdot(steps, gradients)
         active &= (gain > tolerance) & (radius > 1e-5)
-        active &= values + _MOST_RISE * gain / 2 + _ALONG_RIDGE > floor
+        active &= values + _PAST_PROMISE * gain / 2 + _ALONG_RIDGE > floor
         active &= np.abs(points - starts).max(-1) < FARTHEST
         last = active & (gain < _LAST_GAIN) & (np.abs(steps).max(-1) < LAST_STEP)
         if cheap and last.any():

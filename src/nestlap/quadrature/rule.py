@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nestlap.arrays import Floats
+from nestlap.arrays import Floats, weighted_covariance
 from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.marginal import Marginal
 from nestlap.quadrature.peaks import Peak
@@ -47,8 +47,7 @@ class Rule:
 
     @property
     def covariance(self) -> Floats:
-        apart = self.points - self.mean
-        return (apart.T * self.weights) @ apart
+        return weighted_covariance(self.points, self.weights)
 
     @property
     def relative_inflation(self) -> Floats:
