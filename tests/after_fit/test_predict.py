@@ -148,6 +148,16 @@ def test_an_expected_response_that_levels_off_at_an_uncertain_bound(family, seed
         np.testing.assert_allclose(scores, special.ndtri(share), atol=0.12)
 
 
+def test_an_expected_response_that_has_levelled_off_is_as_uncertain_as_its_bound():
+    rng = np.random.default_rng(31)
+    x = rng.normal(size=6000)
+    y = rng.beta(*(7 * special.expit([0.7 * x, -0.7 * x]))) * (rng.random(6000) > 0.2)
+    fit = quiet_fit("y ~ x", {"y": y, "x": x}, family="zero_inflated_beta")
+    row, bound = fit.predict({"x": [14.0]}, scale="response").iloc[0], fit.marginal("zero_prob")
+    wanted = 1 - bound.ppf([0.975, 0.5, 0.025])
+    np.testing.assert_allclose(row[["q0.025", "q0.5", "q0.975"]], wanted, atol=0.05 * bound.std())
+
+
 def test_counts_match_the_conjugate_answer():
     y = np.array([31, 42, 38, 27, 45])
     fit = quiet_fit("y ~ 1", {"y": y}, family="poisson", priors={"Intercept": nl.Flat()})

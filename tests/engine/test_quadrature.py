@@ -11,6 +11,7 @@ from nestlap.quadrature.adaptive import effective_size
 from nestlap.quadrature.check import Check, pareto_k
 from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.copula import Copula
+from nestlap.quadrature.infill import Infill
 from nestlap.quadrature.lattice import Lattices
 from nestlap.quadrature.mixture import SkewMixture, TableMixture
 from nestlap.quadrature.peaks import Peak, climb, distinct
@@ -317,6 +318,29 @@ def test_mixture_summaries_against_scipy():
     quantiles = SkewMixture(weights, mean, sd).summary()[2:5]
     scores = stats.norm.ppf(weights @ stats.norm.cdf(quantiles[:, None], mean, sd))
     assert np.abs(scores.T - stats.norm.ppf([0.025, 0.5, 0.975])).max() < 0.015
+
+
+@pytest.mark.parametrize(("shapes", "count"), [([1.5, 30], 25), ([4, 1, 3], 50), ([9, 2], 12)])
+def test_a_target_that_moves_with_theta_has_the_tails_of_the_whole_rule(shapes, count):
+    density, rng = LogGammas(shapes), np.random.default_rng(0)
+    rule, _ = lattice(density, density.peaks())
+    points = rule.points[spread_points(rule, count)]
+    weights = weights_for(points, rule, np.zeros(len(shapes)))
+
+    def means(theta):
+        own = theta @ density.shear
+        return np.column_stack([own, own[:, 1] - own[:, 0], np.logaddexp(0, 1 - theta[:, 0])])
+
+    exact = means(
+        np.log(rng.gamma(shapes, size=(400_000, len(shapes)))) @ np.linalg.inv(density.shear)
+    )
+    sd = 0.2 * exact.std(axis=0)
+    wanted = np.quantile(exact + sd * rng.normal(size=exact.shape), TAILS, axis=0)
+    mixture = SkewMixture(weights, means(points), np.tile(sd, (count, 1)))
+    mixture = mixture.with_infill(Infill(rule, points))
+    for found in (mixture.summary()[2:5], mixture.ppf(np.array(TAILS))):
+        assert (np.abs(found - wanted) < 0.08 * exact.std(axis=0)).all()
+    np.testing.assert_allclose(mixture.cdf(found).T - TAILS, 0, atol=1e-4)
 
 
 def test_skewed_and_tabulated_components():

@@ -22,6 +22,8 @@ PROMISED_MEAN = PROMISED_SD = 0.05
 #: A fit refines until its check finds less than this share of the promise. The rest is left for
 #: the field's approximation, and for the luck of the check itself.
 AIM = 0.3
+#: A rule that misses the promise so many times over is out by a whole sd in a quantile.
+FAR_OUT = 10
 #: Each of its first rounds makes the rule of a narrow posterior at least this many times better.
 NARROW_GAIN = 2.5
 #: In more dimensions, weights on points two sds along each axis cannot give θ its variance.

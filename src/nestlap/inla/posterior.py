@@ -17,6 +17,7 @@ from nestlap.inla.field_check import FieldCheck, MarginalCheck, OtherMode
 from nestlap.inla.particles import enlarged
 from nestlap.joint import JointDensity
 from nestlap.quadrature import Marginal
+from nestlap.quadrature.infill import Infill
 from nestlap.quadrature.marginal import QUANTILES
 from nestlap.quadrature.peaks import Peak
 from nestlap.quadrature.rule import Rule, spread_of
@@ -90,6 +91,15 @@ class Posterior:
     def full_components(self) -> Components:
         """The components with each row's site, which the summaries of a large fit do without."""
         return self.components.with_rows(self.joint)
+
+    @property
+    def follows_rule(self) -> bool:
+        """Whether the components may be carried to it. One far out may lie where they do not."""
+        return self.accuracy.integration_shortfall(self.joint.design.count) < plan.FAR_OUT
+
+    @cached_property
+    def infill(self) -> Infill | None:
+        return Infill(self.rule, self.components.theta) if self.follows_rule else None
 
     def batches(self, numbers_each: int = 0) -> list[slice]:
         """The components in runs that are small enough to work on together."""

@@ -22,12 +22,8 @@ from nestlap.runtime.executors import each_in_threads
 MOST_CORRECTED_ROWS = 5_000
 #: Modelled seconds that may go on factoring at every drawn θ.
 _AFFORDABLE = 0.3
-#: Times its promise, which is a whole sd in a quantile of θ.
-_FAR_OUT = 10
 #: Numbers in one block of draws.
 _BLOCK = 250_000
-#: How far scattered points are spread, in sds.
-_BLUR = 0.03
 #: In sds from a component's mean.
 _VALUES = np.linspace(-10, 10, 801)
 #: Positions among the draws, with θ and the field (prior mean included) at each.
@@ -74,9 +70,7 @@ class Sampler:
     def _tasks(self, theta: Floats, rng: np.random.Generator) -> Iterator[Callable[[], _Block]]:
         """Each has a generator of its own, so that threads change no draw."""
         posterior, joint = self._posterior, self._joint
-        # A rule that is far out may lie where no component does. Draws then keep to the summary.
-        tied = posterior.accuracy.integration_shortfall(joint.design.count) < _FAR_OUT
-        if tied:
+        if tied := posterior.follows_rule:
             chosen = _nearest(posterior.rule, posterior.components.theta, theta)
         else:
             chosen = rng.choice(len(posterior.weights), len(theta), p=posterior.weights)
@@ -187,23 +181,8 @@ def _skewed_by_rows(x: Floats, sites: Sites, third: Floats) -> Floats:
 
 
 def draw_theta(rule: Rule, count: int, rng: np.random.Generator) -> Floats:
-    """Points of the rule, spread out so that the marginals are continuous.
-
-    The axes are spread with the rule's own correlation, which keeps the draws on a thin ridge.
-    """
     picked = rng.choice(len(rule.weights), count, p=rule.weights / rule.weights.sum())
-    root = np.linalg.cholesky(_covariance(rule.points, rule.weights))
-    noise = rng.standard_normal((count, len(root))) @ root.T
-    if rule.widths is None:
-        return rule.mean + np.sqrt(1 - _BLUR**2) * (rule.points[picked] - rule.mean) + _BLUR * noise
-    within = special.ndtr(-noise / np.linalg.norm(root, axis=1))
-    out = np.empty_like(noise)
-    for axis, values in enumerate(rule.points.T):
-        position = np.unique(values, return_inverse=True)[1]
-        mass, cell = np.bincount(position, rule.weights), position[picked]
-        share = np.clip(np.cumsum(mass)[cell] - mass[cell] * within[:, axis], 1e-9, 1 - 1e-9)
-        out[:, axis] = rule.axis_marginal(axis, np.positive).ppf(share)
-    return out
+    return rule.spread(picked, rng.standard_normal((count, len(rule.mean))))
 
 
 def _normal_scores(rule: Rule, theta: Floats) -> Floats:

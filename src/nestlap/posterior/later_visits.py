@@ -130,7 +130,8 @@ class LaterVisits:
             variance[k] += covariances(posterior, k, design, each)[0].ravel()
         size = max(1, _BLOCK // (10 * len(components)))
         for part in (slice(start, start + size) for start in range(0, count, size)):
-            yield part, SkewMixture(posterior.weights, mean[:, part], np.sqrt(variance[:, part]))
+            mixture = SkewMixture(posterior.weights, mean[:, part], np.sqrt(variance[:, part]))
+            yield part, mixture.with_infill(posterior.infill)
 
     def summary(self) -> Floats:
         """The figures of `SUMMARY_COLUMNS`: (columns, targets)."""

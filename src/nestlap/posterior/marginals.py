@@ -67,6 +67,7 @@ class LatentMarginals:
         def run(rows: slice, block: Design) -> _Mixtures:
             own = offsets[rows] + block.times(self._joint.prior_mean)
             for chosen, mixture in self._block(block, own, pooled):
+                mixture = mixture.with_infill(self.posterior.infill)
                 yield rows if isinstance(chosen, slice) else chosen + (rows.start or 0), mixture
 
         return starmap(run, targets.blocks(block_rows(self._joint.pattern) if pooled else size))

@@ -198,7 +198,8 @@ class NewObservations:
             self._weights = weights_for(theta[self._kept], rule, np.zeros(theta.shape[1]))
 
     def _noisy(self, mixture: Mixture) -> Mixture:
-        return SkewMixture(mixture.weights, mixture.mean, np.hypot(mixture.sd, self._family[0]))
+        noisy = SkewMixture(mixture.weights, mixture.mean, np.hypot(mixture.sd, self._family[0]))
+        return noisy.with_infill(self._targets.posterior.infill)
 
     def _stratified(self, sample: Mixture, y: Floats) -> _Predictive:
         """For each row, particles at even steps through the order of its predictor."""
@@ -261,7 +262,7 @@ class NewObservations:
         for positions, mixture in self._targets.mixtures(pooled=not self._family):
             limits, y = threshold[positions], self._y[..., positions]
             if self._normal:
-                below[positions] = self._noisy(mixture).at(limits)[0]
+                below[positions] = self._noisy(mixture).cdf(limits[None])[0]
                 continue
             mean = self._moments(mixture, y)[0]
             for rows, predictive in self._blocks(mixture, y):

@@ -80,4 +80,4 @@ def _by_solves(marginals: LatentMarginals, design: Design, offset: Floats) -> Mi
     mean, sd, skew = map(np.concatenate, zip(*parts, strict=True))
     if posterior.components.propagated:
         sd *= marginals.shapes.widths(vectors)
-    return SkewMixture(posterior.weights, mean, sd, skew)
+    return SkewMixture(posterior.weights, mean, sd, skew).with_infill(posterior.infill)

@@ -6,12 +6,14 @@ Arrays have shape (components, targets).
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import special
 
 from nestlap.arrays import Bools, Floats, Ints
+from nestlap.quadrature.infill import Infill
 from nestlap.quadrature.marginal import QUANTILES, Marginal, refine_table
 from nestlap.runtime.executors import in_threads
 
@@ -25,9 +27,18 @@ class Mixture(ABC):
     mean: Floats
     sd: Floats
     skew: Floats
+    _infill: Infill | None = None
+
+    def with_infill(self, infill: Infill | None) -> Self:
+        """Say where in a rule the components lie."""
+        self._infill = infill
+        return self
+
+    def take(self, targets: Ints | slice) -> "Mixture":
+        return self._take(targets).with_infill(self._infill)
 
     @abstractmethod
-    def take(self, targets: Ints | slice) -> "Mixture":
+    def _take(self, targets: Ints | slice) -> "Mixture":
         """The chosen targets."""
 
     @abstractmethod
@@ -108,21 +119,39 @@ class Mixture(ABC):
     def _smoothed(self) -> list[tuple[Ints | slice, "Mixture"]]:
         """Groups of targets, in which those with gaps between the components have them filled.
 
-        A target that moves much with θ would be a row of spikes. Its components are widened and
-        drawn together (West, 1993), which keeps the first three moments.
+        A target that moves much with θ would be a row of spikes, and most of all in a long tail.
+        """
+        weights = self.weights
+        between, within = weights @ (self.mean - self.moments[0]) ** 2, weights @ self.sd**2
+        if not (moving := between > within).any():
+            return [(slice(None), self)]
+        shaped = moving & ~self._is_mild() & (self._infill is not None)
+        extra = min(float(weights @ weights), 0.3) * between - within
+        lumpy, groups = (extra > 0) & ~shaped, list[tuple[Ints | slice, Mixture]]()
+        if len(chosen := np.flatnonzero(shaped)):
+            groups.append((chosen, self.take(chosen)._filled_in()))
+        if len(chosen := np.flatnonzero(lumpy)):
+            groups.append((chosen, self.take(chosen)._widened(extra[chosen])))
+        if len(chosen := np.flatnonzero(~(shaped | lumpy))):
+            groups.append((chosen, self.take(chosen)))
+        return groups
+
+    def _filled_in(self) -> "Mixture":
+        assert self._infill
+        centre = self.moments[0]
+        weights, apart, sd, skew = self._infill.components(self.mean - centre, self.sd, self.skew)
+        return SkewMixture(weights, apart + (centre - weights @ apart), sd, skew)
+
+    def _widened(self, extra: Floats) -> "Mixture":
+        """Components with this much more variance, drawn together (West, 1993).
+
+        That keeps the first three moments, which are all that a nearly normal target needs.
         """
         weights, apart = self.weights, self.mean - self.moments[0]
-        between, within = weights @ apart**2, weights @ self.sd**2
-        extra = min(float(weights @ weights), 0.3) * between - within
-        if not (gaps := extra > 0).any():
-            return [(slice(None), self)]
-        lumpy, even = np.flatnonzero(gaps), np.flatnonzero(~gaps)
-        part, shrink = self.take(lumpy), np.sqrt(1 - extra[lumpy] / between[lumpy])
-        sd, apart = np.sqrt(part.sd**2 + extra[lumpy]), apart[:, lumpy]
-        lost = weights @ (apart**3 * (1 - shrink**3) + 3 * (1 - shrink) * apart * part.sd**2)
-        skew = (part.skew * part.sd**3 + lost) / sd**3
-        filled = SkewMixture(weights, part.mean - (1 - shrink) * apart, sd, skew)
-        return [(lumpy, filled), *([(even, self.take(even))] if len(even) else [])]
+        shrink, sd = np.sqrt(1 - extra / (weights @ apart**2)), np.sqrt(self.sd**2 + extra)
+        lost = weights @ (apart**3 * (1 - shrink**3) + 3 * (1 - shrink) * apart * self.sd**2)
+        skew = (self.skew * self.sd**3 + lost) / sd**3
+        return SkewMixture(weights, self.mean - (1 - shrink) * apart, sd, skew)
 
     def quantiles(self, scores: Floats, start: Floats) -> Floats:
         """Newton's method on normal scores, where the cdf is nearly straight, within a bracket."""
@@ -180,7 +209,7 @@ class SkewMixture(Mixture):
         self.sd = np.maximum(sd, 1e-15 * np.abs(mean) + 1e-100)
         self.skew = np.broadcast_to(0.0, mean.shape) if skew is None else np.clip(skew, -1.4, 1.4)
 
-    def take(self, targets: Ints | slice) -> "SkewMixture":
+    def _take(self, targets: Ints | slice) -> "SkewMixture":
         skew = None if self._normal else self.skew[:, targets]
         return SkewMixture(self.weights, self.mean[:, targets], self.sd[:, targets], skew)
 
@@ -233,7 +262,7 @@ class TableMixture(Mixture):
         self.mean, self.sd = low + (high - low) * first, (high - low) * np.sqrt(variance)
         self.skew = np.vecdot(self._mass, apart**2 * apart) / variance**1.5
 
-    def take(self, targets: Ints | slice) -> "TableMixture":
+    def _take(self, targets: Ints | slice) -> "TableMixture":
         parts = (part[:, targets] for part in (self._low, self._high, self._table))
         return TableMixture(self.weights, *parts)
 
@@ -262,7 +291,7 @@ class RescaledMixture(Mixture):
         self.mean, self.sd = shift + scale * shape.mean, scale * shape.sd
         self.skew = np.broadcast_to(shape.skew, shift.shape)
 
-    def take(self, targets: Ints | slice) -> "RescaledMixture":
+    def _take(self, targets: Ints | slice) -> "RescaledMixture":
         return RescaledMixture(self._shape, self._shift[:, targets], self._scale[:, targets])
 
     def components_at(self, x: Floats) -> tuple[Floats, Floats]:

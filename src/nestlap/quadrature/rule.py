@@ -6,14 +6,17 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
-from nestlap.arrays import Floats, weighted_covariance
+from nestlap.arrays import Floats, Ints, weighted_covariance
 from nestlap.quadrature.coordinates import Coordinates
 from nestlap.quadrature.marginal import Marginal
 from nestlap.quadrature.peaks import Peak
 
 #: Points (batch, d) to log densities, NaN where they cannot be had, and the logs of `inflation`.
 Integrand = Callable[[Floats], tuple[Floats, Floats]]
+#: How far scattered points are spread, in sds.
+_BLUR = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +84,25 @@ class Rule:
                 height = known[0] + np.clip((edge - near[0]) * slope, -3, 1.5)
                 u, heights = np.append(edge, near)[end], np.append(height, known)[end]
         return Marginal(u, heights, lambda t: transform(own.theta(t)), tail_index)
+
+    def spread(self, picked: Ints, normal: Floats) -> Floats:
+        """Those points, moved by standard normal noise so that the marginals are continuous.
+
+        The axes are spread with the rule's own correlation, which keeps them on a thin ridge.
+        """
+        root = np.linalg.cholesky(self.covariance + 1e-12 * np.eye(len(self.mean)))
+        noise = normal @ root.T
+        if self.widths is None:
+            apart = self.points[picked] - self.mean
+            return self.mean + np.sqrt(1 - _BLUR**2) * apart + _BLUR * noise
+        within = special.ndtr(-noise / np.linalg.norm(root, axis=1))
+        out = np.empty_like(noise)
+        for axis, values in enumerate(self.points.T):
+            position = np.unique(values, return_inverse=True)[1]
+            mass, cell = np.bincount(position, self.weights), position[picked]
+            share = np.clip(np.cumsum(mass)[cell] - mass[cell] * within[:, axis], 1e-9, 1 - 1e-9)
+            out[:, axis] = self.axis_marginal(axis, np.positive).ppf(share)
+        return out
 
     def shares(self, peaks: Sequence[Peak]) -> Floats:
         """The mass that belongs to each peak."""

@@ -49,7 +49,7 @@ class SampleMixture(Mixture):
         self.weights, self.mean = weights, values
         self.sd = self.skew = np.broadcast_to(0.0, values.shape)
 
-    def take(self, targets: Ints | slice) -> "SampleMixture":
+    def _take(self, targets: Ints | slice) -> "SampleMixture":
         return SampleMixture(self.weights, self.mean[:, targets])
 
     def components_at(self, x: Floats) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ class WarpedMixture(Mixture):
 
     def __init__(self, base: Mixture, grid: Floats, table: Floats) -> None:
         self.weights, self._base, self._grid, self._table = base.weights, base, grid, table
+        self._infill = base._infill
         values, mass = self.atoms()
         self.mean = (mass * values).sum(axis=0)
         apart = values - self.mean
@@ -22,7 +23,7 @@ class WarpedMixture(Mixture):
         self.skew = (squares * apart).sum(axis=0) / self.sd**3
         self._fourth = (squares * apart**2).sum(axis=0) - 3 * self.sd**4
 
-    def take(self, targets: Ints | slice) -> "WarpedMixture":
+    def _take(self, targets: Ints | slice) -> "WarpedMixture":
         return WarpedMixture(self._base.take(targets), self._grid, self._table)
 
     def _is_mild(self) -> Bools:
