@@ -17,7 +17,7 @@ from nestlap.compiler import compile_model, compile_parts
 from nestlap.compiler.joined import Joined, Part
 from nestlap.compiler.responses import response_columns, with_columns
 from nestlap.errors import DoubtWarning, MeshWarning, ModelError, listing
-from nestlap.inla import explore
+from nestlap.inla import guide_for
 from nestlap.joint import JointDensity, Term
 from nestlap.joint.sharing import share_analysis
 from nestlap.likelihoods import Likelihood
@@ -70,14 +70,14 @@ class _Routes(Specification):
         """
         settings = Settings(draws, chains, warmup, seed, target_accept)
         settings.check(self.joint)
-        guide = explore(self.joint)
+        guide = guide_for(self.joint)
         for doubt in mesh_doubts(self.source, guide):
             warnings.warn(doubt, MeshWarning, stacklevel=2)
         return draw_sample(self, guide, settings)
 
     def log_posterior(self) -> LogPosterior:
         """The exact log density and its gradient, on a vector that is nearly standard normal."""
-        guide = explore(self.joint)
+        guide = guide_for(self.joint)
         return standardised(self.joint, guide.rule, guide.peaks)
 
     def fit_ml(self, reml: bool = False, *, method: str = "auto") -> LikelihoodFit:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from nestlap.arrays import Floats
 from nestlap.errors import DataError, ModelError
-from nestlap.inla import explore
+from nestlap.inla import guide_for
 from nestlap.joint import Term
 from nestlap.latent.coefficients import Coefficients
 from nestlap.latent.iid import IID
@@ -81,7 +81,7 @@ class Regression(LogPosterior):
         """MCMC on this very vector. `model.sample` is faster, in coordinates shaped by a fit."""
         settings = Settings(draws, chains, warmup, seed, target_accept)
         settings.check(self.joint)
-        return draw_sample(self.model, explore(self.joint), settings, self)
+        return draw_sample(self.model, guide_for(self.joint), settings, self)
 
     def evaluate(self, points: Floats, gradient: bool) -> tuple[Floats, Floats]:
         values, gradients = self._inner.evaluate(points[:, self._inward], gradient)

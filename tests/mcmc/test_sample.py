@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import nestlap as nl
+from nestlap.inla import guide_for
 from nestlap.runtime.progress import Progress
 
 SLEEP = nl.datasets.sleep()
@@ -85,6 +86,26 @@ def test_a_failed_sampler_says_so_and_gives_no_verdict():
     assert "Doubt: The draws of" in str(sample)
     result = nl.Validation(model.fit(), sample)
     assert result.verdict == "undecided" and not result.agrees and "No verdict" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "method"),
+    [
+        ("y ~ x", "binomial", "gaussian"),
+        ("y ~ x + (1 | few)", "binomial", "gaussian"),
+        ("y ~ x + (1 | many)", "binomial", "ep"),
+        ("wild ~ x", "student_t", "importance"),
+    ],
+)
+def test_the_guide_is_near_the_fit_and_corrected_only_if_it_must_be(formula, family, method):
+    rng, rows = np.random.default_rng(5), np.arange(30 if family == "student_t" else 600)
+    x, few, many = rng.normal(size=len(rows)), rows % 8, rows // 3
+    y = x + rng.normal(size=8)[few] + 2 * rng.normal(size=200)[many] > rng.logistic(size=len(rows))
+    data = {"y": y, "x": x, "few": few, "many": many, "wild": x + rng.standard_t(2, len(rows))}
+    model = nl.Model(formula, data, family=family)
+    guide, rule = guide_for(model.joint), model.fit().posterior.rule
+    assert guide.accuracy.method == method
+    assert (np.abs(guide.rule.mean - rule.mean) < 0.3 * np.sqrt(rule.covariance.diagonal())).all()
 
 
 def test_the_seed_settles_the_draws():

@@ -116,6 +116,8 @@ SMALLER_NOISE = 1.0
 APART = 4.0
 #: Laplace's share of a mode is rough, so a marginal's may differ by this much in normal scores.
 MODE_SCORES = 0.5
+#: A correction that is smaller than this moves θ by under an sd, which a sampler can tune away.
+MOST_GUIDE_TERM = 4.0
 
 # Importance sampling of small, hard fields.
 
