@@ -23,7 +23,7 @@ from nestlap.inla.tails import check_not_runaway, check_proper
 from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.peaks import Peak, climb, distinct
 from nestlap.quadrature.rule import Rule
-from nestlap.quadrature.thinning import Chart
+from nestlap.quadrature.thinning import Chart, fewest_for_tails
 
 
 class _Round(NamedTuple):
@@ -111,6 +111,8 @@ class Integrator:
             first = (crude or halved) and len(self._counts) == 1  # which is expected to find much
             if given_up := self._given_up(done, fine, first):
                 return given_up
+            if is_inflated(done.rule):
+                wanted = max(wanted, fewest_for_tails(len(sds)))
             tried, stale = len(self._tried), self._is_stale(rule, done, first)
             settled = budget.passes(done.errors, done.left, len(self._counts), tried, name)
             passed = settled and (tried >= wanted or not self._counts[-1])

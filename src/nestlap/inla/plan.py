@@ -258,7 +258,7 @@ class Plan:
         self._full_seconds = points * self._outline
         self._bearable = self._full_seconds < BEARABLE_SECONDS / 2
         # A wide design's own work grows with the dimension.
-        plain = self.narrow or (d < 3 and modes == 1 and peaks[0].sd.max(initial=0) < 2 * NARROW)
+        plain = self.narrow or (d < 3 and modes == 1)
         limit = QUICK_SECONDS[0] if plain else QUICK_SECONDS[1] * max(1, d / 3) ** 3
         self._quick = self._full_seconds < limit
         # A surrogate has one centre and shape, and needs more equations than a quartic has terms.

@@ -118,13 +118,14 @@ def weights_for(
     if len(points) == 1:
         return np.ones(1)
     chart, d = Chart.of(rule), points.shape[1]
+    many = len(points) >= fewest_for_tails(d)
     masses = np.bincount(chart.nearest(points), rule.weights, len(points))
-    start = masses + (1e-9 if len(points) > 4 * d else 1e-2)
+    start = masses + (1e-9 if many else 1e-2)
     both, z = _above(points, rule.points), _above(chart.axes(points), chart.own_axes)
     groups = [z, z**2]
     if directions is not None:
         groups += [(along := z @ directions.T) ** 2, along**2 * along, (along**2) ** 2]
-    if len(points) > 4 * d:
+    if many:
         variances = np.exp(np.minimum(growth * (both - rule.mean), 30))
         groups += [np.minimum(variances, variances[: len(points)].max(axis=0)), z**2 * z]
         if inflation is not None:
@@ -148,6 +149,11 @@ def weights_for(
         feature = feature[: len(points)] / (rule.weights @ feature[len(points) :]) - 1
         weights = _tilted(np.log(weights + 1e-300), feature, _RIDGES[0])
     return weights
+
+
+def fewest_for_tails(d: int) -> int:
+    """From so many points, `weights_for` matches third moments and the growth of variances."""
+    return 4 * d + 1
 
 
 def has_all_covariances(points: Floats) -> bool:
