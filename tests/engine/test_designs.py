@@ -89,6 +89,23 @@ def test_a_design_follows_the_ridge_of_a_smooth_field(monkeypatch, seed):
     assert_designs_agree(model, monkeypatch)
 
 
+@pytest.mark.parametrize("seed", [2, 9, 10])
+def test_a_design_keeps_the_long_tail_of_the_intercept_under_a_field(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    places = rng.random((900, 2))
+    waves = np.cos(places @ rng.standard_t(2, (2, 60)) * 5 + rng.uniform(0, 7, 60))
+    data = {"a": places[:, 0], "b": places[:, 1], "y": rng.normal(waves.sum(axis=1) / 6, 0.5)}
+    mesh = nl.Mesh.around(places, max_edge=0.1, margin=0.6)
+    model = nl.Model("y ~ matern(a, b, mesh=M)", data, context={"M": mesh})
+    monkeypatch.setattr(plan, "QUICK_SECONDS", (0, 0))
+    found = model.fit()
+    monkeypatch.setattr(plan.Plan, "by_design", lambda *_: False)
+    monkeypatch.setattr(plan.Plan, "kept_points", lambda *_: 120)
+    wanted = model.fit()
+    assert found.diagnostics.integration.startswith("a design")
+    np.testing.assert_allclose(found.summary()["sd"], wanted.summary()["sd"], rtol=0.03)
+
+
 def test_a_design_of_several_smooths_agrees_with_a_rule_on_the_true_density(monkeypatch):
     rng = np.random.default_rng(1)
     u = rng.random((3, 400))

@@ -13,13 +13,27 @@ from nestlap.quadrature.thinning import spread_points
 
 
 def fresh_points(
-    rule: Rule, count: int, tried: Floats, known: Floats, surrogate: Surrogate, axes: Axes
+    rule: Rule,
+    count: int,
+    tried: Floats,
+    known: Floats,
+    surrogate: Surrogate,
+    axes: Axes,
+    tail_only: bool,
 ) -> Floats:
-    """About `count` points, away from those that were `tried`. Of those, `known` succeeded."""
+    """About `count` points, away from those that were `tried`. Of those, `known` succeeded.
+
+    If `tail_only`, they go where a coefficient's variance comes from, and not where the mass is.
+    """
     ends = np.concatenate(
         [_far_ends(rule, known, surrogate, axes), _inflated(rule, known, surrogate)]
     )
     taken, count = np.concatenate([tried, ends]), max(count - len(ends), count // 2)
+    if tail_only:
+        rule, count = (
+            rule.reweighted(np.log(rule.relative_inflation)),
+            max(count, len(rule.mean) + 1),
+        )
     points, own = (
         np.concatenate([ends, rule.points[spread_points(rule, count, taken)]]),
         axes.coordinates,

@@ -101,9 +101,9 @@ class Integrator:
         if halved and budget.narrow and self._is_centred(rule):
             wanted = 0
         count = (wanted - len(self._tried)) // (1 + crude)
-        sound = rule
+        sound, tail_only = rule, False
         while True:
-            done = self._round(rule, count)
+            done = self._round(rule, count, tail_only)
             sound = rule if self._failed_share(1) < 1 - plan.HOPELESS_SHARE else sound
             if len(self._counts) > 1 and self._failed_share(2) > plan.HOPELESS_SHARE:
                 # Later rules have gone where nothing is known, and as much mass may lie there.
@@ -133,7 +133,8 @@ class Integrator:
                 missed = integral.limit_miss > plan.AIM * plan.PROMISED_QUANTILE
                 if spare <= 0 or not (missed and self._counts[-1]):
                     return integral
-            gently = settled or budget.gains(len(self._counts) + 1)
+            tail_only = is_inflated(rule) and plan.good_enough(done.errors._replace(sd=0.0))
+            gently = settled or tail_only or budget.gains(len(self._counts) + 1)
             count = max(wanted - len(self._tried), 0 if gently else tried // 2)
             if 1.5 * count > spare:  # a last round of few points might pass by luck
                 count = spare
@@ -259,11 +260,11 @@ class Integrator:
         if self._tried.size:
             self._surrogate.fit(self._kept.take(slice(-self._held_back or None)))
 
-    def _round(self, rule: Rule, count: int) -> _Round:
+    def _round(self, rule: Rule, count: int, tail_only: bool) -> _Round:
         surrogate, check, known = self._surrogate, self._axes.check, self._tried[~self._failed]
         held, self._held_back = self._held_back, 0
         count = 0 if held else max(count, rule.points.shape[1] + 1)
-        fresh = fresh_points(rule, count, self._tried, known, surrogate, self._axes)
+        fresh = fresh_points(rule, count, self._tried, known, surrogate, self._axes, tail_only)
         self._counts.append(held + len(fresh))
         if not self._counts[-1]:  # every point of the rule has been worked out
             return _Round(rule, *[check.none] * 3)
