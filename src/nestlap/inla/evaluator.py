@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nestlap.arrays import Bools, Floats
+from nestlap.arrays import Bools, Floats, squared_distances
 from nestlap.inla import plan
 from nestlap.inla.corrected import Corrected, Method
 from nestlap.inla.costs import Costs
@@ -141,9 +141,23 @@ class Evaluator:
             if marginal := self.costs.marginal_for(len(new)):
                 found = self._map(Worker.quick_outline, self._chunks(theta[new], marginal.batch))
             else:
+                self._start_among(theta[new])
                 found = self._map(Worker.outline, self._chunks(theta[new]))
             self._outlines = np.concatenate([self._outlines, *found])
         return self._outlines.take(rows, axis=0)
+
+    def _start_among(self, theta: Floats) -> None:
+        """Follow the most scattered points, since from the mode a far one takes dozens of steps."""
+        fewest, most = plan.STARTS
+        count = min(len(theta) // plan.POINTS_A_START, self.costs.batch(), most)
+        if self.costs.exact or count < fewest:
+            return
+        starts, gaps = [*self._followed], squared_distances(theta, self._followed).min(axis=1)
+        for _ in range(count):
+            starts.append(theta[gaps.argmax()])
+            np.minimum(gaps, squared_distances(theta, starts[-1][None])[:, 0], out=gaps)
+        self._worker.laplace.follow(self._worker.laplace.at(np.array(starts)))
+        self._moved_start()
 
     def with_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
         results = self._map(Worker.with_gradient, self._chunks(theta))

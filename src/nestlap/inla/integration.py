@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nestlap.arrays import Bools, Floats
-from nestlap.errors import ConvergenceError
 from nestlap.inla import plan
 from nestlap.inla.axes import Axes
 from nestlap.inla.corrected import Corrected, Method
@@ -20,6 +19,7 @@ from nestlap.inla.ridges import arms, ledges
 from nestlap.inla.rules import Rules
 from nestlap.inla.surrogate import Surrogate
 from nestlap.inla.tails import check_not_runaway, check_proper
+from nestlap.inla.tried import Tried
 from nestlap.quadrature.check import Errors, pareto_k
 from nestlap.quadrature.peaks import Peak, climb, distinct
 from nestlap.quadrature.rule import Rule
@@ -59,10 +59,7 @@ class Integrator:
         )
         #: Whether a design has looked for ledges, and what it may lose of a ridge to one.
         self._searched, self._ridge = False, axes.check.none
-        self._tried, self._failed = np.zeros((0, len(axes.growth))), np.zeros(0, bool)
-        self._found: Corrected | None = None
-        #: How many points each round has taken.
-        self._counts: list[int] = []
+        self._tried = Tried(len(axes.growth))
         #: So many of the last points are kept from the surrogate, to check it in the first round.
         self._held_back = 0
 
@@ -80,12 +77,12 @@ class Integrator:
         if not design.size:
             rule, none = Rule(design, pilot.laplace + pilot.correction), self._axes.check.none
             peaks = [replace(self._peaks[0], log_density=rule.log_mass)]
-            return Integral(rule, peaks, none, self._kept, np.ones(1), "no hyperparameters")
+            return Integral(rule, peaks, none, self._tried.kept, np.ones(1), "no hyperparameters")
         if not self._plan.narrow:
             self._found_ledges()
         self._lift(surrogate.parts(self._tops)[1])
         # The design spans four sds.
-        if surrogate.by_design or np.ptp(self._kept.correction) > 4 * plan.MOST_REWEIGHTING:
+        if surrogate.by_design or np.ptp(self._tried.kept.correction) > 4 * plan.MOST_REWEIGHTING:
             self._climb()
         return self._refined()
 
@@ -101,21 +98,21 @@ class Integrator:
         if halved and budget.narrow and self._is_centred(rule):
             wanted = 0
         count = (wanted - len(self._tried)) // (1 + crude)
-        sound, tail_only = rule, False
+        sound, tail_only, rounds = rule, False, self._tried.rounds
         while True:
             done = self._round(rule, count, tail_only)
-            sound = rule if self._failed_share(1) < 1 - plan.HOPELESS_SHARE else sound
-            if len(self._counts) > 1 and self._failed_share(2) > plan.HOPELESS_SHARE:
+            sound = rule if self._tried.failed_share(1) < 1 - plan.HOPELESS_SHARE else sound
+            if len(rounds) > 1 and self._tried.failed_share(2) > plan.HOPELESS_SHARE:
                 # Later rules have gone where nothing is known, and as much mass may lie there.
                 return self._integral(sound, done.errors.plus(self._axes.check.of_lost_mass(0)))
-            first = (crude or halved) and len(self._counts) == 1  # which is expected to find much
+            first = (crude or halved) and len(rounds) == 1  # which is expected to find much
             if given_up := self._given_up(done, fine, first):
                 return given_up
             if is_inflated(done.rule):
                 wanted = max(wanted, fewest_for_tails(len(sds)))
             tried, stale = len(self._tried), self._is_stale(rule, done, first)
-            settled = budget.passes(done.errors, done.left, len(self._counts), tried, name)
-            passed = settled and (tried >= wanted or not self._counts[-1])
+            settled = budget.passes(done.errors, done.left, len(rounds), tried, name)
+            passed = settled and (tried >= wanted or not rounds[-1])
             rule, spare = done.rule, budget.most_points(name, surrogate.by_design) - tried
             if self._spike:  # more points could not remove the doubt
                 self._ridge, spare = self._axes.check.of_lost_mass(self._spike), 0
@@ -131,17 +128,19 @@ class Integrator:
                 uneven = done.errors.worst > plan.PROMISED_QUANTILE > done.of_likelihood.worst
                 integral = self._integral(rule, errors)._replace(uneven=uneven)
                 missed = integral.limit_miss > plan.AIM * plan.PROMISED_QUANTILE
-                if spare <= 0 or not (missed and self._counts[-1]):
+                if spare <= 0 or not (missed and rounds[-1]):
                     return integral
-            tail_only = is_inflated(rule) and plan.good_enough(done.errors._replace(sd=0.0))
-            gently = settled or tail_only or budget.gains(len(self._counts) + 1)
-            count = max(wanted - len(self._tried), 0 if gently else tried // 2)
+            bulk_passed = is_inflated(rule) and plan.good_enough(done.errors._replace(sd=0.0))
+            # Rounds in the tail begin small, and then grow as the others do.
+            more = 3 * rounds[-1] // 2 * tail_only if bulk_passed else tried // 2
+            gently, tail_only = settled or budget.gains(len(rounds) + 1), bulk_passed
+            count = max(wanted - len(self._tried), 0 if gently else more)
             if 1.5 * count > spare:  # a last round of few points might pass by luck
                 count = spare
 
     def _is_centred(self, rule: Rule) -> bool:
         """Whether the first design still surrounds the posterior, which a correction may move."""
-        apart = self._tried[0] - rule.mean
+        apart = self._tried.theta[0] - rule.mean
         return bool(apart @ np.linalg.solve(rule.covariance, apart) < plan.MOST_OFF_CENTRE**2)
 
     def _given_up(self, done: _Round, fine: bool, first: bool) -> Integral | None:
@@ -149,7 +148,7 @@ class Integrator:
         if not (self._surrogate.by_design or self._evaluator.costs.exact):
             top = done.rule.points[[done.rule.weights.argmax()]]
             if self._on_spike(top, self._evaluator.log_density(top)).any():
-                parts = done.rule, self._first_peaks, done.errors, self._kept, np.zeros(0)
+                parts = done.rule, self._first_peaks, done.errors, self._tried.kept, np.zeros(0)
                 return Integral(*parts, "given up", spike=self._spike)
         # An expansion that has begun to fail is not worth another rule.
         again = not (first or (fine and plan.is_near(done.errors)))
@@ -163,20 +162,15 @@ class Integrator:
             return self._integral(done.rule, done.errors)._replace(far_from_laplace=True)
         return None
 
-    def _failed_share(self, rounds: int) -> float:
-        """Of the points of the last rounds."""
-        count = sum(self._counts[-rounds:])
-        return float(self._failed[-count:].mean()) if count else 0.0
-
     def _is_stale(self, before: Rule, done: _Round, first: bool) -> bool:
         """Whether reweighting was not enough, so that the rule must be made again."""
         near = plan.is_near(done.errors)
-        searches = not ((near or first) and self._plan.gains(len(self._counts)))
+        searches = not ((near or first) and self._plan.gains(len(self._tried.rounds)))
         return (searches and self._found_ledges()) or not near or _outgrown(before, done.rule)
 
     @property
     def _correction_is_large(self) -> bool:
-        return bool(np.ptp(self._kept.correction) > plan.MOST_CORRECTION_RANGE)
+        return bool(np.ptp(self._tried.kept.correction) > plan.MOST_CORRECTION_RANGE)
 
     def _is_far_from_laplace(self) -> bool:
         """Whether a design, which follows expectation propagation itself, would do better."""
@@ -233,40 +227,29 @@ class Integrator:
         if not (may_leave and self._plan.leaves_design(size, errors, near)):
             return False
         self._surrogate.by_design, self._ridge = False, self._axes.check.none
-        self._found = self._kept._replace(gradient=self._kept.gradient[:, :0])
-        self._surrogate.fit(self._kept)
+        self._tried.drop_gradients()
+        self._surrogate.fit(self._tried.kept)
         return True
-
-    @property
-    def _kept(self) -> Corrected:
-        if self._found is None or not len(self._found.laplace):
-            raise ConvergenceError(
-                "The approximation of the latent field broke down all over the posterior. Use more "
-                "informative priors, or simplify the model."
-            )
-        return self._found
 
     @property
     def _tops(self) -> Floats:
         return np.array([peak.point for peak in self._peaks])
 
     def _absorb(self, found: Corrected) -> None:
-        good = found.succeeded(plan.MOST_RESIDUAL)
-        self._tried = np.concatenate([self._tried, found.theta])
-        self._failed = np.append(self._failed, ~good)
-        found = found if good.all() else found.take(np.flatnonzero(good))
-        self._found = found if self._found is None else Corrected.joined([self._found, found])
-        self._plan.note_levels(self._found.components.level)
-        if self._tried.size:
-            self._surrogate.fit(self._kept.take(slice(-self._held_back or None)))
+        self._tried.add(found)
+        self._plan.note_levels(self._tried.kept.components.level)
+        if self._tried.theta.size:
+            self._surrogate.fit(self._tried.kept.take(slice(-self._held_back or None)))
 
     def _round(self, rule: Rule, count: int, tail_only: bool) -> _Round:
-        surrogate, check, known = self._surrogate, self._axes.check, self._tried[~self._failed]
+        surrogate, check, known = self._surrogate, self._axes.check, self._tried.succeeded
         held, self._held_back = self._held_back, 0
         count = 0 if held else max(count, rule.points.shape[1] + 1)
-        fresh = fresh_points(rule, count, self._tried, known, surrogate, self._axes, tail_only)
-        self._counts.append(held + len(fresh))
-        if not self._counts[-1]:  # every point of the rule has been worked out
+        fresh = fresh_points(
+            rule, count, self._tried.theta, known, surrogate, self._axes, tail_only
+        )
+        self._tried.rounds.append(held + len(fresh))
+        if not self._tried.rounds[-1]:  # every point of the rule has been worked out
             return _Round(rule, *[check.none] * 3)
         self._evaluator.progress.stage("Checking")
         points = np.concatenate([self._tops, rule.points])
@@ -274,7 +257,7 @@ class Integrator:
         if len(fresh):
             self._absorb(self._evaluator.corrected(fresh, self._method, surrogate.by_design))
         else:
-            surrogate.fit(self._kept)
+            surrogate.fit(self._tried.kept)
         after = surrogate.parts(points)
         lifts, changes = np.split((after - before)[:2], [len(self._peaks)], axis=1)
         self._lift(lifts.sum(axis=0))
@@ -285,8 +268,8 @@ class Integrator:
             return _Round(updated, *[check.none] * 3)
         # What the surrogate cannot follow even now counts for all the points nearby, and mass that
         # its ceiling holds down may be real.
-        cell = Chart.of(rule).nearest(self._kept.theta)
-        left = surrogate.misses(self._kept)[:, cell]
+        cell = Chart.of(rule).nearest(self._tried.kept.theta)
+        left = surrogate.misses(self._tried.kept)[:, cell]
         left[0] += np.minimum(after[2, len(self._peaks) :], 1)
         errors = check.of_change(rule, (changes + left).sum(axis=0), cell)
         if plan.good_enough(errors):
@@ -300,7 +283,7 @@ class Integrator:
 
     def _climb(self) -> None:
         """To the modes of the corrected density. A design has one, by its highest point."""
-        surrogate, kept = self._surrogate, self._kept
+        surrogate, kept = self._surrogate, self._tried.kept
         heights, cheap = kept.laplace + kept.correction, self._evaluator.costs.cheap
         if not surrogate.by_design:
             found = climb(surrogate.with_gradient, self._tops, cheap)
@@ -326,9 +309,7 @@ class Integrator:
         return rule, errors, fine or (not self._surrogate.by_design and plan.good_enough(errors))
 
     def _integral(self, rule: Rule, errors: Errors) -> Integral:
-        found, failed_mass, shape = self._kept, 0.0, math.nan
-        if self._failed.any():
-            failed_mass = float(rule.weights @ self._failed[Chart.of(rule).nearest(self._tried)])
+        found, failed_mass, shape = self._tried.kept, self._tried.failed_mass(rule), math.nan
         # An early round may have strayed to where the field's variances are huge.
         inflated = is_inflated(rule)
         inflation = self._surrogate.log_inflation(found.theta) if inflated else 0 * found.laplace
@@ -345,7 +326,7 @@ class Integrator:
         weights, sd_miss, limit_miss = weighted(
             joint, found.components, rule, self._axes.growth, rises
         )
-        checks = description, tuple(filter(None, self._counts)), failed_mass, shape
+        checks = description, tuple(filter(None, self._tried.rounds)), failed_mass, shape
         parts = rule, self._peaks, errors, found, weights, *checks
         return Integral(*parts, sd_miss=sd_miss, limit_miss=limit_miss)
 

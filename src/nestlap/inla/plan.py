@@ -160,6 +160,8 @@ REFINING_SECONDS = 6.0
 #: The usual size of a lattice in one, two and three dimensions, and the most that it and its
 #: refinements may have. Past that, Sobol points follow a ridge for less.
 LATTICE_POINTS, MOST_LATTICE_POINTS = (18, 150, 1000), 24_000
+#: One in so many points of a round is solved first, as a start for the others: fewest and most.
+POINTS_A_START, STARTS = 32, (8, 64)
 #: What the interpreter takes over the few rounds in which a lattice grows.
 ROUNDS_SECONDS = 2.5e-3
 #: Fewer Sobol points leave too few past a 95% limit, and more would slow all that reads the rule.

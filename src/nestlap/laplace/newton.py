@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nestlap.arrays import Bools, Floats, total
+from nestlap.arrays import Bools, Floats, squared_distances, total
 from nestlap.joint import JointDensity, Setting
 from nestlap.laplace.approximation import Approximation, log_volume
 from nestlap.laplace.coupled_rows import coupled_blocks
@@ -192,7 +192,7 @@ class Newton:
         if self._known is None:
             return self._cold_start(len(theta), setting)
         thetas, modes, velocities = self._known
-        nearest = np.square(theta[:, None] - thetas).sum(-1).argmin(-1)
+        nearest = squared_distances(theta, thetas).argmin(-1)
         apart, known, joint = theta - thetas[nearest], modes[nearest], self.joint
         factor, change = self._stale_factor(setting), np.zeros_like(known)
         if factor and self._old_score is not None and not joint.copies:

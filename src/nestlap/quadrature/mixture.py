@@ -125,7 +125,7 @@ class Mixture(ABC):
         between, within = weights @ (self.mean - self.moments[0]) ** 2, weights @ self.sd**2
         if not (moving := between > within).any():
             return [(slice(None), self)]
-        shaped = moving & ~self._is_mild() & (self._infill is not None)
+        shaped = moving & (self._heterogeneity() > 1) & ~self._is_mild() & bool(self._infill)
         extra = min(float(weights @ weights), 0.3) * between - within
         lumpy, groups = (extra > 0) & ~shaped, list[tuple[Ints | slice, Mixture]]()
         if len(chosen := np.flatnonzero(shaped)):
@@ -136,11 +136,17 @@ class Mixture(ABC):
             groups.append((chosen, self.take(chosen)))
         return groups
 
+    def _heterogeneity(self) -> Floats:
+        """Cochran's Q. Components that lie far out only because they are wide add little to it."""
+        precisions = self.weights[:, None] / self.sd**2
+        centre = (precisions * self.mean).sum(axis=0) / precisions.sum(axis=0)
+        return (precisions * (self.mean - centre) ** 2).sum(axis=0)
+
     def _filled_in(self) -> "Mixture":
         assert self._infill
         centre = self.moments[0]
         weights, apart, sd, skew = self._infill.components(self.mean - centre, self.sd, self.skew)
-        return SkewMixture(weights, apart + (centre - weights @ apart), sd, skew)
+        return SkewMixture(weights, centre + apart, sd, skew)
 
     def _widened(self, extra: Floats) -> "Mixture":
         """Components with this much more variance, drawn together (West, 1993).
