@@ -237,7 +237,7 @@ class Integrator:
 
     def _absorb(self, found: Corrected) -> None:
         self._tried.add(found)
-        self._plan.note_levels(self._tried.kept.components.level)
+        self._plan.note_points(self._tried.kept.components.level, self._tried.kept.error)
         if self._tried.theta.size:
             self._surrogate.fit(self._tried.kept.take(slice(-self._held_back or None)))
 

@@ -250,7 +250,8 @@ class Plan:
         axes_are_reported: bool,
         has_plateau: Callable[[], bool],
     ) -> None:
-        self._costs, self._d, self._effort = costs, (d := len(peaks[0].point)), 1.0
+        self._costs, self._d = costs, (d := len(peaks[0].point))
+        self._effort = self._field_slack = 1.0
         self.on_lattice = axes_are_reported and 0 < d <= len(LATTICE_POINTS)
         modes = sum(peak.log_mass > peaks[0].log_mass - MINOR_MODE for peak in peaks)
         self.narrow = modes == 1 and peaks[0].sd.max(initial=0) < NARROW
@@ -295,7 +296,9 @@ class Plan:
         """Whether to stop, given the rule's errors before a round and what is known to be left.
 
         Once the points have taken the time that refining is worth, it is enough to avoid a doubt.
+        Nor does the evidence gain from a sum that is far better than the densities in it.
         """
+        before, left = (e._replace(log_mass=e.log_mass / self._field_slack) for e in (before, left))
         spent = points * self._seconds(method) > REFINING_SECONDS
         gained = self.gains(rounds) and good_enough(left)
         return shortfall(before) <= (NARROW_GAIN if spent or gained else 1)
@@ -357,8 +360,9 @@ class Plan:
         """Of a first rule. The search's rough curvature may have made a wide posterior narrow."""
         self.narrow &= bool(sds.max() < NOT_NARROW)
 
-    def note_levels(self, levels: Ints) -> None:
-        """Of the rows' quadratures at the points so far. Each level doubles a row's nodes."""
+    def note_points(self, levels: Ints, errors: Floats) -> None:
+        """The levels of their rows' quadratures, each a doubling, and their densities' errors."""
+        self._field_slack = max(float(errors.min()) / PROMISED_EVIDENCE, 1)
         self._effort = max(float(np.exp2(levels).mean()) / USUAL_NODES, 1) if levels.size else 1
 
     def _seconds(self, method: str) -> float:
