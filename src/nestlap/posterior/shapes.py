@@ -11,7 +11,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from nestlap.arrays import Bools, Floats, Ints, cube, distinct_rows
-from nestlap.inla.components import Components
 from nestlap.inla.posterior import Posterior
 from nestlap.laplace import Sites
 from nestlap.laplace.profile import widths
@@ -19,6 +18,7 @@ from nestlap.laplace.tilted import conditional_log_ratio
 from nestlap.linalg import Design, Factor, LinearMap, Products
 from nestlap.linalg.dense import inverse_root
 from nestlap.posterior.dense_skew import DenseSkew
+from nestlap.posterior.sparse_skew import SkewedRows, SparseSkew, through_elements
 from nestlap.quadrature.mixture import Mixture, RescaledMixture, SkewMixture, TableMixture
 from nestlap.quadrature.rule import Rule
 from nestlap.quadrature.thinning import Chart, spread_points
@@ -42,7 +42,7 @@ class Shapes:
     def __init__(self, posterior: Posterior, times: int = 1) -> None:
         self._posterior, self._joint, self._times = posterior, posterior.joint, times
         self._components = posterior.components
-        self._conditionals: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+        self._rows, self._sparse = SkewedRows(self._joint), dict[tuple[int, int], SparseSkew]()
         self._dense: dict[tuple[int, int], DenseSkew] = {}
 
     def skewness(self, targets: Products, sd: Floats, pooled: bool) -> Floats:
@@ -65,7 +65,7 @@ class Shapes:
                 covariances = joint.design.times(part.factor(joint).solve(vectors))
                 cumulants.append(np.vecdot(cube(covariances), part.third[:, None]))
             else:
-                cumulants.append(_through_elements(targets, *self._given_border(batch), 3))
+                cumulants.append(self._sparse_skew(batch).cumulants(targets))
         skew = np.concatenate(cumulants) / cube(sd)
         return np.broadcast_to(skew, (1 if pooled else len(posterior.weights), skew.shape[1]))
 
@@ -73,30 +73,10 @@ class Shapes:
         key = batch.start, batch.stop
         return self._dense.setdefault(key, DenseSkew(self._joint, self._components[batch]))
 
-    def _given_border(self, batch: slice) -> tuple[Floats, Floats]:
-        """The covariance given the dense elements, and then each sparse element's third cumulant.
-
-        Without that condition, an effect that trades off with the intercept would seem to have
-        little to do with its own rows.
-        """
-        if (key := (batch.start, batch.stop)) not in self._conditionals:
-            part = self._components[batch]
-            covariance = self._joint.pattern.given_border(part.covariance)
-            self._conditionals[key] = covariance, self._third(covariance, part)
-        return self._conditionals[key]
-
-    def _third(self, covariance: Floats, part: Components) -> Floats:
-        """The third cumulant of each sparse element, from its own rows."""
-        if self._joint.coupled:
-            return self._whole_rows.cubes_by_column(covariance, part.third_under(self._joint))
-        return self._joint.sum_blocks(
-            lambda block: block.products.cubes_by_column(covariance, part.third_under(block))
-        )
-
-    @cached_property
-    def _whole_rows(self) -> Products:
-        """The lines, each with the columns of its whole row. The skewness of one comes from all."""
-        return Products(self._joint.design.padded(self._joint.units), self._joint.pattern)
+    def _sparse_skew(self, batch: slice) -> SparseSkew:
+        if (key := (batch.start, batch.stop)) not in self._sparse:
+            self._sparse[key] = SparseSkew(self._rows, self._components[batch])
+        return self._sparse[key]
 
     def reads_all_rows(self, targets: Design) -> bool:
         """Whether `refined` holds each of them against every row, or goes by regression."""
@@ -121,15 +101,15 @@ class Shapes:
                     yield block[chosen], mixture
             return
         shared = self._through_coefficients(targets) / cube(sd[weights.argmax()])
-        # Each target inherits, by regression, the corrections of the elements that it contains.
-        first, second, third = (
-            np.zeros((3, *sd.shape))
-            if not len(design.values)
-            else (
-                _through_elements(targets, self._components.covariance, cumulant, order)
+        first, second, third = np.zeros((3, *sd.shape))
+        if len(design.values):
+            # Each target inherits, by regression, the corrections of the elements that it contains.
+            first, second, third = (
+                through_elements(targets, self._components.covariance, cumulant, order)
                 for order, cumulant in enumerate(self._inherited(design), 1)
             )
-        )
+            for batch in self._posterior.batches():
+                third[batch] += self._sparse_skew(batch).cumulants(targets)
         wider = np.sqrt(np.maximum(sd**2 + second, sd**2 / 4))
         own = third / cube(wider)
         if len(mild := np.flatnonzero(~(np.abs(shared) > _MILD))):
@@ -270,18 +250,17 @@ class Shapes:
         return self._element_cumulants(np.arange(self._joint.layout.inner))
 
     def _element_cumulants(self, wanted: Ints) -> Floats:
-        """How each sparse element's own rows change its first three cumulants, if it is wanted."""
+        """What a table of each wanted sparse element adds to its first-order cumulants."""
         design, components = self._joint.design, self._components
         sd = np.sqrt(np.maximum(components.covariance[:, : design.inner], 1e-200))
         correlation = np.concatenate(
             [sites.with_own_columns / design.at_entries(sites.sd) for _, sites in self._sites]
         ) / sd.take(design.columns, 1)
         out = np.zeros((3, *sd.shape))
-        out[2] = np.concatenate(
-            [self._third(components.covariance[b], components[b]) for b, _ in self._sites]
-        )
+        parts = (components[batch] for batch, _ in self._sites)
+        third = np.concatenate([self._rows.element_cumulants(p.covariance, p) for p in parts])
         weights = self._posterior.weights
-        chosen = np.intersect1d(np.flatnonzero(weights @ np.abs(out[2] / cube(sd)) > 0.2), wanted)
+        chosen = np.intersect1d(np.flatnonzero(weights @ np.abs(third / cube(sd)) > 0.2), wanted)
         order = np.argsort(design.columns, kind="stable")
         for block in np.array_split(chosen, 1 + len(chosen) * len(weights) // 20_000):
             if not len(block):
@@ -292,7 +271,7 @@ class Shapes:
             tables = self._tables(target, design.rows[entries], correlation[:, entries], none)
             shape, scale = TableMixture(weights, *tables), sd[:, block]
             out[0][:, block], out[1][:, block] = shape.mean * scale, (shape.sd**2 - 1) * scale**2
-            out[2][:, block] = shape.skew * cube(shape.sd * scale)
+            out[2][:, block] = shape.skew * cube(shape.sd * scale) - third[:, block]
         return out
 
     def _tables(
@@ -343,19 +322,6 @@ class Shapes:
             (k, self._components[k].sites(self._joint, solves=False)) for k in chosen[:, None]
         ]
         return batches, Chart.of(rule).nearest(theta[chosen])
-
-
-def _through_elements(
-    targets: Products, covariance: Floats, cumulants: Floats, order: int
-) -> Floats:
-    """Σ slope^order·cumulant over a target's sparse elements, by its regression on each."""
-    design = targets.design
-    slopes = targets.with_own_columns(covariance)
-    slopes /= np.maximum(covariance[:, : design.inner], 1e-200).take(design.columns, 1)
-    terms = cumulants.take(design.columns, 1)
-    for _ in range(order):
-        terms *= slopes
-    return design.sum_by_row(terms)
 
 
 def _like_sets(features: Floats) -> list[Ints]:
