@@ -9,7 +9,6 @@ from nestlap.linalg import Products, design
 from nestlap.posterior.shapes import Shapes
 from nestlap.posterior.sparse_skew import SkewedRows, SparseSkew
 
-
 pytestmark = pytest.mark.filterwarnings("ignore::nestlap.DoubtWarning")  # of the forced strategy
 
 
