@@ -6,6 +6,7 @@ import pytest
 
 import nestlap as nl
 from nestlap.linalg import Products, design
+from nestlap.posterior import draws
 from nestlap.posterior.shapes import Shapes
 from nestlap.posterior.sparse_skew import SkewedRows, SparseSkew
 
@@ -84,3 +85,13 @@ def test_many_rows_have_the_limits_that_tables_of_all_rows_give(terms):
     found, wanted = fit.predict()[:60], fit.predict(data[:60])
     misses = (found - wanted)[["q0.025", "q0.975"]].div(wanted["sd"], axis=0).abs()
     assert misses.quantile(0.9).max() < 0.1
+
+
+def test_draws_of_many_nested_rows_have_the_same_limits(monkeypatch):
+    monkeypatch.setattr(draws, "MOST_CORRECTED_ROWS", 0)
+    data = counts(3, 1500)
+    fit = nl.fit("y ~ x + (1 | h/g)", data, family="poisson")
+    wanted = fit.predict(data[:60])
+    drawn = fit.posterior_predictive(20_000, 1, new_data=data[:60], scale="link")
+    misses = (drawn.quantile(0.025).to_numpy() - wanted["q0.025"]) / wanted["sd"]
+    assert misses.abs().quantile(0.9) < 0.12

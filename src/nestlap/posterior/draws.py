@@ -14,12 +14,15 @@ from nestlap.laplace import Sites, laplace_for
 from nestlap.linalg import Factor
 from nestlap.posterior.hamiltonian import Hamiltonian
 from nestlap.posterior.marginals import LatentMarginals
+from nestlap.posterior.sparse_skew import SkewedRows
 from nestlap.posterior.transport import Transport
 from nestlap.quadrature.rule import Rule
 from nestlap.runtime.executors import each_in_threads
 
 #: Up to this many rows, each draw is corrected through the rows; past it, element by element.
 MOST_CORRECTED_ROWS = 5_000
+#: After EP, slopes and nested groups are still skewed through the rows, up to this many.
+_MOST_GROUPED_ROWS = 100_000
 #: Modelled seconds that may go on factoring at every drawn θ.
 _AFFORDABLE = 0.3
 #: Numbers in one block of draws.
@@ -74,7 +77,7 @@ class Sampler:
             chosen = _nearest(posterior.rule, posterior.components.theta, theta)
         else:
             chosen = rng.choice(len(posterior.weights), len(theta), p=posterior.weights)
-        by_rows = tied and posterior.components.skewed and joint.design.count <= MOST_CORRECTED_ROWS
+        by_rows = tied and posterior.components.skewed and self._corrects_rows
         size = max(4, _BLOCK // max(joint.layout.size, joint.design.count * by_rows))
         for k in np.unique(chosen).tolist():
             part, positions = posterior.full_components[k : k + 1], np.flatnonzero(chosen == k)
@@ -85,6 +88,17 @@ class Sampler:
             for block in np.array_split(positions, -(-len(positions) // size)):
                 own = np.random.default_rng(rng.integers(2**63))
                 yield partial(self._drawn, source, block, theta[block], own)
+
+    @cached_property
+    def _corrects_rows(self) -> bool:
+        """Otherwise draws are corrected by element, which loses what a group's effects share."""
+        rows = self._joint.design.count
+        if (
+            MOST_CORRECTED_ROWS < rows <= _MOST_GROUPED_ROWS
+            and self._posterior.components.propagated
+        ):
+            return bool(SkewedRows(self._joint).groupings)
+        return rows <= MOST_CORRECTED_ROWS
 
     def _drawn(
         self, source: _Source, block: Ints, theta: Floats, rng: np.random.Generator
@@ -107,6 +121,8 @@ class Sampler:
         """The pilot is at a component that is further from Gaussian than nine tenths of them."""
         if self._stated is not None:
             return self._stated
+        if self._joint.design.count > MOST_CORRECTED_ROWS:
+            return 0
         components, weights = self._posterior.components, self._posterior.weights
         order = np.argsort(np.abs(components.kurtosis).sum(axis=1))
         chosen = order[np.searchsorted(np.cumsum(weights[order]), [0.9])]
