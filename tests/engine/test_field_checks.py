@@ -125,7 +125,7 @@ def test_marginals_by_regression_are_doubted_where_they_miss(monkeypatch):
     order = values.argsort()
     reported = LatentMarginals(fit.posterior).summary(model.joint.design)[2:5, worst.position]
     found = misses(reported, quantiles(values[order], mass.ravel()[order]))
-    assert np.abs(found).max() == pytest.approx(abs(worst.miss[0]), abs=0.15)
+    assert np.abs(found + worst.miss[0]).min() < 0.1  # the miss is that of one of the limits
 
 
 def test_a_mean_with_an_uncertain_scale_is_doubted_in_a_large_model(tmp_path):

@@ -99,7 +99,9 @@ class Posterior:
 
     @cached_property
     def infill(self) -> Infill | None:
-        return Infill(self.rule, self.components.theta) if self.follows_rule else None
+        """None unless fresh points have checked the rule, since others need not span it."""
+        spans = self.follows_rule and self.accuracy.fresh_points
+        return Infill(self.rule, self.components.theta) if spans else None
 
     def batches(self, numbers_each: int = 0) -> list[slice]:
         """The components in runs that are small enough to work on together."""
