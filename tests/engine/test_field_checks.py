@@ -109,6 +109,20 @@ def test_rows_that_move_together_widen_the_marginals_and_their_sums(monkeypatch)
     assert (model.fit().latent("g")["sd"].to_numpy() / variances**0.5).min() < 0.95
 
 
+@pytest.mark.parametrize("seed", [37, 47, 111, 127, 142])
+def test_outliers_of_high_leverage_raise_no_false_mode_in_a_table(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows := int(rng.choice([20, 30, 50]))))
+    y, wild = rng.poisson(np.exp(1 + x / 2) * rng.gamma(2, 0.5, rows)), rng.choice(rows, 2, False)
+    y[wild] = rng.choice([10, 100], 2) * (y[wild] + 1)
+    family = ["negative_binomial", "zero_inflated_negative_binomial", "gamma"][seed % 3]
+    y = [y, y * (rng.random(rows) > 0.3), y + 0.5][seed % 3]
+    model = nl.Model("y ~ x", {"y": y, "x": x}, family=family)
+    found, wanted = model.fit(strategy="ep").summary()[:2], model.sample(3000).summary()[:2]
+    assert (abs(found["mean"] - wanted["mean"]) < 0.1 * wanted["sd"]).all()
+    np.testing.assert_allclose(found["sd"], wanted["sd"], rtol=0.1)
+
+
 def test_marginals_by_regression_are_doubted_where_they_miss(monkeypatch):
     monkeypatch.setattr("nestlap.posterior.shapes._ALL_PAIRS", 0)
     assert not slopes(1.0)[0].fit().diagnostics.doubts

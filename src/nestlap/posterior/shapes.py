@@ -300,11 +300,16 @@ class Shapes:
             ratios, _ = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
             return by_target.transposed(ratios)
 
+        # Rows that share their noise given the target, and are each let off by it, count it twice.
+        shares = np.concatenate([(s.precision * s.variance)[:, row] for _, s in batches])
+        squares = correlation**2
+        overlap = by_target.transposed(shares * squares / (1 - shares * (1 - squares))) > 1
         for nodes in passes:
             z = np.linspace(low, high, nodes)
             tame = 3.5 * np.tanh(z / 3.5)  # a cubic exponent would take over the far tail
             table = weak_skew / 6 * tame * (tame**2 - 2.4) - z**2 / 2
             table += np.concatenate(in_threads(partial(log_ratios, z), batches), axis=1)
+            table = np.where(overlap, _first_mode(z, table), table)
             if nodes != passes[-1]:
                 alive, step = table > table.max(axis=0) - 14, z[1] - z[0]
                 low = np.where(alive, z, np.inf).min(axis=0) - np.where(alive[0], 4, step)
@@ -322,6 +327,17 @@ class Shapes:
             (k, self._components[k].sites(self._joint, solves=False)) for k in chosen[:, None]
         ]
         return batches, Chart.of(rule).nearest(theta[chosen])
+
+
+def _first_mode(z: Floats, table: Floats) -> Floats:
+    """Log densities on even z, ended on each side of zero where they would climb out of a valley."""
+    for side in 1, -1:
+        own, outside = table[::side], side * z[::side] > 0
+        fallen = np.maximum.accumulate(np.where(outside, own, -np.inf)) - own > 1
+        past = np.logical_or.accumulate(fallen & (np.diff(own, axis=0, prepend=np.inf) > 0))
+        floor = np.minimum.accumulate(np.where(past, own, np.inf))
+        table = np.where(past, floor - (past.cumsum(axis=0) * (z[1] - z[0])) ** 2, own)[::side]
+    return table
 
 
 def _like_sets(features: Floats) -> list[Ints]:
