@@ -330,7 +330,7 @@ class Shapes:
 
 
 def _first_mode(z: Floats, table: Floats) -> Floats:
-    """Log densities on even z, ended on each side of zero where they would climb out of a valley."""
+    """Log densities on even z, ended on each side of zero where they would leave a valley."""
     for side in 1, -1:
         own, outside = table[::side], side * z[::side] > 0
         fallen = np.maximum.accumulate(np.where(outside, own, -np.inf)) - own > 1
