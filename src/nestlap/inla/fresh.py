@@ -30,10 +30,8 @@ def fresh_points(
     )
     taken, count = np.concatenate([tried, ends]), max(count - len(ends), count // 2)
     if tail_only:
-        rule, count = (
-            rule.reweighted(np.log(rule.relative_inflation)),
-            max(count, len(rule.mean) + 1),
-        )
+        rule = rule.reweighted(np.log(rule.relative_inflation))
+        count = max(count, len(rule.mean) + 1)
     points, own = (
         np.concatenate([ends, rule.points[spread_points(rule, count, taken)]]),
         axes.coordinates,

@@ -23,9 +23,7 @@ def guide_for(joint: JointDensity) -> Posterior:
     if not may_split:
         with suppress(ConvergenceError):
             accuracy = (rough := explore(joint, "gaussian")).accuracy
-            if (
-                accuracy.approximation_error < plan.MOST_GUIDE_TERM
-                and accuracy.shortfall(joint.design.count) <= 1
-            ):
+            sound = accuracy.shortfall(joint.design.count) <= 1
+            if sound and accuracy.approximation_error < plan.MOST_GUIDE_TERM:
                 return rough
     return explore(joint)

@@ -149,7 +149,7 @@ MOST_CONVEXITY = 0.25
 
 #: A lattice or Sobol rule on the true density is used at once if it takes less than this. A wide
 #: design would be little quicker, and can miss a thin ridge. The first is for a narrow posterior,
-#: and for one of up to twice its width in one or two dimensions, which a design soon covers.
+#: and for a single mode in one or two dimensions, which a design soon covers.
 QUICK_SECONDS = 0.25, 1.0
 #: A narrow posterior keeps the fewest points once one takes this long: in a design, and otherwise.
 FEWEST_FROM_SECONDS = 2e-4, 0.01

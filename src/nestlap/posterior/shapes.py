@@ -300,7 +300,7 @@ class Shapes:
             ratios, _ = conditional_log_ratio(sites, levels, row, correlation[batch], scores)
             return by_target.transposed(ratios)
 
-        # Rows that share their noise given the target, and are each let off by it, count it twice.
+        # Past 1, rows count the noise that they share twice, and the product may rise for ever.
         shares = np.concatenate([(s.precision * s.variance)[:, row] for _, s in batches])
         squares = correlation**2
         overlap = by_target.transposed(shares * squares / (1 - shares * (1 - squares))) > 1
